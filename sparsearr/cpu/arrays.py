@@ -1,0 +1,148 @@
+"""Allocating, converting and moving NumPy arrays. Every new array is C-contiguous and 64-byte aligned."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ._half import narrow_bfloat16, narrow_float16, widen_bfloat16, widen_float16
+from ._jit import In, Out, kernel
+from ._simd import CACHE_LINE
+from .threads import parallel
+
+_SINGLE = np.dtype(np.float32)
+_WIDEN = {"float16": widen_float16, "bfloat16": widen_bfloat16}
+_NARROW = {"float16": narrow_float16, "bfloat16": narrow_bfloat16}
+
+
+def empty(shape: int | tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    dtype = np.dtype(dtype)
+    size = math.prod(shape) if isinstance(shape, tuple) else int(shape)
+    memory = np.empty(size * dtype.itemsize + CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % CACHE_LINE)
+
+
+def full(shape: int | tuple[int, ...], value: float, dtype: DTypeLike) -> np.ndarray:
+    result = empty(shape, dtype)
+    result.fill(value)
+    return result
+
+
+def arange(count: int, dtype: DTypeLike = np.int32) -> np.ndarray:
+    return np.arange(count, dtype=dtype)
+
+
+def from_host(array: np.ndarray) -> np.ndarray:
+    return array
+
+
+def to_host(array: np.ndarray) -> np.ndarray:
+    return array
+
+
+def from_dlpack(source: Any) -> np.ndarray:
+    return np.from_dlpack(source)
+
+
+def copy(array: np.ndarray, dtype: DTypeLike | None = None) -> np.ndarray:
+    """A new array, from one of any layout."""
+    result = empty(array.shape, array.dtype if dtype is None else dtype)
+    np.copyto(result, array, casting="unsafe")
+    return result
+
+
+def snapshot(array: np.ndarray) -> np.ndarray:
+    """A copy to hand out in place of internal state. It is read-only, so that a futile write is an error."""
+    result = copy(array)
+    result.flags.writeable = False
+    return result
+
+
+def contiguous(array: np.ndarray) -> np.ndarray:
+    """The array itself if kernels can read it as it lies, else a copy."""
+    flags = array.flags
+    if flags.c_contiguous and flags.aligned and array.dtype.isnative:
+        return array
+    return copy(array, array.dtype.newbyteorder("=") if not array.dtype.isnative else None)
+
+
+def astype(array: np.ndarray, dtype: DTypeLike) -> np.ndarray:
+    """A contiguous array in another type; the array itself if it has that type."""
+    dtype = np.dtype(dtype)
+    if array.dtype == dtype:
+        return array
+    if dtype == _SINGLE and array.dtype.type.__name__ in _WIDEN:
+        convert, source, target = _WIDEN[array.dtype.type.__name__], np.dtype("u2"), np.dtype("u4")
+    elif array.dtype == _SINGLE and dtype.type.__name__ in _NARROW:
+        convert, source, target = _NARROW[dtype.type.__name__], np.dtype("u4"), np.dtype("u2")
+    else:
+        return copy(array, dtype)
+    result = empty(array.shape, dtype)
+    parallel(convert, array.size, array.ravel().view(source), result.ravel().view(target), ns=array.size / 5)
+    return result
+
+
+def widen(array: np.ndarray) -> np.ndarray:
+    """A float array in the type that it is computed in: float32 for the half types."""
+    return astype(array, _SINGLE) if array.itemsize == 2 else array
+
+
+def apply(ufunc: np.ufunc, *operands: Any, **options: Any) -> Any:
+    """A NumPy ufunc on arrays of this device and Python numbers."""
+    return ufunc(*operands, **options)
+
+
+def concatenate(parts: Sequence[np.ndarray], axis: int, dtype: DTypeLike) -> np.ndarray:
+    shape = list(parts[0].shape)
+    shape[axis] = sum(part.shape[axis] for part in parts)
+    return np.concatenate(parts, axis, out=empty(tuple(shape), dtype), casting="unsafe")
+
+
+def nonzero(rows: np.ndarray) -> np.ndarray:
+    """The numbers, int64, of the rows of a 2-D array that hold anything but zeros."""
+    return np.flatnonzero(rows.astype(bool, copy=False).any(axis=1))
+
+
+def take(array: np.ndarray, index: np.ndarray) -> np.ndarray:
+    """`array[index]` for a 1-D index, with zeros where it is -1."""
+    result = empty((len(index), *array.shape[1:]), array.dtype)
+    if result.size:
+        parallel(_take, len(index), _words(array), index, _words(result), ns=result.nbytes / 10)
+    return result
+
+
+def put(array: np.ndarray, index: np.ndarray, size: int) -> np.ndarray:
+    """`size` rows of zeros, with `array[i]` in row `index[i]`. Indices are distinct, or -1 to skip a row."""
+    result = full((size, *array.shape[1:]), 0, array.dtype)
+    if result.size:
+        parallel(_put, len(index), _words(array), index, _words(result), ns=array.nbytes / 10)
+    return result
+
+
+def _words(array: np.ndarray) -> np.ndarray:
+    """Rows as unsigned integers, so that types of one size share a kernel."""
+    return array.reshape(len(array), math.prod(array.shape[1:])).view(f"u{min(array.itemsize, 8)}")
+
+
+@kernel
+def _take(start: int, stop: int, source: In, index: In, target: Out) -> None:
+    for i in range(start, stop):
+        row = target[i]
+        if index[i] < 0:
+            for c in range(len(row)):
+                row[c] = 0
+        else:
+            values = source[index[i]]
+            for c in range(len(row)):
+                row[c] = values[c]
+
+
+@kernel
+def _put(start: int, stop: int, source: In, index: In, target: Out) -> None:
+    for i in range(start, stop):
+        if index[i] >= 0:
+            row, values = target[index[i]], source[i]
+            for c in range(len(row)):
+                row[c] = values[c]

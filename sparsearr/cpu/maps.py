@@ -1,0 +1,322 @@
+"""Kernel maps: which input row each tap brings to each output row.
+
+Output rows are taken in sorted site order and cut into tiles, so that a tile's sums stay in cache and one
+thread owns them. Each tile lists its pairs tap by tap.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from ._jit import In, Out, inline, kernel
+from .arrays import arange, concatenate, empty, full, take
+from .hashing import find_slot, home_slot
+from .segments import Segments
+from .threads import parallel
+
+TILE = 1024
+# Tiles are searched in batches of about this many (row, tap) candidates, which bounds the scratch memory.
+_BATCH = 1 << 18
+# A cursor looks at this many keys at once. As many sentinels end the sorted keys.
+_WINDOW = 4
+
+
+class Pairs(NamedTuple):
+    """List `j` of tile `t` is `starts[t * K + j] : starts[t * K + j + 1]`, and belongs to tap `taps[j]`.
+
+    Pair `p` of it brings input row `sources[p]` to output row `order[t * TILE + slots[p]]`.
+    """
+
+    starts: np.ndarray  # int64
+    taps: np.ndarray  # int64
+    sources: np.ndarray  # int32
+    slots: np.ndarray  # uint16
+    order: np.ndarray  # int32
+
+    @property
+    def tiles(self) -> int:
+        return (len(self.starts) - 1) // len(self.taps)
+
+
+def pack(sites: np.ndarray, order: np.ndarray, corner: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """The int64 keys `(sites[order] - corner) @ scale`."""
+    keys = empty(len(sites) + _WINDOW, np.int64)
+    keys[len(sites) :] = np.iinfo(np.int64).max
+    parallel(_pack, len(sites), sites, order, corner, scale, keys, ns=3 * len(sites))
+    return keys
+
+
+def search_sorted(
+    keys: np.ndarray, order: np.ndarray, out_keys: np.ndarray, out_order: np.ndarray, offsets: np.ndarray
+) -> Pairs:
+    """Pair each output with the input whose key is its own plus a tap's offset. Keys come from `pack`."""
+    # Taps with consecutive offsets, such as a row of a box, share one search.
+    runs = np.flatnonzero(np.concatenate([[True], np.diff(offsets) != 1, [True]]))
+
+    def search(start: int, stop: int, *lists: np.ndarray) -> int:
+        scratch = empty((2, TILE), np.int32)
+        return _sweep(keys, order, out_keys[start:stop], offsets, runs, scratch, *lists)
+
+    return _collect(search, out_order, len(offsets), ns=2)
+
+
+def search_hashed(
+    table: np.ndarray,
+    sites: np.ndarray,
+    out_sites: np.ndarray,
+    out_order: np.ndarray,
+    stride: np.ndarray,
+    taps: np.ndarray,
+) -> Pairs:
+    """Pair each output with the input at `stride * site + tap`, through the inputs' hash table."""
+
+    def search(start: int, stop: int, *lists: np.ndarray) -> int:
+        key = empty(sites.shape[1], np.int64)
+        return _probe(table, sites, out_sites, out_order[start:stop], stride, taps, key, *lists)
+
+    return _collect(search, out_order, len(taps), ns=20)
+
+
+def from_table(table: np.ndarray) -> Pairs:
+    """The pairs of an `(N_out, K)` int32 table of input rows, -1 where absent."""
+
+    def search(start: int, stop: int, *lists: np.ndarray) -> int:
+        return _compact(table[start:stop], *lists)
+
+    return _collect(search, arange(len(table)), table.shape[1], ns=1)
+
+
+def _collect(search: Callable[..., int], order: np.ndarray, taps: int, ns: float) -> Pairs:
+    """Call `search(start, stop, counts, sources, slots)` on batches of whole tiles, and join their lists."""
+    step = max(1, _BATCH // (TILE * taps)) * TILE
+    batches = -(-len(order) // step)
+    starts = full(-(-len(order) // TILE) * taps + 1, 0, np.int64)
+    sources, slots = [np.empty(0, np.int32)] * (batches + 1), [np.empty(0, np.uint16)] * (batches + 1)
+
+    def work(first: int, last: int) -> None:
+        room = min(step, len(order)) * taps + 1
+        lists = np.empty(room, np.int32), np.empty(room, np.uint16)
+        for batch in range(first, last):
+            start = batch * step
+            found = search(start, min(start + step, len(order)), starts[start // TILE * taps + 1 :], *lists)
+            sources[batch], slots[batch] = lists[0][:found].copy(), lists[1][:found].copy()
+
+    parallel(work, batches, ns=ns * len(order) * taps)
+    np.cumsum(starts, out=starts)
+    joined = concatenate(sources, 0, np.int32), concatenate(slots, 0, np.uint16)
+    return Pairs(starts, arange(taps, np.int64), *joined, order)
+
+
+@kernel
+def _pack(start: int, stop: int, sites: In, order: In, corner: In, scale: In, keys: Out) -> None:
+    for i in range(start, stop):
+        site, key = sites[order[i]], 0
+        for d in range(len(site)):
+            key += (site[d] - corner[d]) * scale[d]
+        keys[i] = key
+
+
+@inline
+def _gallop(keys: In, low: int, wanted: int) -> int:
+    """The first position from `low` on whose key is not below `wanted`."""
+    high, step = low, _WINDOW
+    while keys[high] < wanted:
+        low, high, step = high + 1, min(high + step, len(keys) - 1), 2 * step
+    while low < high:
+        middle = (low + high) >> 1
+        low, high = (middle + 1, high) if keys[middle] < wanted else (low, middle)
+    return low
+
+
+@kernel
+def _sweep(
+    keys: In, order: In, out_keys: In, offsets: In, runs: In, near: Out, counts: Out, sources: Out, slots: Out
+) -> int:
+    """Merge each tile's keys with the inputs', once for each run of taps.
+
+    Whether a site is present cannot be predicted, so every candidate is written and only a hit advances.
+    """
+    u, found, inputs = np.uint64, 0, len(order)
+    for first in range(0, len(out_keys) if inputs else 0, TILE):
+        tile = out_keys[first : first + TILE]
+        for run in range(len(runs) - 1):
+            least, length = offsets[runs[run]], runs[run + 1] - runs[run]
+            cursor, rows = 0, 0
+            for slot in range(len(tile)):
+                wanted, skipped = tile[slot] + least, 0
+                for ahead in range(_WINDOW):
+                    skipped += keys[u(cursor + ahead)] < wanted
+                cursor += skipped
+                if skipped == _WINDOW:
+                    cursor = _gallop(keys, cursor, wanted)
+                near[0, u(rows)], near[1, u(rows)] = slot, cursor
+                rows += keys[u(cursor)] < wanted + length
+            for tap in range(runs[run], runs[run + 1]):
+                before, offset = found, offsets[tap]
+                for i in range(rows):
+                    slot, cursor = near[0, i], near[1, i]
+                    hit = keys[u(cursor)] == tile[u(slot)] + offset
+                    sources[u(found)], slots[u(found)] = cursor, slot
+                    near[1, i] = cursor + hit
+                    found += hit
+                counts[first // TILE * len(offsets) + tap] = found - before
+    for p in range(found):
+        sources[p] = order[u(sources[p])]
+    return found
+
+
+@kernel
+def _probe(
+    table: In,
+    sites: In,
+    out_sites: In,
+    rows: In,
+    stride: In,
+    taps: In,
+    key: Out,
+    counts: Out,
+    sources: Out,
+    slots: Out,
+) -> int:
+    found = 0
+    for first in range(0, len(rows), TILE):
+        for tap in range(len(taps)):
+            before = found
+            for slot in range(min(TILE, len(rows) - first)):
+                for d in range(len(key)):
+                    key[d] = out_sites[rows[first + slot], d] * stride[d] + taps[tap, d]
+                sources[found], slots[found] = (
+                    table[find_slot(table, sites, key, home_slot(table, key))],
+                    slot,
+                )
+                found += sources[found] >= 0
+            counts[first // TILE * len(taps) + tap] = found - before
+    return found
+
+
+@kernel
+def _compact(table: In, counts: Out, sources: Out, slots: Out) -> int:
+    found, taps = 0, table.shape[1]
+    for first in range(0, len(table), TILE):
+        tile = table[first : first + TILE]
+        for tap in range(taps):
+            before = found
+            for slot in range(len(tile)):
+                sources[np.uint64(found)], slots[np.uint64(found)] = tile[slot, tap], slot
+                found += tile[slot, tap] >= 0
+            counts[first // TILE * taps + tap] = found - before
+    return found
+
+
+def mirror(pairs: Pairs) -> Pairs:
+    """The reverse of a map from a grid to itself whose taps, read backwards, are their own negatives."""
+    return pairs._replace(taps=pairs.taps[::-1].copy())
+
+
+def reverse(pairs: Pairs, order: np.ndarray) -> Pairs:
+    """The map with inputs and outputs exchanged. `order` lists the old inputs, in sorted site order."""
+    taps, count = len(pairs.taps), len(pairs.sources)
+    rank = empty(len(order), np.int32)
+    rank[order] = arange(len(order))
+    starts = full(-(-len(order) // TILE) * taps + 1, 0, np.int64)
+    result = Pairs(starts, pairs.taps, empty(count, np.int32), empty(count, np.uint16), order)
+    arguments = pairs.starts, pairs.sources, pairs.slots, pairs.order, rank, taps
+    _regroup(*arguments, False, starts[1:], result.sources, result.slots)
+    np.cumsum(starts, out=starts)
+    _regroup(*arguments, True, starts.copy(), result.sources, result.slots)
+    return result
+
+
+@kernel
+def _regroup(
+    starts: In,
+    sources: In,
+    slots: In,
+    order: In,
+    rank: In,
+    taps: int,
+    fill: bool,
+    cursors: Out,
+    new_sources: Out,
+    new_slots: Out,
+) -> None:
+    """One of the two passes of a counting sort of the pairs by (tile of the input row, list)."""
+    for segment in range(len(starts) - 1):
+        tile, j = divmod(segment, taps)
+        for p in range(starts[segment], starts[segment + 1]):
+            new_tile, slot = divmod(rank[sources[p]], TILE)
+            place = cursors[new_tile * taps + j]
+            cursors[new_tile * taps + j] = place + 1
+            if fill:
+                new_sources[place], new_slots[place] = order[tile * TILE + slots[p]], slot
+
+
+def count(pairs: Pairs) -> int:
+    return len(pairs.sources)
+
+
+def of_tap(pairs: Pairs, tap: int) -> tuple[np.ndarray, np.ndarray]:
+    """The input rows and the output rows of one tap, in order of output row."""
+    lists = np.arange(pairs.tiles) * len(pairs.taps) + np.flatnonzero(pairs.taps == tap)[0]
+    begin, lengths = pairs.starts[lists], pairs.starts[lists + 1] - pairs.starts[lists]
+    chosen = np.repeat(begin - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
+    outputs = pairs.order[np.repeat(np.arange(pairs.tiles) * TILE, lengths) + pairs.slots[chosen]]
+    by_output = np.argsort(outputs).astype(np.int32)
+    return take(pairs.sources[chosen], by_output), take(outputs, by_output)
+
+
+def to_table(pairs: Pairs) -> np.ndarray:
+    """A new `(N_out, K)` int32 table of input rows, -1 where absent."""
+    table = full((len(pairs.order), len(pairs.taps)), -1, np.int32)
+    parallel(_tabulate, pairs.tiles, *pairs, table, ns=2 * len(pairs.sources))
+    return table
+
+
+@kernel
+def _tabulate(
+    start: int, stop: int, starts: In, taps: In, sources: In, slots: In, order: In, table: Out
+) -> None:
+    for segment in range(start * len(taps), stop * len(taps)):
+        tile, j = divmod(segment, len(taps))
+        for p in range(starts[segment], starts[segment + 1]):
+            table[order[tile * TILE + slots[p]], taps[j]] = sources[p]
+
+
+def to_segments(pairs: Pairs, with_taps: bool = False) -> tuple[Segments, np.ndarray | None]:
+    """Each output row's input rows, in tap order, and if asked the int32 tap of each of those."""
+    starts = full(len(pairs.order) + 1, 0, np.int64)
+    members = empty(len(pairs.sources), np.int32)
+    taps = empty(len(members) if with_taps else 0, np.int32)
+    arguments = pairs.starts, np.argsort(pairs.taps), pairs.sources, pairs.slots, pairs.order
+    parallel(_by_row, pairs.tiles, *arguments, False, starts[1:], members, taps, ns=2 * len(members))
+    np.cumsum(starts, out=starts)
+    parallel(_by_row, pairs.tiles, *arguments, True, starts.copy(), members, taps, ns=3 * len(members))
+    return Segments(starts, members), taps if with_taps else None
+
+
+@kernel
+def _by_row(
+    start: int,
+    stop: int,
+    starts: In,
+    lists: In,
+    sources: In,
+    slots: In,
+    order: In,
+    fill: bool,
+    cursors: Out,
+    members: Out,
+    taps: Out,
+) -> None:
+    """One of the two passes of a counting sort of the pairs by output row. Tap `k` is list `lists[k]`."""
+    for tile in range(start, stop):
+        for tap in range(len(lists)):
+            segment = tile * len(lists) + lists[tap]
+            for p in range(starts[segment], starts[segment + 1]):
+                row = order[tile * TILE + slots[p]]
+                if fill:
+                    members[cursors[row]] = sources[p]
+                    if len(taps):
+                        taps[cursors[row]] = tap
+                cursors[row] += 1

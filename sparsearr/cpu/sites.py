@@ -1,0 +1,200 @@
+"""Sets of sites: rows of integers, the batch id first. Sorting them, merging them and deriving new ones.
+
+A box is a pair of tuples of Python integers: the least and the greatest value in each column. The box of no
+rows is all zeros.
+"""
+
+import numpy as np
+
+from ._jit import In, Out, kernel
+from .arrays import arange, astype, empty, take
+from .threads import parallel
+
+Box = tuple[tuple[int, ...], tuple[int, ...]]
+
+_EVERY_ROW = np.empty(0, bool)
+
+
+def bounds(rows: np.ndarray, keep: np.ndarray | None = None) -> Box:
+    """The box of the rows where `keep`. Column 0 covers the others too: their batch entries still exist."""
+    limits = np.iinfo(rows.dtype)
+    low, high = np.full(rows.shape[1], limits.max, rows.dtype), np.full(rows.shape[1], limits.min, rows.dtype)
+    _bounds(rows, _EVERY_ROW if keep is None else keep, low, high)
+    unseen = low > high
+    low[unseen] = high[unseen] = 0
+    return tuple(low.tolist()), tuple(high.tolist())
+
+
+def survey(rows: np.ndarray) -> tuple[Box, int, np.ndarray | None]:
+    """The box, the first row that repeats an earlier one (or -1), and the sort order if it came for free."""
+    box = bounds(rows)
+    order, fresh = _sort(rows, box, arange(len(rows)))
+    return box, -1 if fresh.all() else int(order[~fresh].min()), order
+
+
+def sort_order(rows: np.ndarray, box: Box) -> np.ndarray:
+    """The int32 permutation that sorts rows lexicographically and stably."""
+    return _sort(rows, box, arange(len(rows)))[0]
+
+
+def unique(rows: np.ndarray, keep: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray, Box]:
+    """Merge equal rows among those where `keep`.
+
+    Gives the first occurrence of each distinct row, in sorted order; each row's place in that list, or -1 if
+    it was not kept; and `bounds(rows, keep)`.
+    """
+    box = bounds(rows, keep)
+    order = arange(len(rows))
+    order, fresh = _sort(rows, box, order if keep is None or keep.all() else order[keep])
+    first, inverse = empty(int(np.count_nonzero(fresh)), np.int32), empty(len(rows), np.int32)
+    if len(order) < len(rows):
+        inverse.fill(-1)
+    _number(order, fresh, first, inverse)
+    return first, inverse, box
+
+
+def _sort(rows: np.ndarray, box: Box, order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Sort the row numbers in `order`, and flag those whose row differs from the one before.
+
+    A row's columns, less the box's corner, are laid end to end as one long number. Each pass sorts by as many
+    of its bits as fit in a word beside the position, lowest first. That makes NumPy's vectorised sort stable,
+    and real clouds take one pass.
+    """
+    position_bits = len(order).bit_length()
+    passes = _digits(box, 64 - position_bits)
+    corner = np.array(box[0], rows.dtype)
+    words, fresh = empty(len(order), np.uint64), empty(len(order), bool)
+    for fields in passes:
+        parallel(_pack, len(order), rows, order, corner, fields, position_bits, words, ns=4 * len(order))
+        words.sort()
+        previous, order = order, empty(len(order), np.int32)
+        _unpack(words, position_bits, previous, order, fresh)
+    if len(passes) > 1:
+        ordered = take(rows, order)
+        fresh[1:] = (ordered[1:] != ordered[:-1]).any(axis=1)
+    return order, fresh
+
+
+def _digits(box: Box, room: int) -> list[np.ndarray]:
+    """For each pass, its fields: rows of (column, shift down, mask, shift up)."""
+    passes: list[list[tuple[int, int, int, int]]] = [[]]
+    used = 0
+    for column in reversed(range(len(box[0]))):
+        bits, done = (box[1][column] - box[0][column]).bit_length(), 0
+        while done < bits:
+            if used == room:
+                passes.append([])
+                used = 0
+            step = min(bits - done, room - used)
+            passes[-1].append((column, done, (1 << step) - 1, used))
+            done, used = done + step, used + step
+    return [np.array(fields, np.uint64).reshape(-1, 4) for fields in passes]
+
+
+@kernel
+def _bounds(rows: In, keep: In, low: Out, high: Out) -> None:
+    for first in range(0, len(rows), 1024):  # a block stays in cache for all its columns
+        block, kept = rows[first : first + 1024], keep[first : first + 1024]
+        for d in range(rows.shape[1]):
+            least, most, every = low[d], high[d], d == 0 or len(keep) == 0
+            for i in range(len(block)):
+                if every or kept[i]:
+                    least, most = min(least, block[i, d]), max(most, block[i, d])
+            low[d], high[d] = least, most
+
+
+@kernel
+def _pack(start: int, stop: int, rows: In, order: In, corner: In, fields: In, bits: int, words: Out) -> None:
+    for i in range(start, stop):
+        row, word = rows[order[i]], np.uint64(0)
+        for f in range(len(fields)):
+            value = np.uint64(np.int64(row[fields[f, 0]])) - np.uint64(np.int64(corner[fields[f, 0]]))
+            word |= ((value >> fields[f, 1]) & fields[f, 2]) << fields[f, 3]
+        words[i] = word << np.uint64(bits) | np.uint64(i)
+
+
+@kernel
+def _unpack(words: In, bits: int, previous: In, order: Out, fresh: Out) -> None:
+    for i in range(len(words)):
+        order[i] = previous[words[i] & np.uint64((1 << bits) - 1)]
+        fresh[i] = i == 0 or (words[i] ^ words[i - 1]) >> np.uint64(bits) != 0
+
+
+@kernel
+def _number(order: In, fresh: In, first: Out, inverse: Out) -> None:
+    group = len(first) - 1
+    for i in range(len(order) - 1, -1, -1):  # backwards, so that the first occurrence is written last
+        first[group] = order[i]
+        inverse[order[i]] = group
+        group -= fresh[i]
+
+
+def cells(sites: np.ndarray, stride: np.ndarray, limit: Box) -> tuple[np.ndarray, np.ndarray]:
+    """`floor(site / stride)` of each site, and whether that lies in the box `limit`.
+
+    `stride`, like the taps below, is on the host, int64, and has a first column for the batch.
+    """
+    rows, keep = empty(sites.shape, np.int32), empty(len(sites), bool)
+    parallel(_cells, len(sites), sites, stride, np.array(limit), rows, keep, ns=8 * len(sites))
+    return rows, keep
+
+
+def reach(
+    sites: np.ndarray, stride: np.ndarray, taps: np.ndarray, limit: Box, transposed: bool
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """The sites in `limit` that some tap pairs with `sites`, with repeats, and which rows of that list count.
+
+    Those are `stride * site + tap` if transposed, else `(site - tap) / stride` where that is whole.
+    """
+    if transposed:
+        arguments = sites, stride, np.ones_like(stride), taps, np.zeros_like(taps)
+    else:
+        arguments = sites, np.ones_like(stride), stride, -(taps // stride), taps % stride
+    scratch = np.array(limit), empty((2, sites.shape[1]), np.int64)
+    count = _reach(*arguments, *scratch, empty((0, sites.shape[1]), np.int32))
+    rows = empty((count, sites.shape[1]), np.int32)
+    _reach(*arguments, *scratch, rows)
+    return rows, None
+
+
+@kernel
+def _cells(start: int, stop: int, sites: In, stride: In, limit: In, rows: Out, keep: Out) -> None:
+    for i in range(start, stop):
+        inside = True
+        for d in range(sites.shape[1]):
+            step = stride[d]
+            cell = sites[i, d] >> (step - 1) if step <= 2 else sites[i, d] // step
+            rows[i, d] = cell
+            inside &= limit[0, d] <= cell <= limit[1, d]
+        keep[i] = inside
+
+
+@kernel
+def _reach(sites: In, up: In, down: In, shifts: In, residues: In, limit: In, split: Out, rows: Out) -> int:
+    """List `site * up // down + shift` for the taps whose residue is `site % down`; only count, if no room."""
+    count, columns = 0, sites.shape[1]
+    for i in range(len(sites)):
+        for d in range(columns):
+            split[0, d], split[1, d] = divmod(sites[i, d] * up[d], down[d])
+        for k in range(len(shifts)):
+            hit = True
+            for d in range(columns):
+                value = split[0, d] + shifts[k, d]
+                hit &= (split[1, d] == residues[k, d]) & (limit[0, d] <= value) & (value <= limit[1, d])
+            if hit and len(rows):
+                for d in range(columns):
+                    rows[count, d] = split[0, d] + shifts[k, d]
+            count += hit
+    return count
+
+
+def ravel(sites: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Each site's int64 position in a C-ordered array of this shape, batch axis included."""
+    return np.ravel_multi_index(tuple(sites.T), shape) if len(sites) else empty(0, np.int64)
+
+
+def unravel(positions: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """The inverse of `ravel`."""
+    if not len(positions):
+        return empty((0, len(shape)), np.int32)
+    return astype(np.stack(np.unravel_index(positions, shape), axis=1), np.int32)
