@@ -1,0 +1,1 @@
+"""sparsearr timed beside its peers: `python -m benchmarks`. docs/benchmarks.md has the method."""

@@ -1,0 +1,72 @@
+"""The benchmark's command line."""
+
+import argparse
+import importlib
+import os
+import pkgutil
+import sys
+
+from . import suites
+
+SUITES = [module.name for module in pkgutil.iter_modules(suites.__path__)]
+
+
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description="Time sparsearr and its peers.")
+    parser.add_argument(
+        "--only",
+        action="append",
+        metavar="SUITE[.PART]",
+        help=f"one of {', '.join(SUITES)}; may be repeated. A part alone is only printed",
+    )
+    parser.add_argument(
+        "--scan",
+        metavar="FILE",
+        default=os.environ.get("SPARSEARR_SCAN") or None,
+        help="a LiDAR sweep as .npy or .npz (default: $SPARSEARR_SCAN, or else the simulated street)",
+    )
+    parser.add_argument("--quick", action="store_true", help="time one round instead of five, and only print")
+    parser.add_argument("--no-write", action="store_true", help="only print, and leave docs/ as it is")
+    return parser.parse_args()
+
+
+def main() -> None:
+    arguments = parse()
+    # These pin OpenBLAS to a slower kernel, which would lower the dense limit. It reads them as it loads.
+    for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
+        os.environ.pop(name, None)
+    from . import harness, machine, report, workloads
+
+    plan = []
+    for choice in arguments.only or SUITES:
+        suite, _, part = choice.partition(".")
+        if suite not in SUITES:
+            sys.exit(f"there is no suite {suite!r}; choose from {', '.join(SUITES)}")
+        parts = {f.__name__: f for f in importlib.import_module(f"{suites.__name__}.{suite}").PARTS}
+        if part and part not in parts:
+            sys.exit(f"{suite} has no part {part!r}; choose from {', '.join(parts)}")
+        write = not (part or arguments.quick or arguments.no_write)
+        plan.append((suite, [parts[part]] if part else list(parts.values()), write))
+
+    try:
+        scan = workloads.load_scan(arguments.scan)
+    except ValueError as error:
+        sys.exit(str(error))
+    options = harness.Options(scan, rounds=1 if arguments.quick else 5, threads=machine.thread_counts())
+    record = [machine.describe(), f"Input: {scan.description}. Rounds: {options.rounds}."]
+    print(*record, sep="\n")
+
+    for suite, functions, write in plan:
+        print(f"\n{suite}\n{report.line(report.HEADER)}", flush=True)
+        rows = []
+        for function in functions:
+            for row in function(options):
+                rows.append(row)
+                print(report.line(report.cells(row)), flush=True)
+        print(report.verdict(rows))
+        if write:
+            print("Wrote", *report.write(suite, rows, record))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,71 @@
+"""Measurements that need a new process. That process imports only the library that it measures."""
+
+import json
+import os
+import pickle
+import re
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+STATUS = Path("/proc/self/status")
+
+
+def call(function: Any, *args: object, **environment: str) -> tuple[float, Any]:
+    """Call a function of this module in a new process on one thread: its seconds of life, and the result."""
+    names = ("SPARSEARR_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+    start = time.perf_counter()
+    process = subprocess.run(
+        [sys.executable, "-m", __name__, function.__name__],
+        input=pickle.dumps(args),
+        stdout=subprocess.PIPE,
+        env=os.environ | dict.fromkeys(names, "1") | environment,
+        cwd=Path(__file__).parent.parent,
+        check=True,
+    )
+    return time.perf_counter() - start, json.loads(process.stdout.splitlines()[-1])
+
+
+def first_conv(coords: Any, features: Any, shape: Any, weight: Any) -> list[float]:
+    """One convolution from nothing: its sum for each channel."""
+    import sparsearr as sa
+
+    y = sa.conv(sa.SparseTensor(coords, features, spatial_shape=shape), weight)
+    return y.features.sum(axis=0, dtype="float64").tolist()
+
+
+def our_memory(coords: Any, features: Any, shape: Any, stages: Any) -> tuple[float, float]:
+    import sparsearr as sa
+    from sparsearr._demo import net
+
+    stages = [net.Stage(s.kind, s.level, s.weight, s.norm and net.Norm(*s.norm)) for s in stages]
+    return _peak(
+        lambda n: net.forward(stages, sa.SparseTensor(coords[:n], features[:n], spatial_shape=shape))
+    )
+
+
+def spconv_memory(coords: Any, features: Any, shape: Any, stages: Any) -> tuple[float, float]:
+    from . import spconv_peer
+
+    network, sites = spconv_peer.Network(stages, shape), spconv_peer.indices(coords)
+    stages.clear()  # spconv has its own copy of the weights
+    return _peak(lambda n: network.forward(sites[:n], features[:n]))
+
+
+def _peak(forward: Any) -> tuple[float, float]:
+    """The peak resident MiB of the process, and how much of that `forward` on all rows added."""
+    forward(1000)  # loads the code
+    before = _resident("VmRSS")
+    forward(None)
+    peak = _resident("VmHWM")
+    return peak, peak - before
+
+
+def _resident(field: str) -> float:
+    return int(re.findall(rf"{field}:\s*(\d+) kB", STATUS.read_text())[0]) / 1024
+
+
+if __name__ == "__main__":
+    print(json.dumps(globals()[sys.argv[1]](*pickle.load(sys.stdin.buffer))))

@@ -1,0 +1,122 @@
+"""What every suite uses: checking values, timing contestants in turn, and the rows of results."""
+
+import contextlib
+import gc
+import math
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+import sparsearr as sa
+
+from .workloads import Scan
+
+OURS = "sparsearr"
+LIMIT = "dense limit"
+
+# A short call is repeated for this long in each round, so that it is timed with warm caches and clocks.
+_TURN_SECONDS = 0.1
+# Idle OpenBLAS and OpenMP threads spin for a while, on the cores that the next contestant needs.
+_SETTLE_SECONDS = 0.15
+_DENSE_SIZE = 2048
+
+
+@dataclass(frozen=True)
+class Options:
+    """What a suite is given. `threads` lists the thread counts to time at."""
+
+    scan: Scan
+    rounds: int
+    threads: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Row:
+    """Our cost beside a peer's, both in `unit`. `target` is the least `ratio` aimed for."""
+
+    name: str
+    threads: int
+    ours: float
+    peer: str
+    theirs: float
+    target: float | None = None
+    unit: str = "ms"
+
+    @property
+    def ratio(self) -> float:
+        """The peer's cost over ours: more is better."""
+        return self.theirs / self.ours
+
+    @property
+    def met(self) -> bool | None:
+        return None if self.target is None else self.ratio >= self.target
+
+
+def check(what: str, ours: object, theirs: object, tolerance: float = 1e-4) -> None:
+    """End the run unless the norm of the difference is within `tolerance` of the norm of `theirs`."""
+    a, b = np.asarray(ours, np.float64), np.asarray(theirs, np.float64)
+    if a.shape != b.shape:
+        sys.exit(f"{what}: our shape is {a.shape} and the peer's is {b.shape}")
+    error, scale = np.linalg.norm(a - b), np.linalg.norm(b)
+    if not error <= tolerance * scale:
+        sys.exit(
+            f"{what}: the results differ by {error:.3g} in a norm of {scale:.3g}, over {tolerance:g} of it"
+        )
+
+
+@contextlib.contextmanager
+def threads(count: int) -> Iterator[None]:
+    """Give this many threads to sparsearr, to every BLAS and OpenMP, and to PyTorch if it is loaded."""
+    with contextlib.ExitStack() as stack:
+        for library in filter(None, (sa, sys.modules.get("torch"))):
+            stack.callback(library.set_num_threads, library.get_num_threads())
+            library.set_num_threads(count)
+        stack.enter_context(threadpool_limits(count))
+        yield
+
+
+def race(contestants: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
+    """Each contestant's best time in milliseconds. They take turns, so that drift falls on all alike."""
+    best = dict.fromkeys(contestants, math.inf)
+    for _ in range(rounds):
+        gc.collect()
+        for name, call in contestants.items():
+            if sa.get_num_threads() > 1:
+                time.sleep(_SETTLE_SECONDS)
+            end = time.perf_counter() + _TURN_SECONDS
+            while (start := time.perf_counter()) < end:
+                call()
+                best[name] = min(best[name], 1e3 * (time.perf_counter() - start))
+    return best
+
+
+def compare(
+    name: str,
+    options: Options,
+    ours: Callable[[], object],
+    peers: Mapping[str, Callable[[], object]],
+    *,
+    flops: int | None = None,
+    targets: Mapping[str, float] | None = None,
+) -> Iterator[Row]:
+    """Race at each thread count, and give a row for each peer. `targets`, by peer, hold at one thread.
+
+    With `flops`, the dense limit is a peer too: that many operations at the rate of a large `A @ B`.
+    """
+    contestants = {OURS: ours, **peers}
+    if flops is not None:
+        a, b, out = np.random.default_rng(0).random((3, _DENSE_SIZE, _DENSE_SIZE), np.float32)
+        contestants[LIMIT] = lambda: np.matmul(a, b, out=out)
+    for count in options.threads:
+        with threads(count):
+            times = race(contestants, options.rounds)
+        if flops is not None:
+            times[LIMIT] *= flops / (2 * _DENSE_SIZE**3)
+        our_time = times.pop(OURS)
+        for peer, their_time in times.items():
+            target = targets.get(peer) if targets and count == 1 else None
+            yield Row(name, count, our_time, peer, their_time, target)

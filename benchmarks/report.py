@@ -1,0 +1,81 @@
+"""Shows a suite's rows: on the terminal, and as a table and a chart in docs/."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from matplotlib import rc_context
+from matplotlib.figure import Figure
+
+from .harness import LIMIT, Row
+
+DOCS = Path(__file__).resolve().parent.parent / "docs"
+HEADER = ("Measure", "Threads", "sparsearr", "Beside", "Its figure", "Ratio", "Target", "Met")
+_COLUMNS = ("<38", ">7", ">10", "<21", ">10", ">7", ">6", "<3")
+
+
+def cells(row: Row) -> tuple[str, ...]:
+    """A row's text under each heading."""
+    return (
+        row.name,
+        str(row.threads),
+        _cost(row.ours, row.unit),
+        row.peer,
+        _cost(row.theirs, row.unit),
+        _ratio(row.ratio, row),
+        "" if row.target is None else _ratio(row.target, row),
+        {None: "", True: "yes", False: "no"}[row.met],
+    )
+
+
+def line(texts: Sequence[str]) -> str:
+    """Cells lined up for the terminal."""
+    return "  ".join(map(format, texts, _COLUMNS)).rstrip()
+
+
+def verdict(rows: Sequence[Row]) -> str:
+    results = [row.met for row in rows if row.met is not None]
+    return f"Targets met: {sum(results)} of {len(results)}."
+
+
+def write(suite: str, rows: Sequence[Row], record: Sequence[str], docs: Path = DOCS) -> list[Path]:
+    """Replace what lies between the suite's markers in the page, and draw its chart. Gives the files."""
+    page, chart = docs / "benchmarks.md", docs / f"benchmark-{suite}.svg"
+    begin, end = f"<!-- begin {suite} -->", f"<!-- end {suite} -->"
+    text = page.read_text(encoding="utf-8")
+    if begin not in text:
+        text += f"\n## {suite.capitalize()}\n\n{begin}\n{end}\n"
+    before, after = text[: text.index(begin)], text[text.index(end) :]
+
+    rule = ["--:" if column.startswith(">") else "---" for column in _COLUMNS]
+    ordered = sorted(rows, key=lambda row: (row.target is None, row.threads))
+    table = "\n".join(f"| {' | '.join(texts)} |" for texts in [HEADER, rule, *map(cells, ordered)])
+    _draw([row for row in rows if row.target is not None] or rows, chart)
+    blocks = [begin, *record, f"![Our cost beside each peer's]({chart.name})", table, after]
+    page.write_text(before + "\n\n".join(blocks), encoding="utf-8")
+    return [page, chart]
+
+
+def _cost(value: float, unit: str) -> str:
+    return f"{value:,.{0 if value >= 100 else 1 if value >= 10 else 2}f} {unit}"
+
+
+def _ratio(value: float, row: Row) -> str:
+    return f"{value:.0%}" if row.peer == LIMIT else f"{value:.2f}x"
+
+
+def _draw(rows: Sequence[Row], path: Path) -> None:
+    """A pair of bars for each row, scaled to the longer of the two."""
+    style = {"svg.fonttype": "none", "svg.hashsalt": "sparsearr", "font.size": 9}
+    with rc_context(style):
+        figure = Figure(figsize=(8, 0.5 + 0.45 * len(rows)), layout="constrained")
+        axes = figure.subplots()
+        for place, row in enumerate(rows):
+            bars = (-0.19, row.ours, "sparsearr", "#1667b8"), (0.19, row.theirs, row.peer, "#b9bfc7")
+            for shift, cost, who, colour in bars:
+                bar = axes.barh(place + shift, cost / max(row.ours, row.theirs), 0.36, color=colour)
+                axes.bar_label(bar, [f"{who}, {_cost(cost, row.unit)}"], padding=4)
+        axes.set_yticks(range(len(rows)), [row.name for row in rows])
+        axes.set(xlim=(0, 1.4), ylim=(len(rows) - 0.5, -0.5), xticks=[], frame_on=False)
+        axes.set_title("Shorter is better. Each pair has its own scale.", loc="left", fontsize=9)
+        axes.tick_params(length=0)
+        figure.savefig(path, metadata={"Date": None, "Creator": None})
