@@ -1,0 +1,31 @@
+"""The Python examples of the README and the manual run, each page from top to bottom."""
+
+import re
+
+import pytest
+
+from tests.processes import ROOT
+
+BLOCK = re.compile(r"^(<!-- needs: cuda -->\n)?```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+def examples(page):
+    """The page's blocks, padded so that tracebacks give its own line numbers."""
+    text = page.read_text(encoding="utf-8")
+    return [
+        "\n" * text.count("\n", 0, block.start(2)) + block[2]
+        for block in BLOCK.finditer(text)
+        if not block[1]
+    ]
+
+
+PAGES = [ROOT / "README.md", *filter(examples, sorted(ROOT.glob("docs/*.md")))]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_examples_run(page, tmp_path, monkeypatch, set_threads):
+    monkeypatch.chdir(tmp_path)
+    namespace = {"__name__": "__main__"}
+    assert examples(page)
+    for example in examples(page):
+        exec(compile(example, page, "exec"), namespace)

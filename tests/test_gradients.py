@@ -1,0 +1,121 @@
+"""The `.vjp` protocol, `gradcheck`, and users' own differentiable functions."""
+
+import numpy as np
+import pytest
+
+import sparsearr as sa
+from tests.checks import assert_equal, assert_same_bits
+from tests.inputs import normal, random_tensor
+
+# A new differentiable function joins here. Each entry takes a tensor of 40 rows and 4 channels, a maker of
+# random arrays and `put`. It gives the function, its arguments, its options and its differentiable names.
+CALLS = {
+    "conv": lambda x, new, put: (sa.conv, (x, new(3, 3, 2, 6), new(6)), {"groups": 2}, "x weight bias"),
+    "conv_transpose": lambda x, new, put: (
+        sa.conv_transpose,
+        (x, new(2, 3, 4, 3), new(3)),
+        {"stride": 2},
+        "x weight bias",
+    ),
+    "conv_forward": lambda x, new, put: (
+        sa.conv_forward,
+        (sa.kernel_map(x.grid, 3, stride=2), x.features, new(3, 3, 4, 2), new(2)),
+        {},
+        "features weight bias",
+    ),
+    "relu": lambda x, new, put: (sa.relu, (x,), {}, "x"),
+    "batch_norm": lambda x, new, put: (sa.batch_norm, (x, new(4), new(4)), {}, "x weight bias"),
+    "todense": lambda x, new, put: (sa.todense, (x,), {"channels_first": True}, "x"),
+    "voxelize": lambda x, new, put: (sa.voxelize, (new(40, 2), 1.0, x.features), {}, "features"),
+    "devoxelize": lambda x, new, put: (sa.devoxelize, (x, put(np.arange(90) % 31 - 1)), {}, "x"),
+}
+
+
+@pytest.fixture(params=CALLS)
+def call(request, device):
+    rng = np.random.default_rng(0)
+    x = random_tensor(device, rng, rows=40, shape=(6, 6), dtype=float, spatial_shape=(6, 6))
+    return CALLS[request.param](x, lambda *shape: device.put(normal(rng, *shape, dtype=float)), device.put)
+
+
+def values(result):
+    """The array that holds a result's values, or its first result's."""
+    first = result[0] if isinstance(result, tuple) else result
+    return first.features if isinstance(first, sa.SparseTensor) else first
+
+
+def test_gradients_match_finite_differences(call):
+    function, args, options, _ = call
+    assert sa.gradcheck(function, *args, **options) is True
+
+
+def test_a_pullback_repeats_selects_and_changes_nothing(device, call):
+    function, args, options, names = call
+    arrays = [values(arg) for arg in args if hasattr(arg, "dtype")]
+    before = [device.get(array) for array in arrays]
+    result, pullback = function.vjp(*args, **options)
+    plain = device.get(values(function(*args, **options)))
+    assert_same_bits(device.get(values(result)), plain)
+
+    grad = device.put(plain)
+    everything = pullback(grad)
+    assert isinstance(everything, tuple)
+    everything = [device.get(gradient) for gradient in everything]
+    for name, want in zip(names.split(), everything, strict=True):
+        got = dict(zip(names.split(), pullback(grad, wrt=(name,)), strict=True))
+        assert_same_bits(device.get(got.pop(name)), want)
+        assert all(other is None for other in got.values())
+    for array, want in zip([grad, *arrays], [plain, *before], strict=True):
+        assert_same_bits(device.get(array), want)
+
+
+def test_a_pullback_checks_its_arguments(device, call):
+    function, args, options, _ = call
+    result, pullback = function.vjp(*args, **options)
+    grad = device.get(values(result))
+    for wrong in (grad[1:], grad[:1], grad[..., :1]):
+        with pytest.raises(ValueError, match="grad"):
+            pullback(device.put(wrong))
+    with pytest.raises(ValueError, match="stride"):
+        pullback(device.put(grad), wrt=("stride",))
+
+
+def test_an_argument_that_was_none_gets_none(device):
+    x = device.tensor([[0], [1]], [1.0, 2.0])
+    _, pullback = sa.batch_norm.vjp(x, bias=device.put([1.0]))
+    assert [gradient is None for gradient in pullback(x.features)] == [False, True, False]
+    (y, _), pullback = sa.voxelize.vjp(x.features, 1)
+    assert pullback(y.features) == (None,)
+
+
+def scaler(error=1.0, asked=None):
+    @sa.differentiable("x", "weight")
+    def scale(x, weight, *, shift=0.0):
+        """Each feature times its own weight."""
+
+        def backward(grad, wrt):
+            if asked is not None:
+                asked.append(wrt)
+            return grad * weight, grad * x.features * error
+
+        return x * weight + shift, backward
+
+    return scale
+
+
+def test_users_functions_follow_the_protocol(device):
+    asked = []
+    scale, x, weight = scaler(asked=asked), device.tensor([[0], [1]], [1.0, 2.0]), device.put([[3.0], [4.0]])
+    assert (scale.__name__, scale.__doc__) == ("scale", "Each feature times its own weight.")
+    assert_equal(device.get(scale(x, weight, shift=1.0).features), [[4], [9]])
+    _, pullback = scale.vjp(weight=weight, x=x)
+    d_x, d_weight = pullback(weight, wrt=("weight",))
+    assert (d_x, asked) == (None, [frozenset({"weight"})])
+    assert_equal(device.get(d_weight), [[3], [8]])
+    assert sa.gradcheck(scale, x, weight, shift=2.0) is True
+
+
+@pytest.mark.parametrize("error", [1.01, 0.0, np.nan])
+def test_gradcheck_names_a_wrong_gradient(device, error):
+    with pytest.raises(AssertionError, match="weight"):
+        sa.gradcheck(scaler(error), device.tensor([[0], [1]], [1.0, 2.0]), device.put([[3.0], [4.0]]))
