@@ -46,7 +46,7 @@ def target() -> Target:
 
 
 def identify(triple: str, cpu: str, features: str) -> Target:
-    """See which instructions LLVM picks for a multiply-add: a CPU's name implies features it does not list."""
+    """See which instructions LLVM picks for a multiply-add: a CPU's name implies unlisted features."""
     machine = llvm.Target.from_triple(triple).create_target_machine(cpu=cpu, features=features)
     assembly = machine.emit_assembly(llvm.parse_assembly(_PROBE))
     if "zmm" in assembly:

@@ -1,8 +1,8 @@
 """Sparse convolution: no gather, no scatter and no BLAS.
 
 The register tile reads input rows where they lie and adds into the sums of one tile of output rows. An output
-is the sum, in the map's tap order, of one partial sum over the input channels for each tap, plus the bias. How
-the work is cut among threads does not enter into it.
+is the sum, in the map's tap order, of one partial sum over the input channels for each tap, plus the bias.
+How the work is cut among threads does not enter into it.
 """
 
 import numpy as np
@@ -54,7 +54,7 @@ def _pack(weight: np.ndarray, panels: Panels, groups: int, transposed: bool) -> 
 def _run(
     pairs: Pairs, x: np.ndarray, packed: np.ndarray, panels: Panels, bias: np.ndarray, y: np.ndarray
 ) -> None:
-    """A task is one tile's sums for one band of panels. Small levels get narrow bands, to feed every thread."""
+    """A task is one tile's sums for one band of panels. Small levels get narrow bands, for all threads."""
     table, threads = panels.table, get_num_threads()
     ns = len(pairs.sources) * packed.shape[1] / 100
     count = -(-panels.columns * x.itemsize // _BAND_BYTES)

@@ -1,7 +1,7 @@
 """The weight gradient of sparse convolution: for each tap, `x[inputs].T @ grad[outputs]`.
 
-The tiles of the map are cut into slices by shape alone. A task owns one slice's partial sums for some taps, and
-the slices are added in order, so the thread count cannot change a bit.
+The tiles of the map are cut into slices by shape alone. A task owns one slice's partial sums for some taps,
+and the slices are added in order, so the thread count cannot change a bit.
 """
 
 import numpy as np

@@ -21,6 +21,11 @@ def build(keys: np.ndarray) -> tuple[np.ndarray, int]:
     return table, _insert(keys, table, empty(_BLOCK, np.int64))
 
 
+def index(keys: np.ndarray) -> np.ndarray:
+    """The table for keys that are known to be distinct."""
+    return build(keys)[0]
+
+
 def lookup(table: np.ndarray, keys: np.ndarray, queries: np.ndarray, nonnegative: bool = False) -> np.ndarray:
     """Each query's row in `keys`, or -1. With `nonnegative`, a query that holds a negative number misses."""
     rows = empty(len(queries), np.int32)

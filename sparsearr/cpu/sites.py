@@ -152,6 +152,8 @@ def reach(
         arguments = sites, np.ones_like(stride), stride, -(taps // stride), taps % stride
     scratch = np.array(limit), empty((2, sites.shape[1]), np.int64)
     count = _reach(*arguments, *scratch, empty((0, sites.shape[1]), np.int32))
+    if count >= 2**31:
+        raise ValueError(f"the kernel reaches {count:,} sites, counting repeats, and the limit is 2**31 - 1")
     rows = empty((count, sites.shape[1]), np.int32)
     _reach(*arguments, *scratch, rows)
     return rows, None
@@ -171,7 +173,7 @@ def _cells(start: int, stop: int, sites: In, stride: In, limit: In, rows: Out, k
 
 @kernel
 def _reach(sites: In, up: In, down: In, shifts: In, residues: In, limit: In, split: Out, rows: Out) -> int:
-    """List `site * up // down + shift` for the taps whose residue is `site % down`; only count, if no room."""
+    """List `site * up // down + shift` for the taps whose residue is `site % down`; with no room, count."""
     count, columns = 0, sites.shape[1]
     for i in range(len(sites)):
         for d in range(columns):

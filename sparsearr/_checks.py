@@ -1,0 +1,160 @@
+"""Turning a caller's arguments into what kernels may trust, or into a clear error."""
+
+import math
+import numbers
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from . import _types
+from ._backend import Array, Backend
+
+INT32_MIN, INT32_MAX = -(2**31), 2**31 - 1
+MOST_AXES = 16
+MOST_TAPS = 32_768
+
+
+def array(value: Any, name: str, backend: Backend) -> Array:
+    """A contiguous array of numbers on the device that `_backend.of` chose. It may be `value` itself."""
+    if type(value) is not np.ndarray:
+        value = _convert(value, name, backend)
+    _require_numbers(value, name)
+    if value.ndim and len(value) > INT32_MAX:
+        raise ValueError(f"{name} has {len(value):,} rows, and the limit is {INT32_MAX:,}")
+    return backend.arrays.contiguous(value)
+
+
+def _convert(value: Any, name: str, backend: Backend) -> Array:
+    if np.ma.is_masked(value):
+        raise TypeError(f"{name} has masked entries, which would be ignored; use its .filled() values")
+    if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
+        try:
+            return backend.arrays.from_dlpack(value)
+        except (BufferError, RuntimeError) as error:
+            raise TypeError(f"{name} cannot be read through DLPack: {error}") from error
+    return backend.arrays.from_host(host(value, name))
+
+
+def host(value: Any, name: str) -> np.ndarray:
+    """A NumPy array of numbers, for a small option that is read on the host."""
+    try:
+        result = np.asarray(value)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"{name} must be an array of numbers: {error}") from error
+    _require_numbers(result, name)
+    return result
+
+
+def _require_numbers(value: Array, name: str) -> None:
+    if not _types.is_number(value.dtype):
+        raise TypeError(f"{name} must hold booleans, integers or floats of up to 64 bits, not {value.dtype}")
+
+
+def integers(value: Any, name: str, backend: Backend) -> Array:
+    """An array of any integer type."""
+    result = array(value, name, backend)
+    if result.dtype.kind in "iu":
+        return result
+    if result.size == 0:  # NumPy makes an empty list float64
+        return backend.arrays.empty(result.shape, np.int32)
+    raise TypeError(f"{name} must hold integers, not {result.dtype}; round and convert it first")
+
+
+def signed(values: Array, backend: Backend) -> Array:
+    """Integers as int32 if their type fits, else as int64. uint64 saturates, so it stays out of range."""
+    if values.dtype == np.uint64:
+        values = backend.arrays.apply(np.minimum, values, np.uint64(2**63 - 1))
+    return backend.arrays.astype(values, np.int32 if np.can_cast(values.dtype, np.int32) else np.int64)
+
+
+def index(value: Any, name: str, backend: Backend, size: int, ndim: int = 1) -> Array:
+    """An int32 array of row numbers below `size`, or -1."""
+    result = signed(integers(value, name, backend), backend)
+    if result.ndim != ndim:
+        raise ValueError(f"{name} must be {ndim}-D, not of shape {result.shape}")
+    (low,), (high,) = backend.sites.bounds(result.reshape(result.size, 1))
+    if result.size and (low < -1 or high >= size):
+        raise ValueError(f"{name} holds {low if low < -1 else high}, but must be -1 or a row below {size}")
+    return backend.arrays.astype(result, np.int32)
+
+
+def features(value: Any, name: str, backend: Backend, rows: int | None = None) -> Array:
+    """An `(N, C)` array. One of shape `(N,)` has one channel."""
+    result = array(value, name, backend)
+    if result.ndim == 1:
+        result = result.reshape(len(result), 1)
+    if result.ndim != 2 or result.shape[1] == 0:
+        raise ValueError(f"{name} must have shape (rows, channels) with some channel, not {result.shape}")
+    if rows is not None and len(result) != rows:
+        raise ValueError(f"{name} has {len(result)} rows, but {rows} are expected")
+    return result
+
+
+def shaped(value: Any, name: str, backend: Backend, shape: tuple[int, ...]) -> Array:
+    """An array of exactly this shape."""
+    result = array(value, name, backend)
+    if result.shape != shape:
+        raise ValueError(f"{name} must have shape {shape}, not {result.shape}")
+    return result
+
+
+def integer(value: Any, name: str, least: int, most: int = INT32_MAX) -> int:
+    if type(value) is not int:
+        if isinstance(value, np.ndarray) and value.ndim == 0:
+            value = value[()]
+        if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+            raise TypeError(f"{name} must be an integer, not {value!r}")
+        value = int(value)
+    if not least <= value <= most:
+        raise ValueError(f"{name} must be from {least:,} to {most:,}, not {value:,}")
+    return value
+
+
+def real(value: Any, name: str, least: float = -math.inf) -> float:
+    """A finite number."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, not {value!r}")
+    if not math.isfinite(value) or float(value) < least:
+        bound = f" and at least {least}" if math.isfinite(least) else ""
+        raise ValueError(f"{name} must be finite{bound}, not {value}")
+    return float(value)
+
+
+def flag(value: Any, name: str) -> bool:
+    if not isinstance(value, bool | np.bool_) and not (isinstance(value, int) and value in (0, 1)):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
+def choice(value: Any, name: str, options: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in options:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}")
+    return value
+
+
+def axes(count: int, name: str) -> int:
+    if not 1 <= count <= MOST_AXES:
+        raise ValueError(f"{name} has {count} axes, but 1 to {MOST_AXES} are supported")
+    return count
+
+
+def per_axis(value: Any, name: str, ndim: int, least: int, most: int = INT32_MAX) -> tuple[int, ...]:
+    """An integer, or one for each axis."""
+    if isinstance(value, np.ndarray):
+        value = value.tolist()
+    if not isinstance(value, list | tuple | range):
+        return (integer(value, name, least, most),) * ndim
+    if len(value) != ndim:
+        raise ValueError(f"{name} must be one integer or {ndim}, one for each axis, not {value!r}")
+    return tuple([integer(item, name, least, most) for item in value])
+
+
+def reals_per_axis(value: Any, name: str, ndim: int, positive: bool = False) -> tuple[float, ...]:
+    """A finite number, or one for each axis."""
+    result = host(value, name).astype(np.float64)
+    if result.shape not in ((), (ndim,)):
+        raise ValueError(f"{name} must be one number or {ndim}, one for each axis, not {value!r}")
+    if not np.isfinite(result).all() or (positive and (result <= 0).any()):
+        raise ValueError(f"{name} must be finite{' and positive' if positive else ''}, not {value!r}")
+    return tuple(np.broadcast_to(result, ndim).tolist())

@@ -1,0 +1,74 @@
+"""The pairs between a fine grid and a coarse one: finding them, and remembering them."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ._backend import Array, Backend
+from ._geometry import Geometry
+from ._grid import Grid
+
+
+class Link:
+    """A back end's pairs from fine rows to coarse rows, and on first need their reverse.
+
+    It holds arrays only. A link that pointed back to its grids would keep them alive in a cycle.
+    """
+
+    __slots__ = ("_backend", "_down", "_fine_order", "_segments", "_up")
+
+    def __init__(self, backend: Backend, down: Any, fine_order: Array, up: Any = None) -> None:
+        self._backend, self._down, self._fine_order, self._up = backend, down, fine_order, up
+        self._segments: dict[bool, Any] = {}
+
+    def pairs(self, up: bool) -> Any:
+        if not up:
+            return self._down
+        if self._up is None:
+            self._up = self._backend.maps.reverse(self._down, self._fine_order)
+        return self._up
+
+    def segments(self, up: bool) -> Any:
+        """For each output row, its input rows in tap order."""
+        if up not in self._segments:
+            self._segments[up] = self._backend.maps.to_segments(self.pairs(up))[0]
+        return self._segments[up]
+
+
+def link(fine: Grid, coarse: Grid, geometry: Geometry) -> Link:
+    """The link that the fine grid remembers, which serves a convolution and its transpose alike.
+
+    Two threads may both search. They find the same pairs, and one result is kept.
+    """
+    known = fine._links.setdefault(coarse, {})
+    if geometry.key not in known:
+        backend, down = fine._backend, _search(fine, coarse, geometry)
+        up = backend.maps.mirror(down) if fine is coarse and geometry.symmetric else None
+        known.setdefault(geometry.key, Link(backend, down, fine._sorted(), up))
+    return known[geometry.key]
+
+
+def _search(fine: Grid, coarse: Grid, geometry: Geometry) -> Any:
+    """Search sorted packed keys if every site that can be asked for has one, else the hash table."""
+    maps, (stride, taps) = fine._backend.maps, geometry.with_batch
+    steps, (first, last) = stride.tolist(), coarse._box
+    low = [
+        min(f, s * c + t) for f, s, c, t in zip(fine._box[0], steps, first, (0, *geometry.low), strict=True)
+    ]
+    high = [
+        max(f, s * c + t) for f, s, c, t in zip(fine._box[1], steps, last, (0, *geometry.high), strict=True)
+    ]
+    extents = [b - a + 1 for a, b in zip(low, high, strict=True)]
+    if math.prod(extents) >= 2**62:
+        return maps.search_hashed(fine._hashed(), fine._sites, coarse._sites, coarse._sorted(), stride, taps)
+
+    # A key is a site's position in that box, so a neighbour's key is the key plus a constant.
+    scale = np.array([math.prod(extents[d + 1 :]) for d in range(len(extents))], np.int64)
+    keys = maps.pack(fine._sites, fine._sorted(), np.array(low, np.int64), scale)
+    if fine is coarse and geometry.unstrided:
+        return maps.search_sorted(keys, fine._sorted(), keys, fine._sorted(), taps @ scale)
+    corner = np.array(first, np.int64)
+    out_keys = maps.pack(coarse._sites, coarse._sorted(), corner, scale * np.where(corner < last, stride, 0))
+    offsets = (corner * stride + taps - low) @ scale
+    return maps.search_sorted(keys, fine._sorted(), out_keys, coarse._sorted(), offsets)

@@ -1,0 +1,203 @@
+"""Features on a grid."""
+
+import numbers
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+from numpy.typing import DTypeLike
+
+from . import _backend, _checks, _frame, _reduce, _types
+from ._backend import Array, Backend
+from ._grid import Grid, require_same_sites, site_rows
+
+
+class SparseTensor(NDArrayOperatorsMixin):
+    """A `grid`, and `features` of shape `(N, C)` on its rows.
+
+    Make one with `SparseTensor(coords, features, batch=None, **grid_options)` or
+    `SparseTensor(grid, features)`. A 1-D `features` has one channel, and a contiguous one is not copied.
+    Repeated sites are an error unless `duplicates` is `"sum"`, `"mean"`, `"max"` or `"first"`; merged rows
+    keep the order of first appearance.
+
+    Operators and NumPy ufuncs act on the features and give a new tensor. Absent sites stay absent.
+    """
+
+    __slots__ = ("_features", "_grid")
+
+    def __init__(
+        self, coords: Any, features: Any, batch: Any = None, *, duplicates: str = "error", **grid_options: Any
+    ) -> None:
+        _checks.choice(duplicates, "duplicates", ("error", "sum", "mean", "max", "first"))
+        backend = _backend.of(coords=coords, features=features, batch=batch)
+        if isinstance(coords, Grid):
+            if batch is not None or grid_options:
+                raise TypeError("a Grid has its own batch and options; change those with grid.replace()")
+            grid = coords
+        elif duplicates == "error":
+            grid = Grid(_checks.integers(coords, "coords", backend), batch, **grid_options)
+        else:
+            grid, index = _merge(backend, site_rows(coords, batch, backend), **grid_options)
+            features = _checks.features(features, "features", backend, len(index))
+            features, _ = _reduce.by_index(backend, features, index, len(grid), duplicates)
+        self._grid, self._features = grid, _checks.features(features, "features", backend, len(grid))
+
+    @classmethod
+    def _of(cls, grid: Grid, features: Array) -> "SparseTensor":
+        """A tensor from trusted features."""
+        tensor = object.__new__(cls)
+        tensor._grid, tensor._features = grid, features
+        return tensor
+
+    @property
+    def grid(self) -> Grid:
+        return self._grid
+
+    @property
+    def features(self) -> Array:
+        """The `(N, C)` array itself, not a copy."""
+        return self._features
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self._features.dtype
+
+    @property
+    def _backend(self) -> Backend:
+        return self._grid._backend
+
+    coords = property(lambda self: self._grid.coords, doc=Grid.coords.__doc__)
+    batch = property(lambda self: self._grid.batch, doc=Grid.batch.__doc__)
+    spatial_shape = property(lambda self: self._grid.spatial_shape)
+    batch_size = property(lambda self: self._grid.batch_size)
+    voxel_size = property(lambda self: self._grid.voxel_size, doc=Grid.voxel_size.__doc__)
+    origin = property(lambda self: self._grid.origin, doc=Grid.origin.__doc__)
+    ndim = property(lambda self: self._grid.ndim, doc=Grid.ndim.__doc__)
+    device = property(lambda self: self._grid.device, doc=Grid.device.__doc__)
+    lookup = property(lambda self: self._grid.lookup, doc=Grid.lookup.__doc__)
+    centers = property(lambda self: self._grid.centers, doc=Grid.centers.__doc__)
+    to_lattice = property(lambda self: self._grid.to_lattice, doc=Grid.to_lattice.__doc__)
+
+    def __len__(self) -> int:
+        return len(self._grid)
+
+    def with_features(self, features: Any) -> "SparseTensor":
+        """Other features on the same grid."""
+        return SparseTensor(self._grid, features)
+
+    def astype(self, dtype: DTypeLike) -> "SparseTensor":
+        """A copy of the features in another type, on the same grid."""
+        dtype, arrays = np.dtype(dtype), self._backend.arrays
+        if not _types.is_number(dtype) or not dtype.isnative:
+            raise TypeError(f"features must be booleans, integers or floats of up to 64 bits, not {dtype}")
+        convert = arrays.copy if dtype == self.dtype else arrays.astype
+        return SparseTensor._of(self._grid, convert(self._features, dtype))
+
+    def to(self, device: str) -> "SparseTensor":
+        """This tensor on `"cpu"`, `"cuda"` or `"cuda:1"`; itself, if it is there already."""
+        backend = _backend.named(device)
+        if backend is self._backend:
+            return self
+        features = backend.arrays.from_host(self._backend.arrays.to_host(self._features))
+        return SparseTensor._of(self._grid._to(backend), features)
+
+    def todense(self, channels_first: bool = False) -> Array:
+        """The array `(B, *spatial_shape, C)` or `(B, C, *spatial_shape)`, with zeros at absent sites."""
+        from .ops.volumes import todense
+
+        return todense(self, channels_first)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if method != "__call__" or options.keys() - {"dtype"}:
+            raise TypeError(
+                f"{ufunc.__name__} can only make a new tensor, element by element; to reduce, or for options "
+                "such as out=, call it on .features"
+            )
+        backend = _backend.of(**{f"operand {i + 1}": value for i, value in enumerate(inputs)})
+        operands = []
+        for value in inputs:
+            if isinstance(value, SparseTensor):
+                require_same_sites(self._grid, value._grid, "tensors that combine")
+                value = value._features
+            elif not isinstance(value, numbers.Number | np.generic):
+                value = _checks.array(value, "an operand", backend)
+            operands.append(value)
+        if ufunc.signature and not (ufunc is np.matmul and not isinstance(inputs[1], SparseTensor)):
+            raise TypeError(f"{ufunc.__name__} would mix the rows of a tensor; call it on .features")
+        results = backend.arrays.apply(ufunc, *operands, **options)
+        if ufunc.nout == 1:
+            return self.with_features(results)
+        return tuple(self.with_features(result) for result in results)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
+        raise TypeError(
+            "a SparseTensor is not an array; use .features for its rows or .todense() for its volume"
+        )
+
+    def __bool__(self) -> NoReturn:
+        raise ValueError(
+            "a SparseTensor has no truth value; use len(x), x.features.any() or x.features.all()"
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (self._grid, self._backend.arrays.to_host(self._features))
+
+    def __repr__(self) -> str:
+        channels = self._features.shape[1]
+        return (
+            f"<SparseTensor: {channels} {self.dtype} channel{'s' * (channels > 1)}, {self._grid._describe()}>"
+        )
+
+
+# `x += y` rebinds `x`. Writing in place would change the arrays that callers and pullbacks hold.
+for _name in "add sub mul matmul truediv floordiv mod pow lshift rshift and xor or".split():  # noqa: SIM905
+    setattr(SparseTensor, f"__i{_name}__", getattr(SparseTensor, f"__{_name}__"))
+
+
+def _restore(grid: Grid, features: np.ndarray) -> SparseTensor:
+    return SparseTensor(grid, grid._backend.arrays.from_host(features))
+
+
+def _merge(
+    backend: Backend,
+    rows: Array,
+    *,
+    spatial_shape: Any = None,
+    batch_size: int | None = None,
+    voxel_size: Any = 1.0,
+    origin: Any = 0.0,
+) -> tuple[Grid, Array]:
+    """The grid of the distinct rows in order of first appearance, and each row's place in it."""
+    arrays = backend.arrays
+    frame = _frame.frame(rows.shape[1] - 1, spatial_shape, batch_size, voxel_size, origin)
+    first, inverse, box = backend.sites.unique(rows)
+    frame = _frame.fit(frame, box, len(rows), batch_size is None)
+    by_appearance = backend.sites.sort_order(first.reshape(len(first), 1), ((0,), (len(rows),)))
+    place = arrays.put(arrays.arange(len(first)), by_appearance, len(first))
+    sites = arrays.astype(arrays.take(rows, arrays.take(first, by_appearance)), np.int32)
+    return Grid._of(backend, sites, box, frame, place), arrays.take(place, inverse)
+
+
+def tensor(value: Any, name: str) -> SparseTensor:
+    """Check that an argument is a tensor."""
+    if not isinstance(value, SparseTensor):
+        raise TypeError(
+            f"{name} must be a SparseTensor, not {type(value).__name__}; make one with "
+            "SparseTensor(coords, features), voxelize or from_dense"
+        )
+    return value
+
+
+def rows_of(x: Any, name: str, backend: Backend) -> Array:
+    """The features of a tensor, or a plain `(N, C)` array in their place."""
+    if isinstance(x, SparseTensor):
+        return x._features
+    rows = _checks.array(x, name, backend)
+    if rows.ndim != 2 or rows.shape[1] == 0:
+        raise ValueError(f"{name} must be a SparseTensor or of shape (rows, channels), not {rows.shape}")
+    return rows
+
+
+def like(x: Any, rows: Array) -> Any:
+    """New rows in the form that `x` came in: the inverse of `rows_of`."""
+    return SparseTensor._of(x._grid, rows) if isinstance(x, SparseTensor) else rows

@@ -1,0 +1,193 @@
+"""Segmented reductions: each output row combines a list of input rows, in the order listed."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ._jit import In, Out, inline, kernel
+from .arrays import astype, empty, full
+from .threads import parallel
+
+
+class Segments(NamedTuple):
+    """Segment `s` is the input rows `members[starts[s] : starts[s + 1]]`."""
+
+    starts: np.ndarray  # int64
+    members: np.ndarray  # int32
+
+
+def count(index: np.ndarray, size: int) -> np.ndarray:
+    """How often each of `range(size)` occurs in an int32 index, as int64. -1 is skipped."""
+    counts = full(size, 0, np.int64)
+    _count(index, counts)
+    return counts
+
+
+def group(index: np.ndarray, size: int) -> Segments:
+    """For each of `range(size)`, the positions in an int32 index that hold it, ascending. -1 is skipped."""
+    starts = full(size + 2, 0, np.int64)
+    _count(index, starts[2:])
+    np.cumsum(starts, out=starts)
+    members = empty(int(starts[-1]), np.int32)
+    _place(index, starts[1:], members)  # this moves each start one segment on, into its place
+    return Segments(starts[:-1], members)
+
+
+def first(segments: Segments) -> np.ndarray:
+    """Each segment's first member, or -1."""
+    result = empty(len(segments.starts) - 1, np.int32)
+    _first(*segments, result)
+    return result
+
+
+def total(segments: Segments, values: np.ndarray, mean: bool = False) -> np.ndarray:
+    """Each segment's sum or mean; 0 if it is empty. Integers are 64 bits wide, and have no mean."""
+    source = _computable(values)
+    result = empty((len(segments.starts) - 1, values.shape[1]), source.dtype)
+
+    def work(start: int, stop: int) -> None:
+        sums = empty(values.shape[1], np.float64 if source.dtype.kind == "f" else source.dtype)
+        _total(start, stop, *segments, source, mean, sums, result)
+
+    parallel(work, len(result), ns=_cost(segments, values))
+    return astype(result, values.dtype)
+
+
+def extreme(segments: Segments, values: np.ndarray, largest: bool) -> np.ndarray:
+    """Each segment's maximum or minimum; NaN if it holds one, and 0 if it is empty."""
+    source = _computable(values)
+    result = empty((len(segments.starts) - 1, values.shape[1]), source.dtype)
+    parallel(_extreme, len(result), *segments, source, largest, result, ns=_cost(segments, values))
+    return astype(result, values.dtype)
+
+
+def winners(segments: Segments, values: np.ndarray, largest: bool) -> np.ndarray:
+    """For each segment and channel, the first member that holds `extreme`'s value, or -1."""
+    source = _computable(values)
+    result = empty((len(segments.starts) - 1, values.shape[1]), np.int32)
+
+    def work(start: int, stop: int) -> None:
+        _winners(start, stop, *segments, source, largest, empty(values.shape[1], source.dtype), result)
+
+    parallel(work, len(result), ns=2 * _cost(segments, values))
+    return result
+
+
+def route(users: Segments, won: np.ndarray, grad: np.ndarray) -> np.ndarray:
+    """The gradient of `extreme`: each input row sums `grad` over the outputs that it `won`.
+
+    `users` lists the outputs that each input row took part in. A member of -1 is skipped.
+    """
+    source = _computable(grad)
+    result = empty((len(users.starts) - 1, grad.shape[1]), source.dtype)
+    parallel(_route, len(result), *users, won, source, result, ns=2 * _cost(users, grad))
+    return astype(result, grad.dtype)
+
+
+def share(segments: Segments, rows: np.ndarray) -> np.ndarray:
+    """Each float row divided by the length of its segment: the first step of the mean's gradient."""
+    source = _computable(rows)
+    result = empty(rows.shape, source.dtype)
+    parallel(_share, len(rows), segments.starts, source, result, ns=rows.size / 3)
+    return astype(result, rows.dtype)
+
+
+def _computable(values: np.ndarray) -> np.ndarray:
+    return values if values.dtype.kind in "iu" or values.itemsize > 2 else astype(values, np.float32)
+
+
+def _cost(segments: Segments, values: np.ndarray) -> float:
+    return len(segments.members) * (3 + values.shape[1] / 4)
+
+
+@kernel
+def _count(index: In, counts: Out) -> None:
+    for i in range(len(index)):
+        if index[i] >= 0:
+            counts[np.uint64(index[i])] += 1
+
+
+@kernel
+def _place(index: In, cursors: Out, members: Out) -> None:
+    for i in range(len(index)):
+        if index[i] >= 0:
+            members[np.uint64(cursors[np.uint64(index[i])])] = i
+            cursors[np.uint64(index[i])] += 1
+
+
+@kernel
+def _first(starts: In, members: In, result: Out) -> None:
+    for s in range(len(result)):
+        result[s] = members[starts[s]] if starts[s] < starts[s + 1] else -1
+
+
+@kernel
+def _total(
+    start: int, stop: int, starts: In, members: In, values: In, mean: bool, sums: Out, result: Out
+) -> None:
+    for s in range(start, stop):
+        for c in range(len(sums)):
+            sums[c] = 0
+        for p in range(starts[s], starts[s + 1]):
+            row = values[members[p]]
+            for c in range(len(sums)):
+                sums[c] += row[c]
+        if mean and starts[s + 1] - starts[s] > 1:
+            for c in range(len(sums)):
+                sums[c] /= starts[s + 1] - starts[s]
+        for c in range(len(sums)):
+            result[s, c] = sums[c]
+
+
+@inline
+def _beats(value: float, best: float, largest: bool) -> bool:
+    """Whether `value` replaces `best`. The first NaN beats everything."""
+    return (best == best) & (not (value <= best if largest else value >= best))
+
+
+@kernel
+def _extreme(start: int, stop: int, starts: In, members: In, values: In, largest: bool, result: Out) -> None:
+    for s in range(start, stop):
+        best = result[s]
+        for c in range(len(best)):
+            best[c] = 0
+        for p in range(starts[s], starts[s + 1]):
+            row, opening = values[members[p]], p == starts[s]
+            for c in range(len(best)):
+                best[c] = row[c] if opening | _beats(row[c], best[c], largest) else best[c]
+
+
+@kernel
+def _winners(
+    start: int, stop: int, starts: In, members: In, values: In, largest: bool, best: Out, result: Out
+) -> None:
+    for s in range(start, stop):
+        won = result[s]
+        for c in range(len(best)):
+            won[c] = -1
+        for p in range(starts[s], starts[s + 1]):
+            row, opening = values[members[p]], p == starts[s]
+            for c in range(len(best)):
+                if opening | _beats(row[c], best[c], largest):
+                    best[c], won[c] = row[c], members[p]
+
+
+@kernel
+def _route(start: int, stop: int, starts: In, members: In, won: In, grad: In, result: Out) -> None:
+    for i in range(start, stop):
+        row = result[i]
+        for c in range(len(row)):
+            row[c] = 0
+        for p in range(starts[i], starts[i + 1]):
+            if members[p] >= 0:
+                for c in range(len(row)):
+                    if won[members[p], c] == i:
+                        row[c] += grad[members[p], c]
+
+
+@kernel
+def _share(start: int, stop: int, starts: In, rows: In, result: Out) -> None:
+    for s in range(start, stop):
+        length = max(starts[s + 1] - starts[s], 1)
+        for c in range(rows.shape[1]):
+            result[s, c] = rows[s, c] / length

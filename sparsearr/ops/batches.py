@@ -1,0 +1,64 @@
+"""Collating tensors into a batch, and splitting one."""
+
+import itertools
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from .. import _backend, _checks, _types
+from .._grid import Grid, require_aligned
+from .._tensor import SparseTensor, tensor
+
+
+def tensor_list(tensors: Any, name: str) -> list[SparseTensor]:
+    """Check a list of at least one tensor, all on one device."""
+    if not isinstance(tensors, Iterable):
+        raise TypeError(f"{name} must be a list of SparseTensors, not {type(tensors).__name__}")
+    tensors = [tensor(x, f"{name}[{i}]") for i, x in enumerate(tensors)]
+    if not tensors:
+        raise ValueError(f"{name} is empty, but at least one tensor is needed")
+    _backend.of(**{f"{name}[{i}]": x for i, x in enumerate(tensors)})
+    return tensors
+
+
+def stack(tensors: Iterable[SparseTensor]) -> SparseTensor:
+    """One batch with each tensor's rows in turn. Each one's batch entries follow those of the one before.
+
+    Channels, voxel sizes and origins must agree. The shape is the largest on each axis, if all are bounded.
+    """
+    parts = tensor_list(tensors, "tensors")
+    head, backend = parts[0], parts[0]._backend
+    arrays, sites, entries = backend.arrays, [], 0
+    _checks.integer(sum(map(len, parts)), "the number of rows", 0)
+    _checks.integer(sum(x.batch_size for x in parts), "the total batch_size", 1, 2**31)
+    for x in parts:
+        require_aligned(head.grid, x.grid, "stacked tensors")
+        if (channels := x.features.shape[1]) != head.features.shape[1]:
+            raise ValueError(
+                f"stacked tensors must have equal channels, not {head.features.shape[1]} and {channels}"
+            )
+        shift = arrays.from_host(np.array([entries] + [0] * x.ndim, np.int32))
+        sites.append(arrays.apply(np.add, x.grid._sites, shift))
+        entries += x.batch_size
+    shapes = [x.spatial_shape for x in parts]
+    shape = None if None in shapes else tuple(map(max, zip(*shapes, strict=True)))
+    frame = head.grid._frame._replace(spatial_shape=shape, batch_size=entries)
+    joined = arrays.concatenate(sites, 0, np.int32)
+    features = arrays.concatenate([x.features for x in parts], 0, _types.common(*(x.dtype for x in parts)))
+    return SparseTensor._of(Grid._of(backend, joined, backend.sites.bounds(joined), frame), features)
+
+
+def unstack(x: SparseTensor) -> list[SparseTensor]:
+    """One tensor for each batch entry, empty ones included. Rows keep their order."""
+    backend = tensor(x, "x")._backend
+    arrays, frame = backend.arrays, x.grid._frame._replace(batch_size=1)
+    entries = backend.segments.group(arrays.copy(x.grid._sites[:, 0]), x.batch_size)
+    unbatched = arrays.concatenate([arrays.full((len(x), 1), 0, np.int32), x.grid._sites[:, 1:]], 1, np.int32)
+    result = []
+    for start, stop in itertools.pairwise(arrays.to_host(entries.starts).tolist()):
+        rows = entries.members[start:stop]
+        sites = arrays.take(unbatched, rows)
+        grid = Grid._of(backend, sites, backend.sites.bounds(sites), frame)
+        result.append(SparseTensor._of(grid, arrays.take(x.features, rows)))
+    return result

@@ -1,0 +1,116 @@
+"""From points to voxels, and back."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from .. import _backend, _checks, _frame, _reduce, _types
+from .._backend import Array, Backend
+from .._gradients import Backward, differentiable
+from .._grid import Grid, batch_ids
+from .._tensor import SparseTensor, tensor
+
+# Points are too coarse when neighbouring values of their type lie this part of a voxel apart.
+_COARSE = 1 / 32
+
+
+@differentiable("features")
+def voxelize(
+    points: Any,
+    voxel_size: Any,
+    features: Any = None,
+    batch: Any = None,
+    *,
+    origin: Any = 0.0,
+    spatial_shape: Any = None,
+    batch_size: int | None = None,
+    reduce: str = "mean",
+) -> tuple[tuple[SparseTensor, Array], Backward]:
+    """Merge `(P, D)` points into sorted voxels. Gives `(x, voxel_of_point)`.
+
+    A point's site is `floor((point - origin) / voxel_size)`, computed in the points' own float type. A point
+    that is not finite, or lies outside `spatial_shape`, gets -1. `reduce` is `"mean"`, `"sum"`, `"max"`,
+    `"min"`, `"first"`, or `"mode"` for integer labels. Without `features` there is one channel of ones.
+    """
+    _checks.choice(reduce, "reduce", _reduce.MODES)
+    backend = _backend.of(points=points, features=features, batch=batch)
+    arrays, points = backend.arrays, _checks.array(points, "points", backend)
+    grid, index = locate(backend, points, batch, spatial_shape, batch_size, voxel_size, origin)
+    if features is None:
+        dtype = _types.promote(points.dtype)
+        counts = (
+            backend.segments.count(index, len(grid)) if reduce == "sum" else arrays.full(len(grid), 1, dtype)
+        )
+        x = SparseTensor._of(grid, arrays.astype(counts, dtype).reshape(len(grid), 1))
+        return (x, index), lambda grad, wrt: (None,)
+
+    features = _checks.array(features, "features", backend)
+    rows = _checks.features(features, "features", backend, len(points))
+    reduced, spread = _reduce.by_index(backend, rows, index, len(grid), reduce)
+    # The pullback keeps its own index, since the caller may write to the one returned.
+    return (SparseTensor._of(grid, reduced), arrays.copy(index)), lambda grad, wrt: (
+        spread(grad).reshape(features.shape),
+    )
+
+
+def locate(
+    backend: Backend,
+    points: Array,
+    batch: Any,
+    spatial_shape: Any,
+    batch_size: Any,
+    voxel_size: Any,
+    origin: Any,
+) -> tuple[Grid, Array]:
+    """The sorted grid of the points' voxels, and each point's int32 row in it, or -1."""
+    if points.ndim != 2:
+        raise ValueError(f"points must have shape (points, axes), not {points.shape}")
+    arrays, ndim = backend.arrays, _checks.axes(points.shape[1], "points")
+    frame = _frame.frame(ndim, spatial_shape, batch_size, voxel_size, origin)
+    dtype = _types.wide(_types.promote(points.dtype))
+    with np.errstate(all="ignore"):
+        size, corner = np.array(frame.voxel_size, dtype), np.array(frame.origin, dtype)
+    if not (np.isfinite([size, corner]).all() and size.all()):
+        raise ValueError(
+            f"{frame.lattice()} do not fit the points' type, {points.dtype}; give float64 points"
+        )
+    ids = None if batch is None else arrays.astype(batch_ids(batch, len(points), backend), np.int64)
+    limit = frame.limit if spatial_shape is not None else ((-(2**62),) * (1 + ndim), (2**62,) * (1 + ndim))
+    rows, keep = backend.points.quantise(arrays.astype(points, dtype), ids, size, corner, limit)
+    grid, index = Grid._merging(backend, rows, keep, frame)
+    grid._frame = _frame.fit(frame, grid._box, len(grid), batch_size is None)
+    if len(grid):
+        _warn_if_coarse(grid, _types.promote(points.dtype))
+    return grid, index
+
+
+def _warn_if_coarse(grid: Grid, dtype: np.dtype) -> None:
+    epsilon = 2.0**-7 if dtype.type.__name__ == "bfloat16" else float(np.finfo(dtype).eps)
+    (_, *low), (_, *high) = grid._box
+    for first, last, size, origin in zip(low, high, *grid._frame[2:], strict=True):
+        furthest = max(abs(origin + first * size), abs(origin + (last + 1) * size))
+        if furthest * epsilon > size * _COARSE:
+            warnings.warn(
+                f"{dtype} is too coarse for voxels of {size:g} at positions near {furthest:g}, where it "
+                f"steps by up to {furthest * epsilon:.2g}; read the points as float64, or subtract an offset "
+                "before you narrow them",
+                RuntimeWarning,
+                stacklevel=5,
+            )
+            return
+
+
+@differentiable("x")
+def devoxelize(x: SparseTensor, voxel_of_point: Any) -> tuple[Array, Backward]:
+    """The `(P, C)` array of each point's row of `x`, with zeros where `voxel_of_point` is -1."""
+    backend = _backend.of(x=tensor(x, "x"), voxel_of_point=voxel_of_point)
+    rows = len(x)
+    index = _checks.index(voxel_of_point, "voxel_of_point", backend, rows)
+
+    def backward(grad: Array, wrt: frozenset[str]) -> tuple[Array]:
+        # The index may be the caller's own array. It is checked again, as a changed one must do no harm.
+        groups = backend.segments.group(_checks.index(index, "voxel_of_point", backend, rows), rows)
+        return (backend.segments.total(groups, grad),)
+
+    return backend.arrays.take(x.features, index), backward
