@@ -29,7 +29,8 @@ def gradcheck(f: Callable[..., Any], /, *args: Any, **options: Any) -> bool:
     vjp = getattr(f, "vjp", None)
     if not callable(vjp):
         raise TypeError(f"{f!r} has no .vjp; give it one with sa.differentiable")
-    call: dict[int | str, Any] = {**dict(enumerate(args)), **options}
+    call: dict[Any, Any] = dict(enumerate(args))
+    call.update(options)
 
     def run(function: Callable[..., Any], changes: dict[int | str, Any]) -> Any:
         values = call | changes

@@ -10,14 +10,13 @@ here: callers pad `b` and `c`.
 from typing import Any
 
 from llvmlite import ir
+from llvmlite.ir import Value
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
 from ._simd import I64, Emitter
 from ._target import target
-
-Value = ir.Value
 
 
 @intrinsic

@@ -74,9 +74,9 @@ def astype(array: np.ndarray, dtype: DTypeLike) -> np.ndarray:
     if array.dtype == dtype:
         return array
     if dtype == _SINGLE and array.dtype.type.__name__ in _WIDEN:
-        convert, source, target = _WIDEN[array.dtype.type.__name__], np.dtype("u2"), np.dtype("u4")
+        convert, source, target = _WIDEN[array.dtype.type.__name__], "u2", "u4"
     elif array.dtype == _SINGLE and dtype.type.__name__ in _NARROW:
-        convert, source, target = _NARROW[dtype.type.__name__], np.dtype("u4"), np.dtype("u2")
+        convert, source, target = _NARROW[dtype.type.__name__], "u4", "u2"
     else:
         return copy(array, dtype)
     result = empty(array.shape, dtype)
