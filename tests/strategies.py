@@ -6,12 +6,15 @@ from hypothesis import strategies as st
 from tests import reference
 from tests.inputs import random_sites, seeds
 
+# Whether it is transposed, and what chooses the output sites.
+SITE_RULES = [(False, "default"), (False, "expand"), (False, "onto"), (True, "default"), (True, "onto")]
+
 _SIDES = {1: 200, 2: 16, 3: 7, 4: 4, 5: 3}
 _LARGEST_KERNEL = {1: 7, 2: 5, 3: 3, 4: 3, 5: 2}
 
 
 @st.composite
-def geometries(draw):
+def geometries(draw, transposed, rule, bounded):
     """Sites, a kernel size and a valid geometry, as keyword arguments of `reference.plan`."""
     rng = np.random.default_rng(draw(seeds))
     ndim = draw(st.sampled_from([3, 2, 1, 4, 5]))
@@ -21,14 +24,12 @@ def geometries(draw):
         return draw(value | st.tuples(*[value] * ndim))
 
     box = tuple((_SIDES[ndim] + rng.integers(0, 3, ndim)).tolist())
-    bounded, batch_size = draw(st.booleans()), draw(st.integers(1, 3))
+    batch_size = draw(st.integers(1, 3))
     low = 0 if bounded else draw(st.sampled_from([-3, -1000, 10**6]))
     sites = random_sites(rng, draw(st.sampled_from([120, 40, 200, 2])), box, batch_size, low)
     if draw(st.booleans()):
         sites = np.unique(sites, axis=0)
 
-    transposed = draw(st.booleans())
-    rule = draw(st.sampled_from(["default", "onto"] if transposed else ["default", "expand", "onto"]))
     stride = per_axis(1, 3)
     result = {"sites": sites, "shape": box if bounded else None, "transposed": transposed, "stride": stride}
     if rule == "expand":

@@ -18,12 +18,14 @@ from tests.inputs import (
     seeds,
     tensor_on,
 )
-from tests.strategies import channel_layouts, geometries
+from tests.strategies import SITE_RULES, channel_layouts, geometries
 
 
-@for_all(200, geometry=geometries(), bias=st.booleans())
-def test_any_geometry(device, geometry, bias):
-    check_conv(device, dtype=np.float64, bias=bias, **geometry)
+@pytest.mark.parametrize("bounded", [False, True])
+@pytest.mark.parametrize(("transposed", "rule"), SITE_RULES)
+@for_all(40, data=st.data(), bias=st.booleans())
+def test_any_geometry(device, transposed, rule, bounded, data, bias):
+    check_conv(device, dtype=np.float64, bias=bias, **data.draw(geometries(transposed, rule, bounded)))
 
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
@@ -77,6 +79,13 @@ def test_row_order_only_moves_rows(device, seed, stride):
     rows = order if stride == 1 else slice(None)
     assert_equal(device.sites(z), device.sites(y)[rows])
     assert_close(device.get(z.features), device.get(y.features)[rows], np.float32)
+
+
+@pytest.mark.parametrize(("padding", "want"), [(None, (11, 15)), (1, (10, 13))])
+def test_output_padding_widens_the_bounds(device, padding, want):
+    sites = random_sites(np.random.default_rng(0), 20, (5, 5))
+    options = {"stride": (2, 3), "padding": padding, "output_padding": (1, 0)}
+    assert check_conv(device, sites, 3, shape=(5, 5), transposed=True, **options).spatial_shape == want
 
 
 def test_a_worked_example(device):

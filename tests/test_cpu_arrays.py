@@ -60,6 +60,7 @@ def results(wrap, dtype=np.float64):
         *(voxels.features, y.features, z, sa.relu(new(9, 2)), x.todense()),
         *conv_back(new(rows, 5)),
         *norm_back(new(rows, 5)),
+        *sa.batch_stats(new(rows, 5)),
         sa.conv_forward(table, new(rows, 3), new(9, 1, 3), groups=3),
         sa.devoxelize(x, wrap(index)),
         x.grid.lookup(coords, batch),
@@ -75,7 +76,7 @@ def test_any_layout_gives_the_same_bits(layout):
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 def test_outputs_are_plain_aligned_arrays(dtype):
-    outputs = results(np.array, dtype)
+    outputs = [array for _ in range(3) for array in results(np.array, dtype)]  # too many to align by luck
     assert {type(array) for array in outputs} == {np.ndarray}
     assert [array.ctypes.data % 64 for array in outputs] == [0] * len(outputs)
     assert all(array.flags.c_contiguous and array.flags.writeable for array in outputs)
@@ -87,6 +88,15 @@ def test_dlpack_goes_in_and_out_without_a_copy():
     assert np.shares_memory(x.features, features)
     y = sa.conv(x, np.ones((3, 3, 3), np.float32))
     assert np.shares_memory(np.from_dlpack(y.features), y.features)
+
+
+def test_rows_beyond_2_gib():
+    features = np.zeros((2**25 + 2, 16), np.float32)  # pages that are never touched cost nothing
+    features[-1] = 1
+    table, weight = np.array([[len(features) - 1], [0]]), np.ones((1, 16, 1), np.float32)
+    assert_equal(sa.conv_forward(table, features, weight), [[16], [0]])
+    _, d_weight, _ = sa.conv_backward(table, features, weight, np.ones((2, 1), np.float32), wrt=("weight",))
+    assert_equal(d_weight, weight)
 
 
 @pytest.mark.parametrize("features", [[["a"]], [[None]], [[1.0], [1.0, 2.0]], None])

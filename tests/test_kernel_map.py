@@ -4,12 +4,13 @@ import pickle
 
 import numpy as np
 import pytest
+from hypothesis import strategies as st
 
 import sparsearr as sa
 from tests import reference
 from tests.checks import assert_close, assert_equal
 from tests.inputs import for_all, grid_on, normal, random_sites
-from tests.strategies import geometries
+from tests.strategies import SITE_RULES, geometries
 
 
 def pairs_of(device, kmap, tap):
@@ -22,8 +23,10 @@ def down_map(device, rows=150):
     return sa.kernel_map(grid_on(device, sites), 3, stride=2), reference.plan(sites, 3, stride=2)
 
 
-@for_all(40, geometry=geometries())
-def test_maps_hold_the_reference_pairs(device, geometry):
+@pytest.mark.parametrize(("transposed", "rule"), SITE_RULES)
+@for_all(12, data=st.data(), bounded=st.booleans())
+def test_maps_hold_the_reference_pairs(device, transposed, rule, data, bounded):
+    geometry = data.draw(geometries(transposed, rule, bounded))
     want, options = reference.plan(**geometry), dict(geometry)
     grid = grid_on(device, options.pop("sites"), spatial_shape=options.pop("shape"), batch_size=3)
     if "onto" in options:
