@@ -8,7 +8,7 @@ import numpy as np
 
 from ._jit import In, Out, kernel
 from ._simd import fma, lanes, load, splat, store
-from .arrays import astype, empty, full, widen
+from .arrays import astype, copy, empty, full, widen
 from .threads import parallel
 
 _BLOCK = 128
@@ -58,7 +58,7 @@ def normalise_backward(
         if for_parameters or own:
             centre = astype(mean, x.dtype)
             d_bias, products = _weighted_sums(x, grad, centre)
-            d_weight = astype((products + (centre - mean) * d_bias) * inverse, np.float64)
+            d_weight = copy((products + (centre - mean) * d_bias) * inverse)
             if for_x and own:
                 slope, offset = -scale * inverse * d_weight / len(x), -scale * d_bias / len(x)
                 d_x = _affine(x, mean, slope, offset, grad, scale)
