@@ -58,14 +58,15 @@ def main() -> None:
 
     for suite, functions, write in plan:
         print(f"\n{suite}\n{report.line(report.HEADER)}", flush=True)
-        rows = []
+        rows, load = [], machine.OtherLoad()
         for function in functions:
             for row in function(options):
                 rows.append(row)
                 print(report.line(report.cells(row)), flush=True)
-        print(report.verdict(rows))
+        summary = f"{report.verdict(rows)} {load.describe()}"
+        print(summary)
         if write:
-            print("Wrote", *report.write(suite, rows, record))
+            print("Wrote", *report.write(suite, rows, [*record, summary]))
 
 
 if __name__ == "__main__":

@@ -1,8 +1,10 @@
 """The record of where a benchmark ran."""
 
 import contextlib
+import os
 import platform
 import re
+import time
 from importlib import metadata
 from pathlib import Path
 
@@ -12,6 +14,7 @@ import sparsearr as sa
 from sparsearr.cpu._target import target
 
 _PACKAGES = ("numpy", "numba", "scipy", "torch", "spconv")
+_IDLE_CPUS = 0.1
 
 
 def thread_counts() -> tuple[int, ...]:
@@ -31,6 +34,29 @@ def describe() -> str:
         f"Machine: {_cpu()}, {sa.get_num_threads()} usable CPUs, {target().name}, {platform.system()}. "
         f"BLAS: {', '.join(blas) or 'unknown'}. {', '.join(versions)}."
     )
+
+
+class OtherLoad:
+    """How much of the machine other processes have used since this was made. Only Linux tells."""
+
+    def __init__(self) -> None:
+        self._start, self._used = time.perf_counter(), _others_seconds()
+
+    def describe(self) -> str:
+        used = _others_seconds()
+        if used is None or self._used is None:
+            return "Other load: unknown."
+        cpus = max(0.0, used - self._used) / (time.perf_counter() - self._start)
+        return f"Other load: {cpus:.2f} CPUs{', enough to distort the times' if cpus > _IDLE_CPUS else ''}."
+
+
+def _others_seconds() -> float | None:
+    """The CPU time of the whole machine, less that of this process and of its finished children."""
+    try:
+        user, nice, system = map(int, Path("/proc/stat").read_text().split()[1:4])
+    except OSError:
+        return None
+    return (user + nice + system) / os.sysconf("SC_CLK_TCK") - sum(os.times()[:4])
 
 
 def _cpu() -> str:

@@ -215,3 +215,11 @@ def test_the_module_exits_with_the_status(tmp_path):
     process = subprocess.run(command, capture_output=True, text=True, check=False)
     assert process.returncode == 1
     assert process.stderr.startswith("sparsearr: error: cannot read")
+
+
+def test_a_closed_pipe_is_not_a_crash(tmp_path):
+    np.save(tmp_path / "cloud.npy", lattice())
+    command = [sys.executable, "-m", "sparsearr", "demo", str(tmp_path / "cloud.npy")]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert process.stderr.read() == b""
