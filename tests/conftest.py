@@ -9,9 +9,9 @@ from tests.devices import DEVICES  # noqa: E402
 
 
 def pytest_configure(config):
-    config.addinivalue_line(
-        "markers", "kernels: also run for other CPU targets and with bounds checking; keep the dtypes few"
-    )
+    # Marked tests compile their kernels again in other processes, so mark few dtypes.
+    config.addinivalue_line("markers", "kernels: also run with Numba's bounds checking on")
+    config.addinivalue_line("markers", "simd: like kernels, and also compiled for other vector units")
 
 
 @pytest.fixture(scope="module", params=DEVICES)

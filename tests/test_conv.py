@@ -35,7 +35,7 @@ def test_any_channels(device, dtype, layout, rows, stride, seed):
     check_conv(device, sites, 3, stride=stride, transposed=seed % 3 == 1, dtype=dtype, **layout)
 
 
-@pytest.mark.kernels
+@pytest.mark.simd
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize(
     ("cin", "cout", "groups"),
@@ -46,7 +46,7 @@ def test_ragged_channels(device, cin, cout, groups, dtype):
     check_conv(device, sites, 3, channels=(cin, cout), groups=groups, dtype=np.dtype(dtype))
 
 
-@pytest.mark.kernels
+@pytest.mark.simd
 @pytest.mark.parametrize(
     ("rows", "options"),
     [

@@ -150,7 +150,7 @@ def assert_same_numbers(got, want):
     assert_same_bits(got[~nan], want[~nan])
 
 
-@pytest.mark.kernels
+@pytest.mark.simd
 @pytest.mark.parametrize("dtype", HALVES, ids=str)
 def test_half_conversions_round_like_numpy(dtype):
     halves = np.arange(2**16, dtype=np.uint16).view(dtype)

@@ -1,4 +1,4 @@
-"""The tests marked `kernels` pass for other vector units, and with Numba's bounds checking on."""
+"""Marked tests pass when compiled for other vector units, and with Numba's bounds checking on."""
 
 import llvmlite.binding as llvm
 import pytest
@@ -7,14 +7,14 @@ from sparsearr.cpu._target import identify, target
 from tests.processes import run_python
 
 
-def run_marked_tests(expected_target, **variables):
+def run_marked_tests(marks, expected_target, **variables):
     output = run_python(
         f"""
         import sys, pytest
         from sparsearr.cpu._target import target
 
         assert target().name == {expected_target!r}, target()
-        sys.exit(pytest.main(["-qx", "-m", "kernels", "-k", "cpu", "-p", "no:cacheprovider"]))
+        sys.exit(pytest.main(["-qx", "-m", {marks!r}, "-k", "cpu", "-p", "no:cacheprovider"]))
         """,
         PYTEST_ADDOPTS=None,
         SPARSEARR_CASES=None,
@@ -26,16 +26,16 @@ def run_marked_tests(expected_target, **variables):
 def test_haswell():
     if target().name not in ("AVX2", "AVX-512"):
         pytest.skip("this processor cannot run AVX2 code")
-    run_marked_tests("AVX2", NUMBA_CPU_NAME="haswell", NUMBA_CPU_FEATURES="")
+    run_marked_tests("simd", "AVX2", NUMBA_CPU_NAME="haswell", NUMBA_CPU_FEATURES="")
 
 
 def test_bounds_checking():
-    run_marked_tests(target().name, NUMBA_BOUNDSCHECK=1)
+    run_marked_tests("kernels or simd", target().name, NUMBA_BOUNDSCHECK=1)
 
 
 def test_generic():
     expected = "NEON" if target().name == "NEON" else "generic"  # every 64-bit Arm has NEON
-    run_marked_tests(expected, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="")
+    run_marked_tests("simd", expected, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="")
 
 
 @pytest.mark.parametrize(

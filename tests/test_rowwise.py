@@ -7,7 +7,7 @@ import sparsearr as sa
 from tests.checks import assert_close, assert_equal
 from tests.inputs import FLOATS, HALVES, normal, random_tensor
 
-DTYPES = [pytest.param(FLOATS[0], marks=pytest.mark.kernels), *FLOATS[1:]]
+DTYPES = [pytest.param(FLOATS[0], marks=pytest.mark.simd), *FLOATS[1:]]
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
