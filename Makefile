@@ -7,7 +7,7 @@ demo: .venv/.installed
 	.venv/bin/python -m sparsearr demo $(ARGS)
 
 test: .venv/.installed
-	.venv/bin/python -m pytest -n auto --maxprocesses 4 $(ARGS)
+	.venv/bin/python -m pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
 
 lint: .venv/.installed
 	.venv/bin/ruff check .

@@ -185,7 +185,8 @@ def prefetch(typing: Any, array: Any, offset: Any) -> Any:
         address = builder.bitcast(builder.gep(data, [args[1]]), cgutils.voidptr_t)
         kind = ir.FunctionType(ir.VoidType(), [address.type, I32, I32, I32])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [address, I32(0), I32(3), I32(1)])  # to read, into every level, data
+        # Data to read, into the second level only: the first is better spent on weights.
+        builder.call(function, [address, I32(0), I32(2), I32(1)])
 
     return types.void(array, types.int64), emit
 

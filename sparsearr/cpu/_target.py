@@ -18,7 +18,7 @@ class Target(NamedTuple):
 
 
 # A tile also needs a register for each vector of weights and one for the broadcast input.
-_AVX512 = Target("AVX-512", 64, 8, 3)  # 32 registers
+_AVX512 = Target("AVX-512", 64, 6, 4)  # 32 registers
 _AVX2 = Target("AVX2", 32, 6, 2)  # 16 registers
 _NEON = Target("NEON", 16, 8, 3)  # 32 registers
 _GENERIC = Target("generic", 16, 4, 2)  # 16 registers, and no fused multiply-add

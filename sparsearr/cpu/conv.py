@@ -17,7 +17,7 @@ from .maps import TILE, Pairs
 from .threads import get_num_threads, parallel
 
 # Input rows are fetched this many pairs before they are used.
-_AHEAD = 16
+_AHEAD = 12
 # The widest band of output channels that one task sums, in bytes a row: half of a 1 MiB second-level cache.
 _BAND_BYTES = 512
 
