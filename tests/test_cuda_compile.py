@@ -1,0 +1,131 @@
+"""The CUDA kernels compile, fit a multiprocessor, and use the instructions that they are written for.
+
+With `SPARSEARR_ALL_VARIANTS=1`, every variant is compiled for every architecture.
+"""
+
+import os
+import re
+
+import pytest
+
+from sparsearr.cuda import _source
+from sparsearr.cuda._launch import BLOCK
+from tests import nvrtc
+
+EVERYTHING = os.environ.get("SPARSEARR_ALL_VARIANTS", "0") not in ("", "0")
+FILES = sorted(path.name for path in nvrtc.FOLDER.glob("*.cu"))
+GEMMS = {"conv.cu": "convolve", "conv_weight.cu": "accumulate"}
+
+REGISTERS_IN_BLOCK = 65_536
+STATIC_SHARED_BYTES = 48 * 1024
+MOST_THREADS = 1024
+
+needs_nvrtc = pytest.mark.skipif(bool(nvrtc.missing()) and not EVERYTHING, reason=str(nvrtc.missing()))
+
+
+def code(file):
+    return re.sub(r"//.*", "", (nvrtc.FOLDER / file).read_text(encoding="utf-8"))
+
+
+def covering(names):
+    """A few of a kernel's variants, among which each template parameter takes each of its values."""
+    values = {name: set(enumerate(nvrtc.arguments(name))) | {"itself"} for name in reversed(names)}
+    wanted, chosen = set().union(*values.values()), []
+    while wanted:
+        chosen.append(max(values, key=lambda name: len(values[name] & wanted)))
+        wanted -= values[chosen[-1]]
+    return chosen
+
+
+def chosen_variants(kernel, architecture):
+    """In a short run, sm_80 gets a covering set, and each other architecture one variant of it."""
+    names = list(kernel.variants())
+    if EVERYTHING:
+        return names
+    if kernel.name in GEMMS.values():  # each type has its own instructions, with and without tensor cores
+        kinds = {(nvrtc.arguments(name)[0], setting(kernel, name, "TENSOR")): name for name in names}
+        few = list(dict.fromkeys([*covering(names), *kinds.values()]))
+    else:
+        few = covering(names)
+    return few if architecture == 80 else [few[nvrtc.ARCHITECTURES.index(architecture) % len(few)]]
+
+
+def setting(kernel, variant, parameter):
+    return nvrtc.arguments(variant)[_source.declaration(kernel.file, kernel.name).template.index(parameter)]
+
+
+def threads_to_fit(kernel):
+    """The block that the registers must fit. Under `__launch_bounds__`, the compiler sees to that."""
+    found = re.search(
+        rf"(__launch_bounds__\([^)]*\)\s+)?\b{kernel.name}\(.*?^}}", code(kernel.file), re.S | re.M
+    )
+    return 32 if found[1] else BLOCK if "item()" in found[0] else MOST_THREADS
+
+
+@pytest.mark.parametrize("file", FILES)
+def test_every_kernel_is_declared(file):
+    written = re.findall(r"__global__\s+void\s+(?:__launch_bounds__\([^)]*\)\s+)?(\w+)\(", code(file))
+    assert len(written) == code(file).count("__global__")
+    assert {kernel.name for kernel in nvrtc.kernels(file)} == set(written)
+    assert all(list(kernel.variants()) for kernel in nvrtc.kernels(file))
+
+
+def test_no_kernel_is_out_of_sight():
+    assert {kernel.file for kernel in nvrtc.kernels()} == set(FILES)
+    assert not any("__global__" in code(path.name) for path in nvrtc.FOLDER.glob("*.cuh"))
+    assert set(GEMMS.items()) <= {(kernel.file, kernel.name) for kernel in nvrtc.kernels()}
+
+
+@needs_nvrtc
+@pytest.mark.parametrize("architecture", nvrtc.ARCHITECTURES, ids="sm_{}".format)
+@pytest.mark.parametrize("file", FILES)
+def test_variants_compile_and_fit(file, architecture):
+    owners = {
+        name: kernel
+        for kernel in nvrtc.kernels(file)
+        if kernel.since <= architecture
+        for name in chosen_variants(kernel, architecture)
+    }
+    binary = nvrtc.compile_file(file, architecture, list(owners))
+    assert owners and not binary.warnings
+    for name, usage in binary.usage.items():
+        allotted = -(-usage.registers // 8) * 8
+        assert allotted * threads_to_fit(owners[name]) <= REGISTERS_IN_BLOCK, (
+            f"{name} needs __launch_bounds__"
+        )
+        assert usage.shared <= STATIC_SHARED_BYTES, name
+
+    gemms = [name for name, kernel in owners.items() if kernel.name == GEMMS.get(file)]
+    # An array indexed by a variable goes to the stack, which costs what a spill does.
+    assert not {name: usage for name in gemms if (usage := binary.usage[name]).spills or usage.stack}
+    if gemms:
+        if not nvrtc.nvdisasm() and not EVERYTHING:
+            pytest.skip("the variants compile, but there is no nvdisasm to read them with")
+        sass = binary.sass()
+        for name in gemms:
+            check_instructions(owners[name], name, set(re.findall(r"\b[A-Z]{4,}\b", sass[name])))
+
+
+def check_instructions(kernel, name, found):
+    if setting(kernel, name, "TENSOR") == "false":
+        assert "HMMA" not in found and found & {"FFMA", "DFMA"}, name
+    elif kernel.name == "accumulate" and "float" in nvrtc.arguments(name):
+        assert {"HMMA", "LDGSTS"} <= found, name  # ldmatrix cannot transpose 32-bit values
+    else:
+        assert {"HMMA", "LDSM", "LDGSTS"} <= found, name
+
+
+@needs_nvrtc
+def test_spills_and_shared_memory_are_seen():
+    text = """
+    __global__ void __launch_bounds__(1024, 2) crowded(float* data, int count) {
+      __shared__ float tile[1024];
+      float held[64] = {};
+      tile[threadIdx.x] = data[threadIdx.x];
+      __syncthreads();
+      for (int i = 0; i < count; ++i)
+        for (int j = 0; j < 64; ++j) held[j] = held[j] * tile[i] + held[(j + 1) % 64] + 1;
+      for (int j = 0; j < 64; ++j) data[j * 1024 + threadIdx.x] = held[j];
+    }"""
+    usage = nvrtc.compile_text(text, ["crowded"], 80).usage["crowded"]
+    assert usage.registers <= 32 and usage.spills > 0 and usage.shared == 4096
