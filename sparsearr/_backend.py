@@ -1,9 +1,14 @@
 """The choice of back end. The arrays make it: there is no current device."""
 
 import importlib
+import inspect
+import re
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+
+from .cuda import _cupy
 
 Array = Any
 """A NumPy or CuPy array."""
@@ -24,12 +29,35 @@ class Backend:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        module = importlib.import_module(f"{__package__}.cpu.{name}")
+        module = self._load(name)
         setattr(self, name, module)
         return module
 
+    def _load(self, name: str) -> Any:
+        return importlib.import_module(f"{__package__}.cpu.{name}")
+
+
+class _Cuda(Backend):
+    """Each function runs with this device current, whichever the caller's is."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__(f"cuda:{number}")
+        self._number = number
+
+    def _load(self, name: str) -> Any:
+        members = vars(importlib.import_module(f"{__package__}.cuda.{name}"))
+        functions = {
+            key: _cupy.on_device(self._number, f) for key, f in members.items() if inspect.isfunction(f)
+        }
+        return SimpleNamespace(**members | functions)
+
 
 CPU = Backend("cpu")
+_gpus: dict[int, Backend] = {}
+
+
+def _gpu(number: int) -> Backend:
+    return _gpus.get(number) or _gpus.setdefault(number, _Cuda(number))
 
 
 def named(device: str) -> Backend:
@@ -38,7 +66,14 @@ def named(device: str) -> Backend:
         raise TypeError(f'device must be a string such as "cpu" or "cuda:0", not {device!r}')
     if device == "cpu":
         return CPU
-    raise ValueError(f'device must be "cpu", not {device!r}')
+    match = re.fullmatch(r"cuda(?::([0-9]{1,9}))?", device)
+    if match is None:
+        raise ValueError(f'device must be "cpu", "cuda" or a numbered one such as "cuda:1", not {device!r}')
+    count = _cupy.device_count()
+    number = int(match[1]) if match[1] else _cupy.current_device()
+    if number >= count:
+        raise ValueError(f"there is no {device}: the devices are cuda:0 to cuda:{count - 1}")
+    return _gpu(number)
 
 
 def of(**values: Any) -> Backend:
@@ -69,5 +104,5 @@ def _holding(value: Any, name: str) -> Backend | None:
     if kind in _DLPACK_HOST:
         return CPU
     if kind in _DLPACK_CUDA:
-        return named(f"cuda:{number}")
+        return _gpu(int(number))
     raise TypeError(f"{name} is on a device of DLPack type {kind}; only CPU and CUDA arrays are supported")
