@@ -26,6 +26,18 @@ __device__ inline T lesser(T a, T b) { return b < a ? b : a; }
 template <typename T>
 __device__ inline T greater(T a, T b) { return a < b ? b : a; }
 
+// The first of 0 to count - 1 at which the rising predicate holds, or `count`.
+template <typename Predicate>
+__device__ inline i64 first_where(i64 count, Predicate holds) {
+  i64 low = 0;
+  while (low < count) {
+    const i64 middle = (low + count) / 2;
+    if (holds(middle)) count = middle;
+    else low = middle + 1;
+  }
+  return low;
+}
+
 // Wide<T> is the type that T is computed in. widen and narrow<T> convert, rounding to nearest even.
 template <typename T>
 struct Number {

@@ -1,0 +1,141 @@
+"""Allocating, converting and moving CuPy arrays. Beside the launcher, only this module calls CuPy."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ._cupy import Array, cupy
+from ._launch import INDICES, Kernel
+
+_WORDS = ("u8", "u16", "u32", "u64")
+_take = Kernel("arrays.cu", "take", Word=_WORDS, Index=INDICES)
+_put = Kernel("arrays.cu", "put", Word=_WORDS, Index=INDICES)
+_flag_rows = Kernel("arrays.cu", "flag_rows", Word=_WORDS)
+_list_flagged = Kernel("arrays.cu", "list_flagged")
+
+
+def empty(shape: int | tuple[int, ...], dtype: DTypeLike) -> Array:
+    return cupy().empty(shape, dtype)
+
+
+def full(shape: int | tuple[int, ...], value: float, dtype: DTypeLike) -> Array:
+    result, bits = empty(shape, dtype), f"u{np.dtype(dtype).itemsize}"
+    result.view(bits).fill(np.array(value, dtype).view(bits)[()])  # as bits, so that bfloat16 needs no header
+    return result
+
+
+def arange(count: int, dtype: DTypeLike = np.int32) -> Array:
+    return cupy().arange(count, dtype=dtype)
+
+
+def from_host(array: np.ndarray) -> Array:
+    return cupy().asarray(
+        np.asarray(array, array.dtype.newbyteorder("=") if not array.dtype.isnative else None, "C")
+    )
+
+
+def to_host(array: Array) -> np.ndarray:
+    """Waits for the GPU."""
+    return cupy().asnumpy(array)
+
+
+def from_dlpack(source: Any) -> Array:
+    return source if isinstance(source, cupy().ndarray) else cupy().from_dlpack(source)
+
+
+def copy(array: Array, dtype: DTypeLike | None = None) -> Array:
+    result = empty(array.shape, array.dtype if dtype is None else dtype)
+    assign(result, array)
+    return result
+
+
+def assign(target: Array, source: Array) -> None:
+    """`target[...] = source`, for views of any layout and type."""
+    if target.dtype == source.dtype:
+        bits = f"u{source.dtype.itemsize}"
+        target, source = target.view(bits), source.view(bits)
+    cupy().copyto(target, source, casting="unsafe")
+
+
+def snapshot(array: Array) -> Array:
+    return copy(array)
+
+
+def contiguous(array: Array) -> Array:
+    if array.data.ptr % array.dtype.itemsize:
+        raise ValueError(
+            f"a {array.dtype} array on the GPU must start at a multiple of {array.dtype.itemsize} bytes"
+        )
+    return array if array.flags.c_contiguous else copy(array)
+
+
+def astype(array: Array, dtype: DTypeLike) -> Array:
+    return array if array.dtype == dtype else copy(array, dtype)
+
+
+def apply(ufunc: np.ufunc, *operands: Any, **options: Any) -> Any:
+    if getattr(np, ufunc.__name__, None) is not ufunc or not hasattr(cupy(), ufunc.__name__):
+        raise TypeError(f"CuPy has no ufunc {ufunc.__name__}; call its counterpart on .features")
+    return getattr(cupy(), ufunc.__name__)(*operands, **options)
+
+
+def concatenate(parts: Sequence[Array], axis: int, dtype: DTypeLike) -> Array:
+    shape = list(parts[0].shape)
+    shape[axis] = sum(part.shape[axis] for part in parts)
+    result, start = empty(tuple(shape), dtype), 0
+    for part in parts:
+        assign(result[(slice(None),) * axis + (slice(start, start + part.shape[axis]),)], part)
+        start += part.shape[axis]
+    return result
+
+
+def cumsum(counts: Array) -> Array:
+    """The inclusive int64 prefix sums of a 1-D integer array."""
+    return cupy().cumsum(counts, dtype=np.int64) if counts.size else empty(0, np.int64)
+
+
+def argsort(keys: Array) -> Array:
+    """The int64 permutation that sorts a 1-D integer array, stably."""
+    return cupy().argsort(keys, kind="stable") if keys.size else empty(0, np.int64)
+
+
+def nonzero(rows: Array) -> Array:
+    """Waits for the GPU, to learn how many there are."""
+    if not rows.size:
+        return empty(0, np.int64)
+    flags, size = empty(len(rows), np.int64), rows.dtype.itemsize
+    mask = 2 ** (8 * size - (rows.dtype.kind not in "biu")) - 1
+    _flag_rows.over(len(rows), rows.shape[1], rows.view(f"u{size}"), mask, flags)
+    sums = cumsum(flags)
+    result = empty(int(to_host(sums[-1:])[0]), np.int64)
+    _list_flagged.over(len(rows), sums, result)
+    return result
+
+
+def take(array: Array, index: Array) -> Array:
+    result = empty((len(index), *array.shape[1:]), array.dtype)
+    if result.size:
+        words, source, target = _words(array, result)
+        _take.over(target.size, words, source, index, target)
+    return result
+
+
+def put(array: Array, index: Array, size: int) -> Array:
+    result = full((size, *array.shape[1:]), 0, array.dtype)
+    if result.size:
+        words, source, target = _words(array, result)
+        _put.over(source.size, words, source, index, target)
+    return result
+
+
+def _words(source: Array, target: Array) -> tuple[int, Array, Array]:
+    """The words in a row, and both arrays as the widest words that their rows and addresses allow."""
+    row = math.prod(source.shape[1:]) * source.dtype.itemsize
+    width = math.gcd(8, row, source.data.ptr)
+    flat = [
+        a.reshape(a.size).view(f"u{width}") if a.size else empty(0, f"u{width}") for a in (source, target)
+    ]
+    return row // width, flat[0], flat[1]

@@ -1,0 +1,19 @@
+"""From positions in space to sites."""
+
+import numpy as np
+
+from ._cupy import Array
+from ._launch import Kernel
+from .arrays import empty
+from .sites import Box
+
+_quantise = Kernel("points.cu", "quantise", T=("float", "double"))
+
+
+def quantise(
+    points: Array, batch: Array | None, size: np.ndarray, origin: np.ndarray, limit: Box
+) -> tuple[Array, Array]:
+    rows, keep = empty((len(points), 1 + points.shape[1]), np.int64), empty(len(points), bool)
+    lattice = [values.astype(np.float64).view(np.int64) for values in (size, origin)]
+    _quantise.over(len(points), points.shape[1], points, batch, *lattice, *limit, rows, keep)
+    return rows, keep

@@ -1,0 +1,129 @@
+// Segmented reductions. Segment s is the rows members[starts[s]] to members[starts[s + 1] - 1].
+//
+// A thread reduces one channel of one segment. So that a long segment is not one thread's work, earlier
+// launches build a tree over the list of members: node j of level k stands for the 64^k members from j * 64^k
+// on, and is computed only if they all belong to one segment. The order of operations depends on `starts`
+// alone.
+
+#include "common.cuh"
+
+constexpr int FAN_BITS = 6;
+
+// Where a level begins among the nodes of a list of `length` members. Level 1 comes first.
+__device__ inline i64 first_node(i64 length, int level) {
+  i64 nodes = 0;
+  for (int below = 1; below < level; ++below) nodes += length >> FAN_BITS * below;
+  return nodes;
+}
+
+// A thread's members, and the row of the nodes or of the result that it writes.
+struct Task {
+  i64 segment, start, stop, target;
+  bool wanted;
+};
+
+// Task i of the launch that has `levels` levels to use: a segment if it is the last, else a node of the next
+// level.
+__device__ inline Task task(i64 i, const i64* starts, i64 segments, i64 length, int levels, bool last) {
+  if (last) return {i, starts[i], starts[i + 1], i, true};
+  const i64 span = i64(1) << FAN_BITS * (levels + 1), start = i * span;
+  const i64 next = first_where(segments + 1, [=](i64 s) { return starts[s] > start; });
+  const bool whole = 0 < next && next <= segments && start + span <= starts[next];
+  return {next - 1, start, start + span, first_node(length, levels + 1) + i, whole};
+}
+
+// Cover a task's members in order, with the largest nodes that fit.
+template <typename OnMember, typename OnNode>
+__device__ inline void walk(Task task, i64 length, int levels, OnMember on_member, OnNode on_node) {
+  for (i64 p = task.start; p < task.stop;) {
+    int level = 0;
+    i64 larger = 1 << FAN_BITS;
+    for (; level < levels && !(p & (larger - 1)) && p + larger <= task.stop; ++level) larger <<= FAN_BITS;
+    const i64 stop = level < levels ? lesser(task.stop, (p | (larger - 1)) + 1) : task.stop;
+    const int shift = FAN_BITS * level;
+    if (level == 0) {
+#pragma unroll 4
+      for (i64 q = p; q < stop; ++q) on_member(q);
+    } else {
+      const i64 first = first_node(length, level);
+#pragma unroll 4
+      for (i64 q = p >> shift; q < stop >> shift; ++q) on_node(first + q);
+    }
+    p = stop >> shift << shift;
+  }
+}
+
+// Sums or means. With `won`, a member counts only where that names the segment, and may be -1.
+template <typename T, typename Sum>
+__global__ void add_up(i64 count, i64 channels, i64 segments, i64 length, int levels, bool last,
+                       const i64* starts, const i32* members, const T* values, Sum* nodes, const i32* won,
+                       bool mean, T* result) {
+  if (item() >= count) return;
+  const i64 c = item() % channels;
+  const Task own = task(item() / channels, starts, segments, length, levels, last);
+  if (!own.wanted) return;
+  Sum sum = 0;
+  const auto on_member = [&](i64 p) {
+    const i64 at = members[p] * channels + c;
+    if (!won || (at >= 0 && won[at] == own.segment)) sum += Sum(widen(values[at]));
+  };
+  walk(own, length, levels, on_member, [&](i64 node) { sum += nodes[node * channels + c]; });
+  if (!last) {
+    nodes[own.target * channels + c] = sum;
+    return;
+  }
+  if (mean && own.stop - own.start > 1) sum /= Sum(own.stop - own.start);
+  result[item()] = narrow<T>(Wide<T>(sum));
+}
+
+// Maxima or minima in `result`, or the first members that hold them in `won`. The first NaN beats everything.
+// A node is its winning member.
+template <typename T>
+__global__ void compete(i64 count, i64 channels, i64 segments, i64 length, int levels, bool last,
+                        const i64* starts, const i32* members, const T* values, i32* nodes, bool largest,
+                        i32* won, T* result) {
+  if (item() >= count) return;
+  const i64 c = item() % channels;
+  const Task own = task(item() / channels, starts, segments, length, levels, last);
+  if (!own.wanted) return;
+  int winner = -1;
+  Wide<T> best = 0;
+  const auto enter = [&](int row) {
+    const Wide<T> value = widen(values[row * channels + c]);
+    if (winner < 0 || (best == best && !(largest ? value <= best : value >= best))) {
+      best = value;
+      winner = row;
+    }
+  };
+  const auto on_node = [&](i64 node) { enter(nodes[node * channels + c]); };
+  walk(own, length, levels, [&](i64 p) { enter(members[p]); }, on_node);
+  if (!last) nodes[own.target * channels + c] = winner;
+  else if (won) won[item()] = winner;
+  else result[item()] = narrow<T>(best);
+}
+
+template <typename T>
+__global__ void share(i64 count, i64 channels, const i64* starts, const T* rows, T* result) {
+  const i64 i = item();
+  if (i >= count) return;
+  const i64 length = starts[i / channels + 1] - starts[i / channels];
+  result[i] = narrow<T>(widen(rows[i]) / Wide<T>(greater(length, i64(1))));
+}
+
+__global__ void tally(i64 count, const i32* index, u64* counts) {
+  const i64 i = item();
+  if (i < count && index[i] >= 0) atomicAdd(counts + index[i], u64(1));
+}
+
+// The segments of an index, given the order that sorts it. As an unsigned number, -1 comes last.
+__global__ void cut(i64 count, i64 length, i64 segments, const u32* index, const i64* order, i64* starts,
+                    i32* members) {
+  const i64 i = item();
+  if (i < length) members[i] = i32(order[i]);
+  if (i <= segments) starts[i] = first_where(length, [=](i64 p) { return index[order[p]] >= i; });
+}
+
+__global__ void first_members(i64 segments, const i64* starts, const i32* members, i32* result) {
+  const i64 s = item();
+  if (s < segments) result[s] = starts[s] < starts[s + 1] ? members[starts[s]] : -1;
+}

@@ -1,0 +1,135 @@
+// Sets of sites: rows of integers, the batch id first.
+
+#include "hashing.cuh"
+
+// Each column's extremes among the rows where `keep`; column 0's among all. A column has `threads` threads,
+// in whole blocks. `marks` rises from 0 to the least value's distance from the top of i64, and the greatest
+// value's from its bottom.
+template <typename Key>
+__global__ void bound(i64 count, i64 threads, i64 rows, int columns, const Key* keys, const bool* keep,
+                      u64* marks) {
+  const i64 column = item() / threads;
+  u64 low = 0, high = 0;
+  for (i64 row = item() % threads; row < rows; row += threads) {
+    if (column && keep && !keep[row]) continue;
+    const u64 height = u64(i64(keys[row * columns + column])) ^ u64(1) << 63;
+    low = greater(low, ~height);
+    high = greater(high, height);
+  }
+  for (int step = 16; step; step /= 2) {
+    low = greater(low, __shfl_xor_sync(WHOLE_WARP, low, step));
+    high = greater(high, __shfl_xor_sync(WHOLE_WARP, high, step));
+  }
+  if (threadIdx.x % 32 == 0) {
+    atomicMax(marks + 2 * column, low);
+    atomicMax(marks + 2 * column + 1, high);
+  }
+}
+
+// Enter the rows where `keep` in a hash table, and note their slots. `distinct` gets one row for each key, in
+// no fixed order, and `found` counts those.
+template <typename Key>
+__global__ void merge(i64 rows, int columns, const Key* keys, const bool* keep, i64 mask, i32* table,
+                      i64* slots, i32* distinct, u64* found) {
+  const i64 row = item();
+  if (row >= rows) return;
+  if (keep && !keep[row]) {
+    slots[row] = -1;
+    return;
+  }
+  const Claim claimed = claim(table, mask, keys, columns, int(row));
+  slots[row] = claimed.slot;
+  if (claimed.loser < 0) distinct[atomicAdd(found, u64(1))] = int(row);
+}
+
+// Given one row for each key, sorted, take each key's first row out of the table and put its rank there.
+__global__ void rank_keys(i64 count, const i32* sorted, const i64* slots, i32* table, i32* first) {
+  const i64 i = item();
+  if (i >= count) return;
+  i32* entry = table + slots[sorted[i]];
+  first[i] = *entry;
+  *entry = int(i);
+}
+
+__global__ void read_ranks(i64 rows, const i64* slots, const i32* table, i32* inverse) {
+  const i64 row = item();
+  if (row < rows) inverse[row] = slots[row] < 0 ? -1 : table[slots[row]];
+}
+
+// Lay the columns `start` to `stop` - 1 of the rows in `order`, less their corner, end to end in a word.
+template <typename Key, typename Word>
+__global__ void pack_columns(i64 count, int columns, const Key* keys, const i32* order, int start, int stop,
+                             Axes corner, Axes shift, Word* words) {
+  const i64 i = item();
+  if (i >= count) return;
+  const Key* row = keys + (order ? order[i] : i) * columns + start;
+  u64 word = 0;
+  for (int d = 0; d < stop - start; ++d) word |= (u64(i64(row[d])) - u64(corner[d])) << shift[d];
+  words[i] = Word(word);
+}
+
+struct Split {
+  int quotient, residue;
+};
+
+// Division that rounds down, by a positive number.
+__device__ inline Split split(int value, int by) {
+  const int quotient = value / by, residue = value % by;
+  return residue < 0 ? Split{quotient - 1, residue + by} : Split{quotient, residue};
+}
+
+__global__ void cells(i64 count, int columns, const i32* sites, Axes stride, Axes low, Axes high, i32* rows,
+                      bool* keep) {
+  const i64 i = item();
+  if (i >= count) return;
+  bool inside = true;
+  for (int d = 0; d < columns; ++d) {
+    const int cell = split(sites[i * columns + d], int(stride[d])).quotient;
+    rows[i * columns + d] = cell;
+    inside &= low[d] <= cell && cell <= high[d];
+  }
+  keep[i] = inside;
+}
+
+// Row j of a site's `width` rows is `site / down * up + shift`, for the j-th tap whose residue is `site %
+// down`. A tap is a row of residues and then a row of shifts, and the taps are sorted.
+__global__ void reach(i64 count, int columns, int width, const i32* sites, Axes up, Axes down, int tap_count,
+                      const i64* taps, Axes low, Axes high, i32* rows, bool* keep) {
+  const i64 i = item();
+  if (i >= count) return;
+  const i32* site = sites + i / width * columns;
+  const auto compare = [&](i64 k) {
+    i64 difference = 0;
+    for (int d = 0; d < columns && !difference; ++d)
+      difference = taps[2 * k * columns + d] - split(site[d], int(down[d])).residue;
+    return difference;
+  };
+  const i64 first = width == tap_count ? 0 : first_where(tap_count, [&](i64 k) { return compare(k) >= 0; });
+  const i64 k = first + i % width;
+  bool hit = k < tap_count && compare(k) == 0;
+  for (int d = 0; d < columns; ++d) {
+    const i64 shift = hit ? taps[(2 * k + 1) * columns + d] : 0;
+    const i64 value = split(site[d], int(down[d])).quotient * up[d] + shift;
+    rows[i * columns + d] = i32(value);
+    hit &= low[d] <= value && value <= high[d];
+  }
+  keep[i] = hit;
+}
+
+__global__ void ravel(i64 count, int columns, const i32* sites, Axes shape, i64* positions) {
+  const i64 i = item();
+  if (i >= count) return;
+  i64 position = 0;
+  for (int d = 0; d < columns; ++d) position = position * shape[d] + sites[i * columns + d];
+  positions[i] = position;
+}
+
+__global__ void unravel(i64 count, int columns, const i64* positions, Axes shape, i32* sites) {
+  const i64 i = item();
+  if (i >= count) return;
+  i64 position = positions[i];
+  for (int d = columns - 1; d >= 0; --d) {
+    sites[i * columns + d] = i32(position % shape[d]);
+    position /= shape[d];
+  }
+}

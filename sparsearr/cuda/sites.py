@@ -1,0 +1,140 @@
+"""Sets of sites: rows of integers, the batch id first. Sorting them, merging them and deriving new ones.
+
+Repeats are found by hashing, which needs no box. So one wait fetches the box and the count together, and only
+the distinct rows are then sorted, by keys no wider than the box.
+"""
+
+import collections
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+
+from . import hashing
+from ._cupy import Array
+from ._launch import BLOCK, INDICES, Kernel
+from .arrays import arange, argsort, astype, empty, from_host, full, take, to_host
+
+Box = tuple[tuple[int, ...], tuple[int, ...]]
+
+_MOST_FIELDS = 17  # what `Axes` holds
+_BOUND_ROWS, _BOUND_BLOCKS = 8 * BLOCK, 256  # a block's least share of a column, and a column's most blocks
+
+_bound = Kernel("sites.cu", "bound", Key=INDICES)
+_merge = Kernel("sites.cu", "merge", Key=INDICES)
+_rank_keys = Kernel("sites.cu", "rank_keys")
+_read_ranks = Kernel("sites.cu", "read_ranks")
+_pack_columns = Kernel("sites.cu", "pack_columns", Key=INDICES, Word=("u32", "u64"))
+_cells = Kernel("sites.cu", "cells")
+_reach = Kernel("sites.cu", "reach")
+_ravel = Kernel("sites.cu", "ravel")
+_unravel = Kernel("sites.cu", "unravel")
+
+
+def bounds(rows: Array, keep: Array | None = None) -> Box:
+    """Waits for the GPU."""
+    return _fetch(_summary(rows, keep))[0]
+
+
+def survey(rows: Array) -> tuple[Box, int, Array | None]:
+    """Waits for the GPU, once."""
+    summary = _summary(rows, None)
+    hashing.index(rows, summary[-1:])
+    box, tail = _fetch(summary)
+    return box, hashing.first_repeat(len(rows), tail), None
+
+
+def sort_order(rows: Array, box: Box) -> Array:
+    order = _sort(rows, box, None)
+    return arange(len(rows)) if order is None else order
+
+
+def unique(rows: Array, keep: Array | None = None) -> tuple[Array, Array, Box]:
+    """Waits for the GPU, once."""
+    summary, table = _summary(rows, keep), hashing.blank(len(rows))
+    slots, distinct = empty(len(rows), np.int64), empty(len(rows), np.int32)
+    _merge.over(len(rows), rows.shape[1], rows, keep, len(table) - 1, table, slots, distinct, summary[-1:])
+    box, count = _fetch(summary)
+    first, inverse = empty(count, np.int32), empty(len(rows), np.int32)
+    _rank_keys.over(count, _sort(rows, box, distinct[:count]), slots, table, first)
+    _read_ranks.over(len(rows), slots, table, inverse)
+    return first, inverse, box
+
+
+def _summary(rows: Array, keep: Array | None) -> Array:
+    """Two words for each column's bounds, and a last one, zero, for another kernel to count in."""
+    columns = rows.shape[1]
+    summary = full(2 * columns + 1, 0, np.uint64)
+    threads = BLOCK * min(-(-len(rows) // _BOUND_ROWS), _BOUND_BLOCKS)
+    _bound.over(columns * threads, threads, len(rows), columns, rows, keep, summary)
+    return summary
+
+
+def _fetch(summary: Array) -> tuple[Box, int]:
+    """A summary's box and its last word."""
+    *marks, last = to_host(summary).tolist()
+    ranges = [(2**63 - 1 - low, high - 2**63) for low, high in zip(marks[::2], marks[1::2], strict=True)]
+    low, high = zip(*[(a, b) if a <= b else (0, 0) for a, b in ranges], strict=True)
+    return (low, high), last
+
+
+def _sort(rows: Array, box: Box, order: Array | None) -> Array | None:
+    """Sort the row numbers in `order` stably, last columns first. `None` is all rows as they stand."""
+    count = len(rows if order is None else order)
+    if count < 2:
+        return order
+    bits = [(high - low).bit_length() for low, high in zip(*box, strict=True)]
+    for start, stop in _passes(bits):
+        *shifts, width = itertools.accumulate(reversed(bits[start:stop]), initial=0)
+        words = empty(count, np.uint32 if width <= 32 else np.uint64)
+        fields = start, stop, box[0][start:stop], [shift % 64 for shift in reversed(shifts)]
+        _pack_columns.over(count, rows.shape[1], rows, order, *fields, words)
+        order = astype(argsort(words), np.int32) if order is None else take(order, argsort(words))
+    return order
+
+
+def _passes(bits: list[int]) -> Iterator[tuple[int, int]]:
+    """Runs of columns that fit in a word, from the last to the first. Real clouds take one."""
+    stop = len(bits)
+    while any(bits[:stop]):
+        start = max(0, stop - _MOST_FIELDS)
+        while sum(bits[start:stop]) > 64:
+            start += 1
+        yield start, stop
+        stop = start
+
+
+def cells(sites: Array, stride: np.ndarray, limit: Box) -> tuple[Array, Array]:
+    rows, keep = empty(sites.shape, np.int32), empty(len(sites), bool)
+    _cells.over(len(sites), sites.shape[1], sites, stride, *limit, rows, keep)
+    return rows, keep
+
+
+def reach(
+    sites: Array, stride: np.ndarray, taps: np.ndarray, limit: Box, transposed: bool
+) -> tuple[Array, Array | None]:
+    """Each site gets as many rows as any site can need, so nothing has to be counted first."""
+    ones = np.ones_like(stride)
+    up, down, shifts = (stride, ones, taps) if transposed else (ones, stride, -(taps // stride))
+    residues = taps % down
+    width = max(collections.Counter(map(bytes, residues)).values())
+    if (count := len(sites) * width) >= 2**31:
+        raise ValueError(
+            f"the kernel reaches up to {count:,} sites, counting repeats, and the limit is 2**31 - 1"
+        )
+    table = from_host(np.stack([residues, shifts], 1)[np.lexsort(residues.T[::-1])])
+    rows, keep = empty((count, sites.shape[1]), np.int32), empty(count, bool)
+    _reach.over(count, sites.shape[1], width, sites, up, down, len(taps), table, *limit, rows, keep)
+    return rows, keep
+
+
+def ravel(sites: Array, shape: tuple[int, ...]) -> Array:
+    positions = empty(len(sites), np.int64)
+    _ravel.over(len(sites), len(shape), sites, shape, positions)
+    return positions
+
+
+def unravel(positions: Array, shape: tuple[int, ...]) -> Array:
+    sites = empty((len(positions), len(shape)), np.int32)
+    _unravel.over(len(positions), len(shape), positions, shape, sites)
+    return sites
