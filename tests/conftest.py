@@ -5,6 +5,7 @@ import pytest
 pytest.register_assert_rewrite("tests.cases", "tests.checks", "tests.devices", "tests.processes")
 
 import sparsearr as sa  # noqa: E402
+from tests import emulator  # noqa: E402
 from tests.devices import DEVICES  # noqa: E402
 
 
@@ -12,11 +13,35 @@ def pytest_configure(config):
     # Marked tests compile their kernels again in other processes, so mark few dtypes.
     config.addinivalue_line("markers", "kernels: also run with Numba's bounds checking on")
     config.addinivalue_line("markers", "simd: like kernels, and also compiled for other vector units")
+    for name in DEVICES:
+        config.addinivalue_line("markers", f"{name}: runs on the {name} device")
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m chooses
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if hasattr(item, "callspec") and "device" in item.callspec.params:
+            item.add_marker(item.callspec.params["device"])
+        if "cupy" in getattr(item, "fixturenames", ()):
+            item.add_marker("emulated")
 
 
 @pytest.fixture(scope="module", params=DEVICES)
 def device(request):
-    return DEVICES[request.param]()
+    device = DEVICES[request.param]()
+    if reason := device.missing():
+        pytest.skip(reason)
+    with device.opened():
+        yield device
+
+
+@pytest.fixture
+def cupy():
+    """The emulator's stand-in, which the package uses during the test."""
+    if reason := emulator.missing():
+        pytest.skip(reason)
+    with emulator.installed() as library:
+        yield library
 
 
 @pytest.fixture

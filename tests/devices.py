@@ -1,8 +1,12 @@
 """Where a test's arrays live. Inputs go through `put`, and outputs through `get` before any comparison."""
 
+import contextlib
+
 import numpy as np
 
 import sparsearr as sa
+from sparsearr.cuda import _cupy
+from tests import emulator
 
 
 class Device:
@@ -11,6 +15,14 @@ class Device:
     name = "cpu"
     label = "cpu"  # what `.device` of a grid or tensor says
     effort = 1.0  # the share of each property test's examples that it runs
+
+    def missing(self):
+        """Why it cannot be used here, or None."""
+        return None
+
+    def opened(self):
+        """The context that its tests run in."""
+        return contextlib.nullcontext()
 
     def put(self, array):
         """A copy on the device. None stays None."""
@@ -32,4 +44,44 @@ class Device:
         return np.column_stack([self.get(x.batch), self.get(x.coords)])
 
 
-DEVICES = {"cpu": Device}
+class Cuda(Device):
+    """The first real GPU."""
+
+    name = "cuda"
+    label = "cuda:0"
+    number = 0
+
+    def missing(self):
+        try:
+            _cupy.device_count()
+        except (ImportError, RuntimeError) as error:
+            return str(error)
+        return None
+
+    def put(self, array):
+        if array is None:
+            return None
+        with _cupy.cupy().cuda.Device(self.number):
+            return _cupy.cupy().asarray(np.asarray(array))
+
+    def get(self, array):
+        assert type(array) is _cupy.cupy().ndarray
+        assert array.device.id == self.number
+        return array.get()
+
+
+class Emulated(Cuda):
+    """The second emulated card. The first stays current, so work that ignores its arrays' device fails."""
+
+    name = "emulated"
+    label = "cuda:1"
+    number = 1
+    effort = 0.15
+
+    missing = staticmethod(emulator.missing)
+
+    def opened(self):
+        return emulator.installed()
+
+
+DEVICES = {"cpu": Device, "emulated": Emulated, "cuda": Cuda}

@@ -1,0 +1,157 @@
+"""The emulated machine: its cards, its streams, and a count of what was asked of it."""
+
+import contextlib
+import dataclasses
+import functools
+import threading
+
+DEVICE_COUNT = 2
+
+
+class Fault(AssertionError):
+    """Something that a GPU would do wrongly, or only by luck."""
+
+
+@dataclasses.dataclass
+class Settings:
+    checked: bool = True
+    seed: int = 0
+    capability: int = 90
+    multiprocessors: int = 4
+
+
+@dataclasses.dataclass
+class Activity:
+    """`launches` names the raw kernels, and `routines` CuPy's own work on the device, such as `cumsum`."""
+
+    launches: list = dataclasses.field(default_factory=list)
+    routines: list = dataclasses.field(default_factory=list)
+    streams: set = dataclasses.field(default_factory=set)
+    synchronisations: int = 0
+    uploads: int = 0
+
+
+class Current(threading.local):
+    """As in CuPy, each thread has a current device, and a current stream on each device."""
+
+    def __init__(self):
+        self.device = 0
+        self.streams = [[stream] for stream in DEFAULT_STREAMS]
+
+    @property
+    def stream(self):
+        return self.streams[self.device][-1]
+
+
+settings = Settings()
+activities = []
+calls = {}
+"""An example of each way that CuPy was called, as `(name, args, keywords)`, for a dry run on the real one."""
+
+
+def recorded(name):
+    """Keep an example of this function's calls for each mix of argument types, dtypes and keywords."""
+
+    def outline(value):
+        if isinstance(value, list | tuple):
+            return tuple(dict.fromkeys(map(outline, value)))
+        return value if isinstance(value, str | type) else (type(value), getattr(value, "dtype", None))
+
+    def sample(value):
+        if type(value) in (list, tuple):
+            return type(value)(map(sample, value))
+        return value._sample() if hasattr(value, "_sample") else value
+
+    def decorate(function):
+        @functools.wraps(function)
+        def call(*args, **keywords):
+            result = function(*args, **keywords)
+            key = name, *map(outline, args), *((word, outline(value)) for word, value in keywords.items())
+            if key not in calls and result is not NotImplemented:
+                calls[key] = name, sample(args), {word: sample(value) for word, value in keywords.items()}
+            return result
+
+        return call
+
+    return decorate
+
+
+@contextlib.contextmanager
+def counting():
+    """Gives the `Activity` of the block."""
+    activities.append(Activity())
+    try:
+        yield activities[-1]
+    finally:
+        activities.pop()
+
+
+def count(kind, name=None):
+    for activity in activities:
+        if name is None:
+            setattr(activity, kind, getattr(activity, kind) + 1)
+        else:
+            getattr(activity, kind).append(name)
+            activity.streams.add(current.stream)
+
+
+class Stream:
+    """Work is done at once, but `queued` and `finished` tell what a GPU might not have done yet."""
+
+    def __init__(self, non_blocking=False):
+        self.device_id, self._queued, self._finished = current.device, 0, 0
+        _streams.append(self)
+
+    def __enter__(self):
+        current.streams[self.device_id].append(self)
+        return self
+
+    def __exit__(self, *error):
+        current.streams[self.device_id].pop()
+
+    def synchronize(self):
+        count("synchronisations")
+        self._finished = self._queued
+
+
+class Device:
+    def __init__(self, device=None):
+        self.id, self._previous = current.device if device is None else int(device), []
+
+    def __enter__(self):
+        if not 0 <= self.id < DEVICE_COUNT:
+            raise Fault(f"there is no device {self.id}")
+        self._previous.append(current.device)
+        current.device = self.id
+        return self
+
+    def __exit__(self, *error):
+        current.device = self._previous.pop()
+
+    def __eq__(self, other):
+        return isinstance(other, Device) and self.id == other.id
+
+    @property
+    def compute_capability(self):
+        return str(settings.capability)
+
+    @property
+    def attributes(self):
+        return {"MultiProcessorCount": settings.multiprocessors}
+
+    def synchronize(self):
+        count("synchronisations")
+        for stream in _streams:
+            if stream.device_id == self.id:
+                stream._finished = stream._queued
+
+
+def _default_stream(number):
+    stream = object.__new__(Stream)
+    stream.device_id, stream._queued, stream._finished = number, 0, 0
+    return stream
+
+
+DEFAULT_STREAMS = [_default_stream(number) for number in range(DEVICE_COUNT)]
+_streams = list(DEFAULT_STREAMS)
+current = Current()
