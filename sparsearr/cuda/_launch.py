@@ -110,6 +110,7 @@ class Kernel:
         types = chosen | {
             f"Wide<{name}>": "float" if kind in HALVES else kind for name, kind in chosen.items()
         }
+        types |= {"int": "i32", "unsigned": "u32"}
         return module.get_function(expression), [
             _converter(f"{p.name} of {expression}", types.get(p.type, p.type), p.pointer)
             for p in _source.declaration(self.file, self.name).parameters

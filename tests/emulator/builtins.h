@@ -2,7 +2,8 @@
 // memcpy and memset are left out on purpose: the checks would not see their accesses.
 
 // The checks miss a struct that is passed or returned in a call, so a kernel inlines all that it calls.
-#define __global__ __attribute__((flatten, noipa))
+// It is static so that the file's other kernels are not built with it.
+#define __global__ static __attribute__((flatten, noipa))
 #define __device__
 #define __host__
 #define __forceinline__ inline
