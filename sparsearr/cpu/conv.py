@@ -23,12 +23,18 @@ _BAND_BYTES = 512
 
 
 def forward(
-    pairs: Pairs, x: np.ndarray, weight: np.ndarray, bias: np.ndarray | None, groups: int, transposed: bool
+    pairs: Pairs,
+    x: np.ndarray,
+    weight: np.ndarray,
+    bias: np.ndarray | None,
+    groups: int,
+    transposed: bool,
+    tf32: bool = False,
 ) -> np.ndarray:
     """`y[output] = bias + sum of x[input] @ weight[tap]`, in `x`'s type.
 
     `weight` is `(K, Cin // groups, Cout)`. With `transposed`, each group's matrix is transposed, which on the
-    reversed map gives the input gradient.
+    reversed map gives the input gradient. `tf32` matters only on a GPU.
     """
     dtype, x = x.dtype, widen(x)
     weight = astype(weight, x.dtype)

@@ -22,7 +22,7 @@ _PAIRS_PER_SLICE = 4096
 _MOST_SLICES = 64
 
 
-def gradient(pairs: Pairs, x: np.ndarray, grad: np.ndarray, groups: int) -> np.ndarray:
+def gradient(pairs: Pairs, x: np.ndarray, grad: np.ndarray, groups: int, tf32: bool = False) -> np.ndarray:
     """The `(K, Cin // groups, Cout)` gradient, in float32 for the half types."""
     x, grad = widen(x), widen(grad)
     taps, depth, channels = len(pairs.taps), x.shape[1] // groups, grad.shape[1]

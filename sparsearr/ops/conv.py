@@ -27,6 +27,7 @@ def conv(
     taps: Any = None,
     expand: bool = False,
     onto: Any = None,
+    tf32: bool = False,
 ) -> tuple[SparseTensor, Backward]:
     """`y[o] = bias + sum over j of x[stride * o + t_j] @ weight[j]`, with `t_j = j * dilation - padding`.
 
@@ -36,9 +37,11 @@ def conv(
 
     The output sites are `floor(c / stride)` of the input's, which at stride 1 is its own grid. With `expand`
     they are all whose window holds an input, and with `onto` those of that grid or tensor.
+
+    `tf32` lets a GPU's tensor cores multiply float32 values rounded to 11 bits. The CPU ignores it.
     """
     options = {"stride": stride, "padding": padding, "dilation": dilation, "expand": expand, "onto": onto}
-    return _on_tensor(x, weight, bias, groups, taps, options)
+    return _on_tensor(x, weight, bias, groups, tf32, taps, options)
 
 
 @differentiable("x", "weight", "bias")
@@ -54,6 +57,7 @@ def conv_transpose(
     taps: Any = None,
     output_padding: Any = 0,
     onto: Any = None,
+    tf32: bool = False,
 ) -> tuple[SparseTensor, Backward]:
     """`y[stride * i + t_j] += x[i] @ weight[j]`, and then the bias. Weights and taps are as in `conv`.
 
@@ -62,23 +66,32 @@ def conv_transpose(
     """
     options = {"stride": stride, "padding": padding, "dilation": dilation, "onto": onto}
     return _on_tensor(
-        x, weight, bias, groups, taps, options | {"output_padding": output_padding, "transposed": True}
+        x, weight, bias, groups, tf32, taps, options | {"output_padding": output_padding, "transposed": True}
     )
 
 
 @differentiable("features", "weight", "bias")
 def conv_forward(
-    kmap: Any, features: Any, weight: Any, bias: Any = None, *, groups: int = 1
+    kmap: Any, features: Any, weight: Any, bias: Any = None, *, groups: int = 1, tf32: bool = False
 ) -> tuple[Array, Backward]:
     """Convolve plain `(N_in, Cin)` features along a `KernelMap`, or along a table like its `neighbors()`."""
     backend = _backend.of(kmap=kmap, features=features, weight=weight, bias=bias)
-    layer = _Layer.checked(backend, _checks.features(features, "features", backend), weight, bias, groups)
+    layer = _Layer.checked(
+        backend, _checks.features(features, "features", backend), weight, bias, groups, tf32
+    )
     link, up, _ = _route(kmap, layer)
     return layer.forward(link, up), lambda grad, wrt: layer.backward(link, up, grad, "features" in wrt, wrt)
 
 
 def conv_backward(
-    kmap: Any, features: Any, weight: Any, grad: Any, *, groups: int = 1, wrt: Collection[str] | None = None
+    kmap: Any,
+    features: Any,
+    weight: Any,
+    grad: Any,
+    *,
+    groups: int = 1,
+    wrt: Collection[str] | None = None,
+    tf32: bool = False,
 ) -> tuple[Array | None, Array | None, Array | None]:
     """The gradients of `conv_forward`: `(d_features, d_weight, d_bias)`.
 
@@ -86,7 +99,9 @@ def conv_backward(
     """
     chosen = wanted(wrt, ("features", "weight", "bias"))
     backend = _backend.of(kmap=kmap, features=features, weight=weight, grad=grad)
-    layer = _Layer.checked(backend, _checks.features(features, "features", backend), weight, None, groups)
+    layer = _Layer.checked(
+        backend, _checks.features(features, "features", backend), weight, None, groups, tf32
+    )
     link, up, rows = _route(kmap, layer)
     grad = backend.arrays.astype(
         _checks.shaped(grad, "grad", backend, (rows, layer.weight.shape[-1])), layer.dtype
@@ -103,10 +118,13 @@ class _Layer(NamedTuple):
     weight: Array
     bias: Array | None
     groups: int
+    tf32: bool
     dtype: np.dtype
 
     @classmethod
-    def checked(cls, backend: Backend, features: Array, weight: Any, bias: Any, groups: int) -> "_Layer":
+    def checked(
+        cls, backend: Backend, features: Array, weight: Any, bias: Any, groups: int, tf32: bool
+    ) -> "_Layer":
         weight, groups = _checks.array(weight, "weight", backend), _checks.integer(groups, "groups", 1)
         if weight.ndim < 3 or weight.size == 0:
             raise ValueError(
@@ -118,16 +136,15 @@ class _Layer(NamedTuple):
                 f"weight of shape {weight.shape} does not fit {features.shape[1]} input channels in {groups} "
                 "group(s): it must be (*kernel_size, Cin // groups, Cout), and groups must divide Cout"
             )
-        if bias is None:
-            return cls(backend, features, weight, None, groups, _types.promote(features.dtype, weight.dtype))
-        bias = _checks.shaped(bias, "bias", backend, (channels,))
-        return cls(
-            backend, features, weight, bias, groups, _types.promote(features.dtype, weight.dtype, bias.dtype)
-        )
+        bias = None if bias is None else _checks.shaped(bias, "bias", backend, (channels,))
+        dtype = _types.promote(*(array.dtype for array in (features, weight, bias) if array is not None))
+        return cls(backend, features, weight, bias, groups, _checks.flag(tf32, "tf32"), dtype)
 
     def forward(self, link: Link, up: bool) -> Array:
         x = self.backend.arrays.astype(self.features, self.dtype)
-        return self.backend.conv.forward(link.pairs(up), x, self._matrices(), self.bias, self.groups, False)
+        return self.backend.conv.forward(
+            link.pairs(up), x, self._matrices(), self.bias, self.groups, False, self.tf32
+        )
 
     def backward(
         self, link: Link, up: bool, grad: Array, for_input: bool, wrt: frozenset[str]
@@ -135,11 +152,13 @@ class _Layer(NamedTuple):
         backend, astype = self.backend, self.backend.arrays.astype
         d_x = d_weight = d_bias = None
         if for_input:
-            d_x = backend.conv.forward(link.pairs(not up), grad, self._matrices(), None, self.groups, True)
+            d_x = backend.conv.forward(
+                link.pairs(not up), grad, self._matrices(), None, self.groups, True, self.tf32
+            )
             d_x = astype(d_x, _types.of_gradient(self.features.dtype, self.dtype))
         if "weight" in wrt:
             d_weight = backend.conv_weight.gradient(
-                link.pairs(up), astype(self.features, self.dtype), grad, self.groups
+                link.pairs(up), astype(self.features, self.dtype), grad, self.groups, self.tf32
             )
             d_weight = astype(d_weight, _types.of_parameter_gradient(self.weight.dtype, self.dtype))
             d_weight = d_weight.reshape(self.weight.shape)
@@ -156,10 +175,10 @@ class _Layer(NamedTuple):
 
 
 def _on_tensor(
-    x: SparseTensor, weight: Any, bias: Any, groups: int, taps: Any, options: dict[str, Any]
+    x: SparseTensor, weight: Any, bias: Any, groups: int, tf32: bool, taps: Any, options: dict[str, Any]
 ) -> tuple[SparseTensor, Backward]:
     backend = _backend.of(x=tensor(x, "x"), weight=weight, bias=bias)
-    layer = _Layer.checked(backend, x.features, weight, bias, groups)
+    layer = _Layer.checked(backend, x.features, weight, bias, groups, tf32)
     size = layer.weight.shape[:-2]
     if len(size) != (x.ndim if taps is None else 1):
         form = f"{x.ndim} kernel axes, as x has," if taps is None else "one axis of taps"

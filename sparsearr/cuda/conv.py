@@ -1,0 +1,89 @@
+"""Sparse convolution: a mask-sorted implicit matrix product. Tiles are chosen by shape, never by timing."""
+
+import numpy as np
+
+from ._cupy import Array, card
+from ._launch import FLOATS, Kernel
+from ._operands import TENSOR_CAPABILITY, TENSOR_TYPES, arithmetic, in_pieces, packed, wide
+from .arrays import astype, empty
+from .maps import Pairs, plan
+from .segments import total
+
+_THREADS = 128
+_TENSOR_WIDTHS = (128, 96, 64, 32)
+_PLAIN_WIDTHS = {"float": (64, 32), "double": (32,)}
+# A part of a split loop gets at least this many steps, to pay for filling its pipeline.
+_STEPS_PER_SLICE = 8
+
+_on_tensor_cores = Kernel(
+    "conv.cu", "convolve", since=TENSOR_CAPABILITY, T=TENSOR_TYPES, WIDTH=_TENSOR_WIDTHS, TENSOR=(True,)
+)
+_on_plain_cores = Kernel(
+    "conv.cu",
+    "convolve",
+    T=tuple(_PLAIN_WIDTHS),
+    WIDTH=(64, 32),
+    TENSOR=(False,),
+    where=lambda T, WIDTH, TENSOR: WIDTH in _PLAIN_WIDTHS[T],
+)
+_add_slices = Kernel("conv.cu", "add_slices", T=FLOATS)
+_depthwise = Kernel("conv.cu", "convolve_depthwise", T=FLOATS)
+
+
+def forward(
+    pairs: Pairs,
+    x: Array,
+    weight: Array,
+    bias: Array | None,
+    groups: int,
+    transposed: bool,
+    tf32: bool = False,
+) -> Array:
+    if pairs.merge is not None:  # only an input gradient, so there is no bias
+        parts = forward(
+            pairs._replace(merge=None), astype(x, wide(x.dtype)), weight, None, groups, transposed, tf32
+        )
+        return astype(total(pairs.merge, parts), x.dtype)
+    channels = weight.shape[1] * groups if transposed else weight.shape[2]
+    bias = None if bias is None else astype(bias, wide(x.dtype))
+    if groups == channels == x.shape[1]:
+        return _run_depthwise(pairs, x, astype(weight, wide(x.dtype)), bias)
+    dtype, tensor = arithmetic(x.dtype, tf32)
+    rows, depth = in_pieces(astype(x, dtype), groups)
+    return astype(
+        _run(pairs, rows, packed(weight, dtype, groups, depth, transposed), bias, depth, tensor), x.dtype
+    )
+
+
+def block_width(columns: int, dtype: np.dtype, tensor: bool) -> int:
+    """The channels of a block. Reading a tile's inputs again costs about as much as 32 channels more."""
+    widths = _TENSOR_WIDTHS if tensor else _PLAIN_WIDTHS["double" if dtype.itemsize == 8 else "float"]
+    return min(widths, key=lambda width: -(-columns // width) * (width + 32))
+
+
+def _run(pairs: Pairs, x: Array, weight: Array, bias: Array | None, depth: int, tensor: bool) -> Array:
+    (groups, taps, columns, _), rows = weight.shape, pairs.table.shape[1]
+    y = empty((rows, groups * columns), x.dtype)
+    if not rows:
+        return y
+    tiles, width = plan(pairs), block_width(columns, x.dtype, tensor)
+    blocks = len(tiles.counts) * groups * -(-columns // width)
+    slices = 1
+    if blocks < card().multiprocessors:
+        slices = max(1, min(2 * card().multiprocessors // blocks, taps * depth // (4 * _STEPS_PER_SLICE)))
+    partial = empty((slices, *y.shape), wide(x.dtype)) if slices > 1 else None
+    arguments = x, weight, bias, *tiles, taps, pairs.flipped, rows, groups, depth, columns, y, partial
+    kernel = _on_tensor_cores if tensor else _on_plain_cores
+    kernel.launch((blocks, slices), _THREADS, *arguments, WIDTH=width, TENSOR=tensor)
+    if partial is not None:
+        _add_slices.over(y.size, y, partial, slices, bias, y.shape[1])
+    return y
+
+
+def _run_depthwise(pairs: Pairs, x: Array, weight: Array, bias: Array | None) -> Array:
+    (taps, rows), channels = pairs.table.shape, x.shape[1]
+    y = empty((rows, channels), x.dtype)
+    whole = channels % 4 == 0 and x.data.ptr % 16 == 0 and weight.data.ptr % 16 == 0
+    arguments = x, weight, bias, pairs.table, taps, pairs.flipped, rows, channels, whole, y
+    _depthwise.over(rows * -(-channels // 4), *arguments)
+    return y
