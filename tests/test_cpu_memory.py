@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import sparsearr as sa
+from sparsearr.cpu import _memory, arrays
 from tests.inputs import normal, random_sites
 
 RNG = np.random.default_rng(0)
@@ -46,3 +47,21 @@ def test_steps_leave_nothing_behind(step):
         tracemalloc.stop()
         gc.enable()
     assert after - before < 20 * len(COORDS)  # less than a byte a row each step
+
+
+def test_a_large_block_is_used_again_only_after_its_last_view_is_gone():
+    _memory._trim(0)
+    first = arrays.empty((1000, 300), np.float32)
+    address, view = first.ctypes.data, np.from_dlpack(first[5:].T)
+    del first
+    other = arrays.empty((1000, 300), np.float32)
+    assert not np.shares_memory(view, other)
+    del view
+    assert arrays.empty((999, 150), np.float64).ctypes.data == address
+
+
+def test_idle_blocks_are_bounded(monkeypatch):
+    monkeypatch.setattr(_memory, "_MOST_IDLE", 5 << 20)
+    held = [arrays.empty(1 << 20, np.uint8) for _ in range(20)]
+    held.clear()
+    assert 0 < _memory._idle_bytes() <= 5 << 20

@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike
 
 from ._half import narrow_bfloat16, narrow_float16, widen_bfloat16, widen_float16
 from ._jit import In, Out, kernel
+from ._memory import borrow
 from ._simd import CACHE_LINE
 from .threads import parallel
 
@@ -20,7 +21,7 @@ _NARROW = {"float16": narrow_float16, "bfloat16": narrow_bfloat16}
 def empty(shape: int | tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     dtype = np.dtype(dtype)
     size = math.prod(shape) if isinstance(shape, tuple) else int(shape)
-    memory = np.empty(size * dtype.itemsize + CACHE_LINE, np.uint8)
+    memory = borrow(int(size) * dtype.itemsize + CACHE_LINE)
     return np.ndarray(shape, dtype, memory, -memory.ctypes.data % CACHE_LINE)
 
 
