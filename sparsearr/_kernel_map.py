@@ -92,10 +92,11 @@ class KernelMap:
         to_host = self._backend.arrays.to_host
         segments, tap_of_pair = self._backend.maps.to_segments(self._pairs(), True)
         starts = to_host(segments.starts)
-        data = values.astype(_types.wide(values.dtype)).ravel()[to_host(tap_of_pair)[: starts[-1]]]
+        used = slice(int(starts[-1]))
+        data = values.astype(_types.wide(values.dtype)).ravel()[to_host(tap_of_pair[used])]
         starts = starts.astype(np.int32) if starts[-1] <= _checks.INT32_MAX else starts
         shape = len(self._output), len(self._input)
-        matrix = csr_array((data, to_host(segments.members)[: starts[-1]], starts), shape=shape)
+        matrix = csr_array((data, to_host(segments.members[used]), starts), shape=shape)
         matrix.sort_indices()
         return matrix
 
