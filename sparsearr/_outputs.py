@@ -39,7 +39,11 @@ def output_grid(
         rows, keep = backend.sites.reach(grid._sites, stride, taps, frame.limit, transposed)
     else:
         rows, keep = backend.sites.cells(grid._sites, stride, frame.limit)
-    return grid._derived.setdefault(key, Grid._merging(backend, rows, keep, frame)[0])
+    derived = Grid._merging(backend, rows, keep, frame)[0]
+    # A batch entry still exists when all its sites are dropped, whether or not the back end listed those.
+    (first, last), (low, high) = grid._box, derived._box
+    derived._box = (first[0], *low[1:]), (last[0], *high[1:])
+    return grid._derived.setdefault(key, derived)
 
 
 def _scaled(frame: Frame, geometry: Geometry, transposed: bool) -> Frame:

@@ -96,7 +96,8 @@ def scaler(error=1.0, asked=None):
         def backward(grad, wrt):
             if asked is not None:
                 asked.append(wrt)
-            return grad * weight, grad * x.features * error
+            grad = x.with_features(grad)  # a tensor's arithmetic runs on its own device
+            return (grad * weight).features, (grad * x * error).features
 
         return x * weight + shift, backward
 

@@ -120,3 +120,19 @@ def test_bad_queries(device):
     for coords, batch in [([[1, 2, 3]], None), ([[1.5, 2]], None), ([[1, 2]], [0, 0])]:
         with pytest.raises((ValueError, TypeError), match=r"coords|batch"):
             grid.lookup(device.put(coords), device.put(batch))
+
+
+@pytest.mark.parametrize("row", [0, 2047, 4999])
+def test_one_stray_site_among_many_is_seen(device, row):
+    coords = np.column_stack([np.arange(5000), np.zeros(5000, int)])
+    for value in (-1, 3):
+        coords[row, 1] = value
+        with pytest.raises(ValueError, match="spatial_shape"):
+            device.grid(coords, spatial_shape=(5000, 3))
+
+
+def test_a_derived_grid_keeps_a_batch_entry_that_lost_its_sites(device):
+    x = device.tensor([[0], [1]], [1.0, 2.0], [0, 1])
+    y = sa.conv(x, device.put(np.ones((1, 1, 1))), stride=2, expand=True)
+    assert_equal(device.sites(y), [[0, 0]])
+    assert y.grid.replace(batch_size=None).batch_size == 2

@@ -89,3 +89,20 @@ def test_unique_returns_what_is_asked(device, flags):
     check_unique(
         device, keys, **dict(zip(["return_index", "return_inverse", "return_counts"], flags, strict=True))
     )
+
+
+def test_the_first_repeat_is_named(device):
+    rng = np.random.default_rng(0)
+    keys = rng.permutation(1500)
+    keys[700:] = rng.choice(keys[:20], 800)
+    for make in (sa.HashTable, sa.Grid):
+        with pytest.raises(ValueError, match="row 700 is a duplicate"):
+            make(device.put(keys[:, None]))
+
+
+@pytest.mark.parametrize("bits", [(16, 16), (16, 17), (32, 32), (0, 63, 1), (33, 0, 32), (1,) * 40])
+def test_unique_at_the_edges_of_a_word(device, bits):
+    rng = np.random.default_rng(0)
+    highest = np.array([2**b - 1 for b in bits])
+    keys = np.vstack([rng.integers(0, highest, (100, len(bits)), endpoint=True), highest, 0 * highest]) - 5
+    check_unique(device, np.vstack([keys, keys[::3]]), return_index=True, return_inverse=True)

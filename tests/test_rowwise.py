@@ -94,3 +94,21 @@ def test_bad_arguments(device):
             sa.batch_norm(x, **options)
     with pytest.raises(ValueError, match="shape"):
         sa.batch_norm(device.put(np.ones((2, 2, 2))))
+
+
+def test_relu_of_rows_that_start_anywhere(device):
+    host = normal(np.random.default_rng(0), 400, 3)
+    x = device.put(host)
+    for first, other in [(1, 0), (0, 1)]:
+        y, pullback = sa.relu.vjp(x[first : first + 399])
+        rows, grad = host[first : first + 399], host[other : other + 399]
+        assert_equal(device.get(y), np.maximum(rows, 0))
+        assert_equal(device.get(pullback(x[other : other + 399])[0]), np.where(rows > 0, grad, 0))
+
+
+def test_statistics_survive_an_outlier_in_the_first_row(device):
+    features = normal(np.random.default_rng(0), 1300, 33)
+    features[0] = 1e6
+    mean, var = map(device.get, sa.batch_stats(device.put(features)))
+    np.testing.assert_allclose(mean, features.astype(float).mean(axis=0), rtol=1e-5)
+    np.testing.assert_allclose(var, features.astype(float).var(axis=0), rtol=1e-5)

@@ -141,3 +141,38 @@ def test_devoxelize(device, voxels, points):
 def test_devoxelize_checks_the_index(device, index):
     with pytest.raises((ValueError, TypeError), match="voxel_of_point"):
         sa.devoxelize(device.tensor([[0], [1]], [1.0, 2.0]), device.put(index))
+
+
+@pytest.mark.parametrize("reduce", ["mean", "sum", "max", "min"])
+def test_crowded_voxels(device, reduce):
+    """Lengths around the powers of 64, where a GPU cuts its sums. Small integers tie, and add exactly."""
+    rng = np.random.default_rng(0)
+    lengths = np.array([64, 1, 63, 3968, 4096, 65, 8300, 127, 200])
+    voxels = rng.permutation(np.repeat(np.arange(-1, len(lengths)), [300, *lengths]))
+    features = rng.integers(-900, 900, (len(voxels), 2)).astype(np.float32)
+    (x, _), pullback = sa.voxelize.vjp(
+        device.put(voxels[:, None] + 0.5), 1, device.put(features), spatial_shape=(9,), reduce=reduce
+    )
+    want = reduced(features, voxels, len(lengths), reduce)
+    assert_equal(device.get(x.features), want.astype(np.float32))
+    if reduce in ("max", "min"):
+        firsts = [np.argmax((features == row) & (voxels == v)[:, None], axis=0) for v, row in enumerate(want)]
+        slopes = np.zeros_like(features)
+        slopes[firsts, np.arange(2)] = 1
+        assert_equal(device.get(pullback(device.put(np.ones_like(want)))[0]), slopes)
+
+
+def test_a_crowded_gradient_skips_empty_voxels(device):
+    index = np.repeat([2, -1, 5, 6], [130, 70, 128, 300])
+    grad = np.arange(len(index), dtype=np.float32)[:, None]
+    _, pullback = sa.devoxelize.vjp(device.tensor(np.arange(9)[:, None], grad[:9]), device.put(index))
+    assert_equal(device.get(pullback(device.put(grad))[0]), (np.arange(9)[:, None] == index) @ grad)
+
+
+@pytest.mark.parametrize("dtype", ["int64", "uint64"])
+def test_extremes_of_wide_integers_are_exact(device, dtype):
+    info = np.iinfo(dtype)
+    labels = np.array([info.max - 1, info.min + 1, info.max, info.min] * 100, dtype)
+    for reduce, want in [("max", info.max), ("min", info.min)]:
+        x, _ = sa.voxelize(device.put(np.zeros((400, 1))), 1, device.put(labels), reduce=reduce)
+        assert device.get(x.features).tolist() == [[want]]

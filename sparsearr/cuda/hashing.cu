@@ -4,7 +4,7 @@
 
 // Enter every row. `tail`, if given, rises from 0 to the number of rows from the first repeat on.
 template <typename Key>
-__global__ void insert(i64 rows, int columns, const Key* keys, i64 mask, i32* table, u64* tail) {
+__global__ void insert(i64 rows, i32 columns, const Key* keys, i64 mask, i32* table, u64* tail) {
   const i64 row = item();
   if (row >= rows) return;
   const int loser = claim(table, mask, keys, columns, int(row)).loser;
@@ -12,7 +12,7 @@ __global__ void insert(i64 rows, int columns, const Key* keys, i64 mask, i32* ta
 }
 
 template <typename Key, typename Query>
-__global__ void look_up(i64 count, int columns, const Key* keys, i64 mask, const i32* table,
+__global__ void look_up(i64 count, i32 columns, const Key* keys, i64 mask, const i32* table,
                         const Query* queries, bool nonnegative, i32* rows) {
   const i64 i = item();
   if (i >= count) return;

@@ -55,7 +55,7 @@ __device__ inline void walk(Task task, i64 length, int levels, OnMember on_membe
 
 // Sums or means. With `won`, a member counts only where that names the segment, and may be -1.
 template <typename T, typename Sum>
-__global__ void add_up(i64 count, i64 channels, i64 segments, i64 length, int levels, bool last,
+__global__ void add_up(i64 count, i64 channels, i64 segments, i64 length, i32 levels, bool last,
                        const i64* starts, const i32* members, const T* values, Sum* nodes, const i32* won,
                        bool mean, T* result) {
   if (item() >= count) return;
@@ -79,7 +79,7 @@ __global__ void add_up(i64 count, i64 channels, i64 segments, i64 length, int le
 // Maxima or minima in `result`, or the first members that hold them in `won`. The first NaN beats everything.
 // A node is its winning member.
 template <typename T>
-__global__ void compete(i64 count, i64 channels, i64 segments, i64 length, int levels, bool last,
+__global__ void compete(i64 count, i64 channels, i64 segments, i64 length, i32 levels, bool last,
                         const i64* starts, const i32* members, const T* values, i32* nodes, bool largest,
                         i32* won, T* result) {
   if (item() >= count) return;

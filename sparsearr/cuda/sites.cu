@@ -6,7 +6,7 @@
 // in whole blocks. `marks` rises from 0 to the least value's distance from the top of i64, and the greatest
 // value's from its bottom.
 template <typename Key>
-__global__ void bound(i64 count, i64 threads, i64 rows, int columns, const Key* keys, const bool* keep,
+__global__ void bound(i64 count, i64 threads, i64 rows, i32 columns, const Key* keys, const bool* keep,
                       u64* marks) {
   const i64 column = item() / threads;
   u64 low = 0, high = 0;
@@ -29,7 +29,7 @@ __global__ void bound(i64 count, i64 threads, i64 rows, int columns, const Key* 
 // Enter the rows where `keep` in a hash table, and note their slots. `distinct` gets one row for each key, in
 // no fixed order, and `found` counts those.
 template <typename Key>
-__global__ void merge(i64 rows, int columns, const Key* keys, const bool* keep, i64 mask, i32* table,
+__global__ void merge(i64 rows, i32 columns, const Key* keys, const bool* keep, i64 mask, i32* table,
                       i64* slots, i32* distinct, u64* found) {
   const i64 row = item();
   if (row >= rows) return;
@@ -58,7 +58,7 @@ __global__ void read_ranks(i64 rows, const i64* slots, const i32* table, i32* in
 
 // Lay the columns `start` to `stop` - 1 of the rows in `order`, less their corner, end to end in a word.
 template <typename Key, typename Word>
-__global__ void pack_columns(i64 count, int columns, const Key* keys, const i32* order, int start, int stop,
+__global__ void pack_columns(i64 count, i32 columns, const Key* keys, const i32* order, i32 start, i32 stop,
                              Axes corner, Axes shift, Word* words) {
   const i64 i = item();
   if (i >= count) return;
@@ -78,7 +78,7 @@ __device__ inline Split split(int value, int by) {
   return residue < 0 ? Split{quotient - 1, residue + by} : Split{quotient, residue};
 }
 
-__global__ void cells(i64 count, int columns, const i32* sites, Axes stride, Axes low, Axes high, i32* rows,
+__global__ void cells(i64 count, i32 columns, const i32* sites, Axes stride, Axes low, Axes high, i32* rows,
                       bool* keep) {
   const i64 i = item();
   if (i >= count) return;
@@ -93,7 +93,7 @@ __global__ void cells(i64 count, int columns, const i32* sites, Axes stride, Axe
 
 // Row j of a site's `width` rows is `site / down * up + shift`, for the j-th tap whose residue is `site %
 // down`. A tap is a row of residues and then a row of shifts, and the taps are sorted.
-__global__ void reach(i64 count, int columns, int width, const i32* sites, Axes up, Axes down, int tap_count,
+__global__ void reach(i64 count, i32 columns, i32 width, const i32* sites, Axes up, Axes down, i32 tap_count,
                       const i64* taps, Axes low, Axes high, i32* rows, bool* keep) {
   const i64 i = item();
   if (i >= count) return;
@@ -116,7 +116,7 @@ __global__ void reach(i64 count, int columns, int width, const i32* sites, Axes 
   keep[i] = hit;
 }
 
-__global__ void ravel(i64 count, int columns, const i32* sites, Axes shape, i64* positions) {
+__global__ void ravel(i64 count, i32 columns, const i32* sites, Axes shape, i64* positions) {
   const i64 i = item();
   if (i >= count) return;
   i64 position = 0;
@@ -124,7 +124,7 @@ __global__ void ravel(i64 count, int columns, const i32* sites, Axes shape, i64*
   positions[i] = position;
 }
 
-__global__ void unravel(i64 count, int columns, const i64* positions, Axes shape, i32* sites) {
+__global__ void unravel(i64 count, i32 columns, const i64* positions, Axes shape, i32* sites) {
   const i64 i = item();
   if (i >= count) return;
   i64 position = positions[i];
