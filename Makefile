@@ -1,13 +1,27 @@
 # Each target makes the environment it needs. Pass options as in `make bench ARGS="--quick"`.
 PYTHON ?= python3
+# The extras that bring CuPy. For a driver older than CUDA 13, set them to cuda12 before the first run.
+TEST_CUDA ?= test-cuda
+BENCH_CUDA ?= cuda13
 
-.PHONY: demo test lint bench
+PYTEST = .venv/bin/python -m pytest -n auto --maxprocesses 4 --dist worksteal
+INSTALL = $(@D)/bin/python -m pip install --quiet --disable-pip-version-check
+
+.PHONY: demo test test-cuda test-variants lint bench bench-cuda
 
 demo: .venv/.installed
 	.venv/bin/python -m sparsearr demo $(ARGS)
 
-test: .venv/.installed
-	.venv/bin/python -m pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
+test: .venv/.cuda
+	$(PYTEST) $(ARGS)
+
+# The part of `make test` that compiles the CUDA kernels, emulates them, and runs them where there is a GPU.
+test-cuda: .venv/.cuda
+	$(PYTEST) -k "cuda or cupy or emulat" $(ARGS)
+
+# Every variant of every kernel, for every architecture. This fails where CuPy is missing.
+test-variants: .venv/.cuda
+	SPARSEARR_ALL_VARIANTS=1 $(PYTEST) tests/test_cuda_compile.py $(ARGS)
 
 lint: .venv/.installed
 	.venv/bin/ruff check .
@@ -17,10 +31,19 @@ lint: .venv/.installed
 bench: .venv-bench/.installed
 	.venv-bench/bin/python -m benchmarks $(ARGS)
 
-# The benchmark has its own environment, so that the tests run without PyTorch.
+bench-cuda: .venv-bench-cuda/.installed
+	.venv-bench-cuda/bin/python -m benchmarks --device cuda $(ARGS)
+
+# The benchmarks have their own environments, so that the tests run without PyTorch.
 .venv/.installed: EXTRAS = test,lint
 .venv-bench/.installed: EXTRAS = bench
-.venv/.installed .venv-bench/.installed: pyproject.toml
+.venv-bench-cuda/.installed: EXTRAS = bench-cuda,$(BENCH_CUDA)
+.venv/.installed .venv-bench/.installed .venv-bench-cuda/.installed: pyproject.toml
 	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --editable ".[$(EXTRAS)]"
+	$(INSTALL) --editable ".[$(EXTRAS)]"
 	touch $@
+
+# CuPy has no wheel for some platforms, such as macOS. There the other tests go on without it.
+.venv/.cuda: .venv/.installed
+	$(INSTALL) --only-binary :all: --editable ".[$(TEST_CUDA)]" && touch $@ \
+		|| echo "CuPy did not install, so the tests that need it will be skipped."

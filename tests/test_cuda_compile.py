@@ -37,17 +37,26 @@ def covering(names):
     return chosen
 
 
+def architectures(file):
+    """A short run has sm_80 and one other for each file, and all for the matrix products."""
+    if EVERYTHING or file in GEMMS:
+        return nvrtc.ARCHITECTURES
+    others = [architecture for architecture in nvrtc.ARCHITECTURES if architecture != 80]
+    return 80, others[FILES.index(file) % len(others)]
+
+
 def chosen_variants(kernel, architecture):
-    """In a short run, sm_80 gets a covering set, and each other architecture one variant of it."""
+    """In a short run, sm_80 gets a covering set, and another architecture one variant."""
     names = list(kernel.variants())
     if EVERYTHING:
         return names
-    if kernel.name in GEMMS.values():  # each type has its own instructions, with and without tensor cores
-        kinds = {(nvrtc.arguments(name)[0], setting(kernel, name, "TENSOR")): name for name in names}
-        few = list(dict.fromkeys([*covering(names), *kinds.values()]))
-    else:
-        few = covering(names)
-    return few if architecture == 80 else [few[nvrtc.ARCHITECTURES.index(architecture) % len(few)]]
+    if architecture == 80:
+        return covering(names)
+    if (
+        kernel.name in GEMMS.values()
+    ):  # the first type's last and narrowest tile, which is quickest to compile
+        return [name for name in names if nvrtc.arguments(name)[0] == nvrtc.arguments(names[0])[0]][-1:]
+    return [names[architecture % len(names)]]
 
 
 def setting(kernel, variant, parameter):
@@ -77,8 +86,9 @@ def test_no_kernel_is_out_of_sight():
 
 
 @needs_nvrtc
-@pytest.mark.parametrize("architecture", nvrtc.ARCHITECTURES, ids="sm_{}".format)
-@pytest.mark.parametrize("file", FILES)
+@pytest.mark.parametrize(
+    ("file", "architecture"), [(file, sm) for file in FILES for sm in architectures(file)]
+)
 def test_variants_compile_and_fit(file, architecture):
     owners = {
         name: kernel
@@ -97,7 +107,7 @@ def test_variants_compile_and_fit(file, architecture):
 
     gemms = [name for name, kernel in owners.items() if kernel.name == GEMMS.get(file)]
     # An array indexed by a variable goes to the stack, which costs what a spill does.
-    assert not {name: usage for name in gemms if (usage := binary.usage[name]).spills or usage.stack}
+    assert not {name: use for name, use in binary.usage.items() if name in gemms and use.spills + use.stack}
     if gemms:
         if not nvrtc.nvdisasm() and not EVERYTHING:
             pytest.skip("the variants compile, but there is no nvdisasm to read them with")
