@@ -1,4 +1,4 @@
-"""The command line: `python -m sparsearr demo [FILE]`."""
+"""The command line: `python -m sparsearr demo [FILE]` and `python -m sparsearr check`."""
 
 import argparse
 import math
@@ -8,7 +8,9 @@ from collections.abc import Sequence
 
 import sparsearr as sa
 
+from . import _backend
 from ._demo import clouds, run, street
+from ._selftest.run import check
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -30,7 +32,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     demo.add_argument(
         "--voxel-size", type=_length, default=0.1, metavar="SIZE", help="in the cloud's units (default: 0.1)"
     )
+    demo.add_argument("--device", default="cpu", help="cpu, cuda, cuda:1 and so on (default: cpu)")
     demo.set_defaults(command=_demo)
+
+    about = "list the versions and devices, and compare each GPU operation with the CPU's"
+    checker = commands.add_parser("check", help=about, description=about)
+    checker.add_argument(
+        "--device", help="cpu, cuda, cuda:1 and so on; fail if it is absent (default: cuda, if there is one)"
+    )
+    checker.add_argument("--only", default="", metavar="TEXT", help="the operations whose names hold this")
+    checker.set_defaults(command=lambda arguments: 0 if check(arguments.device, arguments.only) else 1)
 
     arguments = parser.parse_args(argv)
     try:
@@ -46,10 +57,14 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _demo(arguments: argparse.Namespace) -> int:
+    try:
+        backend = _backend.named(arguments.device)
+    except (ImportError, RuntimeError) as error:  # no CuPy, or no device
+        raise ValueError(error) from error
     if arguments.file is None:
-        run.run(street.simulate()[0], "a simulated street sweep", arguments.voxel_size)
+        run.run(street.simulate()[0], "a simulated street sweep", arguments.voxel_size, backend)
     else:
-        run.run(clouds.read_cloud(arguments.file), arguments.file, arguments.voxel_size)
+        run.run(clouds.read_cloud(arguments.file), arguments.file, arguments.voxel_size, backend)
     return 0
 
 

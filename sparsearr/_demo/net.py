@@ -34,6 +34,7 @@ class Stage(NamedTuple):
     level: int
     weight: Array
     norm: Norm | None = None
+    tf32: bool = False
 
     @property
     def name(self) -> str:
@@ -56,6 +57,8 @@ class Stage(NamedTuple):
             steps = [(sa.conv_transpose, (self.weight,), {"stride": 2, "padding": 0, "onto": onto})]
         else:
             steps = [(sa.conv, (self.weight,), _DOWN if self.kind == "down" else {})]
+        if self.tf32:
+            steps = [(function, weight, options | {"tf32": True}) for function, weight, options in steps]
         if norm := self.norm:
             steps.append((sa.batch_norm, (norm.weight, norm.bias), {"mean": norm.mean, "var": norm.var}))
             steps.append((sa.relu, (), {}))

@@ -8,6 +8,7 @@ from numba.core import event
 
 import sparsearr as sa
 
+from .._backend import CPU, Backend
 from . import net
 
 _WARM_UP_POINTS = 1000
@@ -38,7 +39,7 @@ class _CompileNotice(event.Listener):
         pass
 
 
-def run(points: np.ndarray, source: str, voxel_size: float) -> None:
+def run(points: np.ndarray, source: str, voxel_size: float, backend: Backend) -> None:
     """Print the demo for `(N, 3)` points, at least one of them finite, that came from `source`."""
     print(f"{len(points):,} points from {source}", flush=True)
     points, voxel_size = _prepare(points, voxel_size)
@@ -46,16 +47,16 @@ def run(points: np.ndarray, source: str, voxel_size: float) -> None:
 
     notice = _CompileNotice()
     with event.install_listener("numba:compile", notice):
-        _measure(points[:_WARM_UP_POINTS], features[:_WARM_UP_POINTS], voxel_size)
+        few = _WARM_UP_POINTS if backend is CPU else None  # a GPU's kernels are chosen by the sizes too
+        _measure(points[:few], features[:few], voxel_size, backend)
         compiled = None
         while compiled != notice.count:  # the whole cloud may need a kernel that the warm-up did not
             compiled = notice.count
-            summary, lines = _measure(points, features, voxel_size)
+            summary, lines = _measure(points, features, voxel_size, backend)
 
     print(summary)
-    print(
-        f"Net in float32, threads: {sa.get_num_threads()}. Forward times include building the kernel maps.\n"
-    )
+    where = f"threads: {sa.get_num_threads()}" if backend is CPU else f"on {backend.device}"
+    print(f"Net in float32, {where}. Forward times include building the kernel maps.\n")
     print(f"{'stage':<32}{'rows':>10}{'forward ms':>13}{'GFLOP/s':>9}{'backward ms':>14}{'GFLOP/s':>9}")
     total = _Line(
         "total",
@@ -87,25 +88,34 @@ def _prepare(points: np.ndarray, voxel_size: float) -> tuple[np.ndarray, float]:
     return points, fitting
 
 
-def _measure(points: np.ndarray, features: np.ndarray, voxel_size: float) -> tuple[str, list[_Line]]:
+def _measure(
+    points: np.ndarray, features: np.ndarray, voxel_size: float, backend: Backend
+) -> tuple[str, list[_Line]]:
     """One pass from the points to the gradients: a sentence on the voxels, and a line for each stage."""
-    start = time.perf_counter()
+    arrays = backend.arrays
+    points, features = arrays.from_host(points), arrays.from_host(features)
+
+    def now() -> float:
+        arrays.to_host(features[:1])  # waits for the work that a GPU has queued
+        return time.perf_counter()
+
+    start = now()
     x, _ = sa.voxelize(points, voxel_size, features, reduce="first")
-    voxelize_time = time.perf_counter() - start
+    voxelize_time = now() - start
 
     stages = net.net(x)
     grids = [x.grid]
-    clock = [time.perf_counter()]
+    clock = [now()]
 
     def after_forward(grid: sa.Grid) -> None:
-        clock.append(time.perf_counter())
+        clock.append(now())
         grids.append(grid)
 
     y, pullback = net.vjp(stages, x, after_forward)
     forward = np.diff(clock)
-    grad = np.ones_like(y.features)
-    clock[:] = [time.perf_counter()]
-    pullback(grad, lambda: clock.append(time.perf_counter()))
+    grad = arrays.full(y.features.shape, 1, y.dtype)
+    clock[:] = [now()]
+    pullback(grad, lambda: clock.append(now()))
     backward = np.diff(clock)[::-1]
 
     lines = [

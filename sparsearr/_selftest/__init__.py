@@ -1,0 +1,1 @@
+"""`python -m sparsearr check`: what is installed, and whether a GPU gives the CPU's results."""

@@ -1,0 +1,151 @@
+"""The operations that `check` runs on both devices. A new family adds a function, and lines to `CASES`."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import sparsearr as sa
+
+from .._backend import Array, Backend
+from .._gradients import primary
+
+FLOATS = ("float32", "float64", "float16", "bfloat16")
+SITES = 1500
+"""About how many sites a case has: several tiles of rows, but too few to fill a card."""
+
+
+class Inputs:
+    """Seeded arrays on one device. The same calls give the same values on any other."""
+
+    def __init__(self, backend: Backend, dtype: np.dtype, sites: int) -> None:
+        self.put, self._dtype, self._sites = backend.arrays.from_host, dtype, sites
+        self._rng = np.random.default_rng(0)
+        self.side = max(2, round((2 * sites) ** (1 / 3)))
+
+    def floats(self, *shape: int, scale: float = 1.0) -> Array:
+        return self.put((scale * self._rng.standard_normal(shape)).astype(self._dtype))
+
+    def keys(self, distinct: bool = True) -> np.ndarray:
+        """Host rows of a batch id and three coordinates, in no order. They fill a quarter of their box."""
+        shape = 2, self.side, self.side, self.side
+        cells = self._rng.choice(np.prod(shape), self._sites, replace=not distinct)
+        return np.column_stack(np.unravel_index(cells, shape))
+
+    def tensor(self, channels: int, spread: int = 0, **options: Any) -> sa.SparseTensor:
+        """A batch of two, with the second entry moved by `spread` along every axis."""
+        keys = self.keys()
+        coords, batch = self.put(keys[:, 1:] + spread * keys[:, :1]), self.put(keys[:, 0])
+        return sa.SparseTensor(coords, self.floats(len(keys), channels), batch, **options)
+
+    def both_ways(self, function: Any, *args: Any, **options: Any) -> dict[str, Any]:
+        """A differentiable function's result, and its gradients for a random one of the result."""
+        result, pullback = function.vjp(*args, **options)
+        return {"result": result, "gradient": pullback(self.floats(*primary(result).shape))}
+
+
+class Case(NamedTuple):
+    """`run` gives arrays, grids and tensors, in any nest of dictionaries, lists and tuples.
+
+    `precision` is a float type or "tf32". `size` multiplies the number of sites.
+    """
+
+    name: str
+    run: Callable[[Inputs], Any]
+    precision: str = "float32"
+    size: int = 1
+
+
+def _hash_table(on: Inputs) -> Any:
+    table = sa.HashTable(on.put(on.keys() << 40))
+    return table.lookup(on.put(on.keys(distinct=False) << 40))
+
+
+def _unique(on: Inputs) -> Any:
+    return [sa.unique(on.put((on.keys(distinct=False) - 3) << shift), True, True, True) for shift in (0, 40)]
+
+
+def _grid(on: Inputs) -> Any:
+    keys = on.keys(distinct=False)
+    coords, batch = on.put(keys[:, 1:]), on.put(keys[:, 0])
+    merged = sa.SparseTensor(coords, on.floats(len(keys), 3), batch, duplicates="sum")
+    return {"merged": merged, "lookup": on.tensor(1).lookup(coords, batch), "centers": merged.centers()}
+
+
+def _voxelize(on: Inputs, reduce: str) -> Any:
+    points = on.put((on.keys(distinct=False)[:, 1:] * 0.1 - 0.25).astype(np.float32))
+    there = on.both_ways(sa.voxelize, points, 0.2, on.floats(len(points), 5), reduce=reduce)
+    return {"voxelize": there, "devoxelize": on.both_ways(sa.devoxelize, *there["result"])}
+
+
+def _volumes(on: Inputs) -> Any:
+    x = on.tensor(3, spatial_shape=(on.side,) * 3)
+    return {"todense": on.both_ways(sa.todense, x), "from_dense": sa.from_dense(x.todense())}
+
+
+def _batches(on: Inputs) -> Any:
+    return sa.stack(sa.unstack(on.tensor(3))[::-1])
+
+
+def _map(on: Inputs, size: int, spread: int = 0, **options: Any) -> Any:
+    kmap = sa.kernel_map(on.tensor(1, spread), size, **options)
+    tables = {"neighbors": kmap.neighbors(), "reverse": kmap.T.neighbors(), "pairs": kmap.pairs(1)}
+    return {"output": kmap.output, **tables}
+
+
+def _conv(
+    on: Inputs, inputs: int, outputs: int, size: int = 3, function: Any = sa.conv, **options: Any
+) -> Any:
+    depth = inputs // options.get("groups", 1)
+    weight = on.floats(size, size, size, depth, outputs, scale=depth**-0.5)
+    return on.both_ways(function, on.tensor(inputs), weight, on.floats(outputs), **options)
+
+
+def _norm(on: Inputs) -> Any:
+    x, weight, bias = on.tensor(20), on.floats(20), on.floats(20)
+    mean, var = sa.batch_stats(x)
+    return {
+        "training": on.both_ways(sa.batch_norm, x, weight, bias),
+        "inference": on.both_ways(sa.batch_norm, x, weight, bias, mean=mean, var=var),
+        "relu": on.both_ways(sa.relu, x),
+    }
+
+
+def _cases(
+    name: str, function: Any, *args: Any, types: tuple[str, ...] = (), size: int = 1, **options: Any
+) -> list[Case]:
+    """`function(inputs, *args, **options)` in each of the types, or else in float32."""
+
+    def run(on: Inputs, **more: Any) -> Any:
+        return function(on, *args, **options, **more)
+
+    return [
+        Case(f"{name}, {kind}", functools.partial(run, tf32=True) if kind == "tf32" else run, kind, size)
+        for kind in types
+    ] or [Case(name, run, size=size)]
+
+
+_MAIN = ("float32", "float16")  # one type for the FMA kernels, and one for the tensor cores
+CASES = [
+    *_cases("hash table", _hash_table),
+    *_cases("unique", _unique),
+    *_cases("grid", _grid),
+    *_cases("voxelize by mean", _voxelize, "mean", types=FLOATS),
+    *_cases("voxelize by max", _voxelize, "max"),
+    *_cases("dense volumes", _volumes),
+    *_cases("batches", _batches),
+    *_cases("map on the same sites", _map, 3),
+    *_cases("map with a stride", _map, 3, stride=2, expand=True),
+    *_cases("map, transposed", _map, 2, stride=2, transposed=True),
+    *_cases("map of far-flung sites", _map, 3, 2**30),
+    *_cases("conv 32 to 64", _conv, 32, 64, types=(*FLOATS, "tf32")),
+    *_cases("conv 3 to 21", _conv, 3, 21, types=_MAIN),
+    *_cases("conv 96 to 128", _conv, 96, 128, 2, types=_MAIN),
+    *_cases("conv on many sites", _conv, 32, 64, types=(*_MAIN, "tf32"), size=64),
+    *_cases("conv with a stride", _conv, 16, 32, 2, stride=2, types=_MAIN),
+    *_cases("conv in groups", _conv, 32, 48, groups=2, types=_MAIN),
+    *_cases("conv, depthwise", _conv, 24, 24, groups=24, types=_MAIN),
+    *_cases("conv, transposed", _conv, 32, 16, 2, sa.conv_transpose, stride=2, types=_MAIN),
+    *_cases("batch norm and relu", _norm, types=FLOATS),
+]
