@@ -9,6 +9,7 @@ import sys
 from . import suites
 
 SUITES = [module.name for module in pkgutil.iter_modules(suites.__path__)]
+GPU_SUITE = "gpu"
 
 
 def parse() -> argparse.Namespace:
@@ -25,6 +26,12 @@ def parse() -> argparse.Namespace:
         default=os.environ.get("SPARSEARR_SCAN") or None,
         help="a LiDAR sweep as .npy or .npz (default: $SPARSEARR_SCAN, or else the simulated street)",
     )
+    parser.add_argument(
+        "--device",
+        choices=["cpu", "cuda"],
+        default="cpu",
+        help=f"cuda runs the suite {GPU_SUITE} on the first visible GPU, and cpu the others (default: cpu)",
+    )
     parser.add_argument("--quick", action="store_true", help="time one round instead of five, and only print")
     parser.add_argument("--no-write", action="store_true", help="only print, and leave docs/ as it is")
     return parser.parse_args()
@@ -37,11 +44,13 @@ def main() -> None:
         os.environ.pop(name, None)
     from . import harness, machine, report, workloads
 
-    plan = []
-    for choice in arguments.only or SUITES:
+    plan, on_gpu = [], arguments.device == "cuda"
+    for choice in arguments.only or [suite for suite in SUITES if (suite == GPU_SUITE) == on_gpu]:
         suite, _, part = choice.partition(".")
         if suite not in SUITES:
             sys.exit(f"there is no suite {suite!r}; choose from {', '.join(SUITES)}")
+        if (suite == GPU_SUITE) != on_gpu:
+            sys.exit(f"the suite {suite} needs --device {'cpu' if on_gpu else 'cuda'}")
         parts = {f.__name__: f for f in importlib.import_module(f"{suites.__name__}.{suite}").PARTS}
         if part and part not in parts:
             sys.exit(f"{suite} has no part {part!r}; choose from {', '.join(parts)}")
@@ -49,24 +58,30 @@ def main() -> None:
         plan.append((suite, [parts[part]] if part else list(parts.values()), write))
 
     try:
+        card = [machine.describe_gpu()] if on_gpu else []
         scan = workloads.load_scan(arguments.scan)
-    except ValueError as error:
+    except (ImportError, RuntimeError, ValueError) as error:
         sys.exit(str(error))
     options = harness.Options(scan, rounds=1 if arguments.quick else 5, threads=machine.thread_counts())
-    record = [machine.describe(), f"Input: {scan.description}. Rounds: {options.rounds}."]
+    record = [machine.describe(), *card, f"Input: {scan.description}. Rounds: {options.rounds}."]
     print(*record, sep="\n")
 
     for suite, functions, write in plan:
-        print(f"\n{suite}\n{report.line(report.HEADER)}", flush=True)
+        print(f"\n{suite}", flush=True)
         rows, load = [], machine.OtherLoad()
         for function in functions:
             for row in function(options):
+                report.show(row, first=not rows)
                 rows.append(row)
-                print(report.line(report.cells(row)), flush=True)
-        summary = f"{report.verdict(rows)} {load.describe()}"
-        print(summary)
+        if not rows:
+            continue
+        if isinstance(rows[0], harness.Count):  # no machine changes a count
+            notes = [f"Input: {scan.description}.", report.verdict(rows)]
+        else:
+            notes = [*record, f"{report.verdict(rows)} {load.describe()}"]
+        print(notes[-1])
         if write:
-            print("Wrote", *report.write(suite, rows, [*record, summary]))
+            print("Wrote", *report.write(suite, rows, notes))
 
 
 if __name__ == "__main__":

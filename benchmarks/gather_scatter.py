@@ -1,8 +1,10 @@
-"""The baseline: sparse convolution in NumPy, as a gather, a BLAS product and a scatter for each tap."""
+"""The baseline: sparse convolution in NumPy or CuPy: a gather, a BLAS product and a scatter for each tap."""
 
 import numpy as np
 
 import sparsearr as sa
+
+BASELINE = "gather, BLAS, scatter"
 
 
 class GatherScatter:

@@ -17,6 +17,7 @@ from .workloads import Scan
 
 OURS = "sparsearr"
 LIMIT = "dense limit"
+SPCONV = "spconv"
 
 # A short call is repeated for this long in each round, so that it is timed with warm caches and clocks.
 _TURN_SECONDS = 0.1
@@ -35,11 +36,24 @@ class Options:
 
 
 @dataclass(frozen=True)
+class Count:
+    """A figure that is the same on every machine. `most` is the greatest value aimed for."""
+
+    name: str
+    value: float
+    most: float | None = None
+
+    @property
+    def met(self) -> bool | None:
+        return None if self.most is None else self.value <= self.most
+
+
+@dataclass(frozen=True)
 class Row:
     """Our cost beside a peer's, both in `unit`. `target` is the least `ratio` aimed for."""
 
     name: str
-    threads: int
+    threads: int | None  # none on a GPU
     ours: float
     peer: str
     theirs: float
@@ -79,7 +93,16 @@ def threads(count: int) -> Iterator[None]:
         yield
 
 
-def race(contestants: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
+def wall_clock(call: Callable[[], object]) -> float:
+    """The milliseconds that a call takes."""
+    start = time.perf_counter()
+    call()
+    return 1e3 * (time.perf_counter() - start)
+
+
+def race(
+    contestants: Mapping[str, Callable[[], object]], rounds: int, timer: Callable[..., float] = wall_clock
+) -> dict[str, float]:
     """Each contestant's best time in milliseconds. They take turns, so that drift falls on all alike."""
     best = dict.fromkeys(contestants, math.inf)
     for _ in range(rounds):
@@ -88,9 +111,8 @@ def race(contestants: Mapping[str, Callable[[], object]], rounds: int) -> dict[s
             if sa.get_num_threads() > 1:
                 time.sleep(_SETTLE_SECONDS)
             end = time.perf_counter() + _TURN_SECONDS
-            while (start := time.perf_counter()) < end:
-                call()
-                best[name] = min(best[name], 1e3 * (time.perf_counter() - start))
+            while time.perf_counter() < end:
+                best[name] = min(best[name], timer(call))
     return best
 
 

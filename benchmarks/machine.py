@@ -11,7 +11,9 @@ from pathlib import Path
 from threadpoolctl import threadpool_info
 
 import sparsearr as sa
+from sparsearr._selftest import system
 from sparsearr.cpu._target import target
+from sparsearr.cuda import _cupy
 
 _PACKAGES = ("numpy", "numba", "scipy", "torch", "spconv")
 _IDLE_CPUS = 0.1
@@ -34,6 +36,12 @@ def describe() -> str:
         f"Machine: {_cpu()}, {sa.get_num_threads()} usable CPUs, {target().name}, {platform.system()}. "
         f"BLAS: {', '.join(blas) or 'unknown'}. {', '.join(versions)}."
     )
+
+
+def describe_gpu() -> str:
+    """The card and the CUDA versions, in one line. Without a card, an error says what to check."""
+    _cupy.device_count()
+    return f"GPU: {system.card(_cupy.current_device())}. {system.cuda_versions()}."
 
 
 class OtherLoad:

@@ -6,39 +6,47 @@ from pathlib import Path
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from .harness import LIMIT, Row
+from .harness import LIMIT, Count, Row
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
-HEADER = ("Measure", "Threads", "sparsearr", "Beside", "Its figure", "Ratio", "Target", "Met")
-_COLUMNS = ("<38", ">7", ">10", "<21", ">10", ">7", ">6", "<3")
+_HEADERS = {
+    Row: ("Measure", "Threads", "sparsearr", "Beside", "Its figure", "Ratio", "Target", "Met"),
+    Count: ("Measure", "Count", "At most", "Met"),
+}
+_COLUMNS = {Row: ("<44", ">7", ">10", "<21", ">10", ">7", ">6", "<3"), Count: ("<64", ">8", ">7", "<3")}
+_MET = {None: "", True: "yes", False: "no"}
 
 
-def cells(row: Row) -> tuple[str, ...]:
+def cells(row: Row | Count) -> tuple[str, ...]:
     """A row's text under each heading."""
+    if isinstance(row, Count):
+        value = f"{row.value:,}" if isinstance(row.value, int) else f"{row.value:.2f}"
+        return row.name, value, "" if row.most is None else f"{row.most:g}", _MET[row.met]
     return (
         row.name,
-        str(row.threads),
+        str(row.threads or ""),
         _cost(row.ours, row.unit),
         row.peer,
         _cost(row.theirs, row.unit),
         _ratio(row.ratio, row),
         "" if row.target is None else _ratio(row.target, row),
-        {None: "", True: "yes", False: "no"}[row.met],
+        _MET[row.met],
     )
 
 
-def line(texts: Sequence[str]) -> str:
-    """Cells lined up for the terminal."""
-    return "  ".join(map(format, texts, _COLUMNS)).rstrip()
+def show(row: Row | Count, first: bool) -> None:
+    """Print a row, and above the first the headings."""
+    for texts in [_HEADERS[type(row)]] * first + [cells(row)]:
+        print("  ".join(map(format, texts, _COLUMNS[type(row)])).rstrip(), flush=True)
 
 
-def verdict(rows: Sequence[Row]) -> str:
+def verdict(rows: Sequence[Row | Count]) -> str:
     results = [row.met for row in rows if row.met is not None]
     return f"Targets met: {sum(results)} of {len(results)}."
 
 
-def write(suite: str, rows: Sequence[Row], record: Sequence[str], docs: Path = DOCS) -> list[Path]:
-    """Replace what lies between the suite's markers in the page, and draw its chart. Gives the files."""
+def write(suite: str, rows: Sequence[Row | Count], record: Sequence[str], docs: Path = DOCS) -> list[Path]:
+    """Replace what lies between the suite's markers in the page, and chart any times. Gives the files."""
     page, chart = docs / "benchmarks.md", docs / f"benchmark-{suite}.svg"
     begin, end = f"<!-- begin {suite} -->", f"<!-- end {suite} -->"
     text = page.read_text(encoding="utf-8")
@@ -46,13 +54,16 @@ def write(suite: str, rows: Sequence[Row], record: Sequence[str], docs: Path = D
         text += f"\n## {suite.capitalize()}\n\n{begin}\n{end}\n"
     before, after = text[: text.index(begin)], text[text.index(end) :]
 
-    rule = ["--:" if column.startswith(">") else "---" for column in _COLUMNS]
-    ordered = sorted(rows, key=lambda row: (row.target is None, row.threads))
-    table = "\n".join(f"| {' | '.join(texts)} |" for texts in [HEADER, rule, *map(cells, ordered)])
-    _draw([row for row in rows if row.target is not None] or rows, chart)
-    blocks = [begin, *record, f"![Our cost beside each peer's]({chart.name})", table, after]
-    page.write_text(before + "\n\n".join(blocks), encoding="utf-8")
-    return [page, chart]
+    kind, files, blocks = type(rows[0]), [page], [begin, *record]
+    if kind is Row:
+        _draw([row for row in rows if row.target is not None] or rows, chart)
+        files.append(chart)
+        blocks.append(f"![Our cost beside each peer's]({chart.name})")
+        rows = sorted(rows, key=lambda row: (row.target is None, row.threads or 0))
+    rule = ["--:" if column.startswith(">") else "---" for column in _COLUMNS[kind]]
+    table = "\n".join(f"| {' | '.join(texts)} |" for texts in [_HEADERS[kind], rule, *map(cells, rows)])
+    page.write_text(before + "\n\n".join([*blocks, table, after]), encoding="utf-8")
+    return files
 
 
 def _cost(value: float, unit: str) -> str:

@@ -17,7 +17,7 @@ with warnings.catch_warnings():
 if TYPE_CHECKING:  # the process that measures spconv's memory must not load sparsearr
     from sparsearr._demo.net import Stage
 
-# The CPU backward asks for a CUDA stream, which it never uses.
+# The CPU backward asks for a CUDA stream, which it never uses. On a GPU, the benchmark uses this one anyway.
 ops.get_current_stream = lambda: 0
 # PyTorch logs a notice about one of those names too.
 logging.getLogger("torch.fx._symbolic_trace").setLevel(logging.ERROR)
@@ -72,7 +72,7 @@ class Network:
 
     def __init__(self, stages: Sequence["Stage"], shape: Sequence[int]) -> None:
         self._shape = list(shape)
-        self._modules = spconv.SparseSequential(*(module for stage in stages for module in _modules(stage)))
+        self._modules = spconv.SparseSequential(*(module for stage in stages for module in modules(stage)))
 
     def forward(self, sites: torch.Tensor, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The output's coordinates and features, in spconv's own row order."""
@@ -88,7 +88,8 @@ class Network:
         return [d_x.numpy(), *map(weight_of, rest)]
 
 
-def _modules(stage: "Stage") -> list[torch.nn.Module]:
+def modules(stage: "Stage") -> list[torch.nn.Module]:
+    """A stage as spconv's modules, on the CPU."""
     inputs, outputs = stage.weight.shape[-2:]
     if stage.kind == "conv":
         conv = spconv.SubMConv3d(inputs, outputs, 3, bias=False, indice_key=f"on {stage.level}")

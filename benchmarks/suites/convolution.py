@@ -12,12 +12,9 @@ import sparsearr as sa
 from sparsearr._demo import net
 
 from .. import fresh, spconv_peer
-from ..gather_scatter import GatherScatter
-from ..harness import LIMIT, Options, Row, check, compare, race, threads
+from ..gather_scatter import BASELINE, GatherScatter
+from ..harness import LIMIT, SPCONV, Options, Row, check, compare, race, threads
 from ..workloads import SHAPE, Scan, tensor
-
-SPCONV = "spconv"
-BASELINE = "gather, BLAS, scatter"
 
 _LAYER_TARGETS = {16: None, 32: None, 64: {LIMIT: 0.75}, 128: {LIMIT: 0.80}}
 

@@ -1,0 +1,162 @@
+"""Sparse convolution on a GPU, beside the CPU: the map, single layers and whole networks."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import sparsearr as sa
+from sparsearr._demo import net
+from sparsearr.cuda import maps as cuda_maps
+from sparsearr.cuda._cupy import cupy
+
+from .. import on_gpu
+from ..gather_scatter import BASELINE, GatherScatter
+from ..harness import OURS, SPCONV, Options, Row, check
+from ..on_gpu import host
+from ..workloads import SHAPE, tensor
+
+NETWORKS = {"Net": net.net}
+CHANNELS = (32, 64, 128)
+
+
+class _Precision(NamedTuple):
+    """How close to the CPU's float32 results must be: `after_relu` is for gradients through a ReLU."""
+
+    name: str
+    dtype: type
+    tolerance: float
+    after_relu: float
+
+
+# Rounding can put an activation on the other side of a ReLU, which changes its whole gradient.
+_PRECISIONS = (
+    _Precision("float32", np.float32, 1e-4, 1e-2),
+    _Precision("TF32", np.float32, 1e-2, 0.15),
+    _Precision("float16", np.float16, 1e-2, 0.15),
+)
+
+
+class _Ours:
+    """Stages on one device. Each run makes a new grid, and so builds every map, unless `keep_maps`."""
+
+    def __init__(self, stages: Sequence[net.Stage], coords: Any, features: Any, keep_maps: bool) -> None:
+        self.stages, kept = stages, tensor(coords, features)
+        self.input = lambda: kept if keep_maps else tensor(coords, features)
+
+    def forward(self) -> list[Any]:
+        return [net.forward(self.stages, self.input()).features]
+
+    def gradients(self, grad: Any) -> list[Any]:
+        d_x, grads = net.vjp(self.stages, self.input())[1](grad)
+        return [d_x, *itertools.chain(*grads)]
+
+
+class _Baseline:
+    """One layer as CuPy's gathers, products and scatters."""
+
+    def __init__(self, x: sa.SparseTensor, weight: np.ndarray) -> None:
+        self._layer = GatherScatter(sa.kernel_map(x, 3))
+        self._arrays = x.features, cupy().asarray(weight.astype(x.dtype))
+
+    def forward(self) -> list[Any]:
+        return [self._layer.forward(*self._arrays)]
+
+    def gradients(self, grad: Any) -> list[Any]:
+        self.forward()
+        return self._layer.backward(*self._arrays, grad)
+
+
+def maps(options: Options) -> Iterator[Row]:
+    coords = np.random.default_rng(0).permutation(options.scan.coords)
+    on_card, peers = cupy().asarray(coords), {}
+
+    def on_cpu() -> sa.KernelMap:
+        return sa.kernel_map(sa.Grid(coords, spatial_shape=SHAPE), 3)
+
+    def ours() -> sa.KernelMap:
+        kmap = sa.kernel_map(sa.Grid(on_card, spatial_shape=SHAPE), 3)
+        cuda_maps.plan(kmap._pairs())  # the sort by mask, which the first layer would do
+        return kmap
+
+    expected = on_cpu().neighbors()
+    check("the map", host(ours().neighbors()), expected, 0)
+    if spconv := on_gpu.spconv_peer():
+        sites = spconv.sites(coords)
+        peers[SPCONV] = lambda: spconv.neighbors(sites)
+        check("spconv's map", host(peers[SPCONV]()), expected, 0)
+    else:
+        print("spconv is left out: it needs its GPU build, and a PyTorch that sees the card.")
+    yield from on_gpu.compare("3x3x3 map, shuffled rows", options, ours, peers, on_cpu)
+
+
+def layers(options: Options) -> Iterator[Row]:
+    for channels, precision in itertools.product(CHANNELS, _PRECISIONS):
+        rng = np.random.default_rng(channels)
+        features = rng.standard_normal((len(options.scan.coords), channels), np.float32)
+        weight = rng.standard_normal((3, 3, 3, channels, channels), np.float32) * (9 * channels) ** -0.5
+        yield from _contest(
+            f"{channels} channels", options, [net.Stage("conv", 1, weight)], features, precision
+        )
+
+
+def networks(options: Options) -> Iterator[Row]:
+    features = options.scan.features / np.abs(options.scan.features).max()  # float16 has little range
+    for (name, build), precision in itertools.product(NETWORKS.items(), _PRECISIONS):
+        yield from _contest(name, options, build(tensor(options.scan.coords, features)), features, precision)
+
+
+def _contest(
+    name: str, options: Options, stages: list[net.Stage], features: np.ndarray, precision: _Precision
+) -> Iterator[Row]:
+    """Forward, then forward and backward. A single layer keeps its map, and has the baseline for a peer."""
+    put, coords, single, tf32 = (
+        cupy().asarray,
+        options.scan.coords,
+        len(stages) == 1,
+        precision.name == "TF32",
+    )
+    on_gpu.allow_tf32(tf32)
+    cpu = _Ours(stages, coords, features, single)
+    grids = [cpu.input().grid]
+    y, _ = net.vjp(stages, sa.SparseTensor(grids[0], features), grids.append)
+    flops = sum(map(net.Stage.flops, stages, grids, grids[1:]))
+    grad = np.random.default_rng(0).standard_normal(y.features.shape, np.float32)
+    features, rounded = features.astype(precision.dtype), grad.astype(precision.dtype)
+
+    moved = [
+        s._replace(weight=put(s.weight), norm=s.norm and net.Norm(*map(put, s.norm)), tf32=tf32)
+        for s in stages
+    ]
+    ours = _Ours(moved, put(coords), put(features), single)
+    # Each contestant, its gradient of the output, and which of the CPU's rows its output has.
+    field = {OURS: (ours, put(rounded), slice(None))}
+    if single:
+        field[BASELINE] = _Baseline(ours.input(), stages[0].weight), put(rounded), slice(None)
+    if spconv := on_gpu.spconv_peer():
+        peer = spconv.Network(stages, coords, features, tf32, single)
+        rows = y.grid.lookup(peer.coords)
+        check(f"spconv's sites for {name}", np.sort(rows), np.arange(len(y)), 0)
+        field[SPCONV] = peer, spconv.to_card(rounded[rows]), rows
+
+    name, gradients = f"{name}, {precision.name}", cpu.gradients(grad)
+    loose = precision.after_relu if any(stage.norm for stage in stages) else precision.tolerance
+    for who, (network, its_grad, rows) in field.items():
+        check(f"{name}, output of {who}", host(network.forward()[0]), y.features[rows], precision.tolerance)
+        for index, (found, expected) in enumerate(zip(network.gradients(its_grad), gradients, strict=True)):
+            check(f"{name}, gradient {index} of {who}", host(found), expected, loose)
+
+    def race(what: str, run: Callable[[Any, Any], object], passes: int) -> Iterator[Row]:
+        calls = {who: partial(run, network, its_grad) for who, (network, its_grad, _) in field.items()}
+        dense = passes * flops, features.dtype
+        return on_gpu.compare(
+            f"{name}, {what}", options, calls.pop(OURS), calls, partial(run, cpu, grad), dense
+        )
+
+    yield from race("forward", lambda network, _: network.forward(), 1)
+    yield from race("forward and backward", lambda network, grad: network.gradients(grad), 3)
+
+
+PARTS = [maps, layers, networks]

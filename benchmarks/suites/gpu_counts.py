@@ -1,0 +1,78 @@
+"""What Net asks of a GPU, counted on the emulator: launches, waits, and multiplications by absent rows."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+from unittest import mock
+
+import numpy as np
+
+import sparsearr as sa
+from sparsearr._demo import net
+from sparsearr.cuda import maps
+from sparsearr.cuda._launch import Kernel
+from tests import emulator
+
+from ..harness import Count, Options, check
+from ..workloads import tensor
+
+# An H100. How many loops are split, each with one more launch, depends on the card's size.
+_CARD = {"capability": 90, "multiprocessors": 132}
+_PRODUCTS = ("convolve", "accumulate")
+_MOST_WORK = {1: 2.3}
+
+
+@contextlib.contextmanager
+def _counting() -> Iterator[Any]:
+    """Count the matrix products without running them. No launch depends on the value of a feature."""
+    launch = Kernel.launch
+
+    def launch_or_note(kernel: Kernel, *args: Any, **chosen: Any) -> None:
+        if kernel.name in _PRODUCTS:
+            seen.launches.append(kernel.name)
+        else:
+            launch(kernel, *args, **chosen)
+
+    with emulator.counting() as seen, mock.patch.object(Kernel, "launch", launch_or_note):
+        yield seen
+
+
+def _counts(what: str, seen: Any, most_waits: int) -> Iterator[Count]:
+    yield Count(f"{what}: our launches", len(seen.launches))
+    yield Count(f"{what}: CuPy calls", len(seen.routines) + seen.uploads)
+    yield Count(f"{what}: waits", seen.synchronisations, most_waits)
+
+
+def network(options: Options) -> Iterator[Count]:
+    if reason := emulator.missing():
+        print(f"The counts are left out: {reason}")
+        return
+    scan = options.scan
+    with emulator.installed(checked=False, **_CARD) as cupy:
+        arrays = cupy.asarray(scan.coords), cupy.asarray(scan.features.astype(np.float16))
+        stages, grids = net.net(tensor(*arrays)), []
+        with _counting() as first:
+            x = tensor(*arrays)
+            y, pullback = net.vjp(stages, x, grids.append)
+        levels = {stage.level: grid for stage, grid in zip(stages, grids, strict=True)}
+        grad = cupy.zeros(y.features.shape, y.dtype)
+        with _counting() as backward:
+            pullback(grad)
+        with _counting() as again:
+            net.vjp(stages, x)
+
+        counts = [
+            *_counts("Forward from coordinates", first, len(levels)),
+            *_counts("Backward after that", backward, 0),
+            *_counts("Forward on maps that exist", again, 0),
+        ]
+        for level, grid in levels.items():
+            kmap, on_cpu = sa.kernel_map(grid, 3), sa.kernel_map(sa.Grid(cupy.asnumpy(grid.coords)), 3)
+            check(f"level {level}'s map", cupy.asnumpy(kmap.neighbors()), on_cpu.neighbors(), 0)
+            executed = maps.TILE * int(cupy.asnumpy(maps.plan(kmap._pairs()).counts).sum())
+            name = f"Level {level}, {len(grid):,} sites: executed over useful multiplies"
+            counts.append(Count(name, executed / kmap.num_pairs, _MOST_WORK.get(level)))
+    yield from counts
+
+
+PARTS = [network]
