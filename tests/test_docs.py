@@ -1,21 +1,23 @@
 """The Python examples of the README and the manual run, each page from top to bottom."""
 
 import re
+import sys
 
 import pytest
 
+from sparsearr.cuda import _cupy
 from tests.processes import ROOT
 
 BLOCK = re.compile(r"^(<!-- needs: cuda -->\n)?```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
-def examples(page):
+def examples(page, cuda=False):
     """The page's blocks, padded so that tracebacks give its own line numbers."""
     text = page.read_text(encoding="utf-8")
     return [
         "\n" * text.count("\n", 0, block.start(2)) + block[2]
         for block in BLOCK.finditer(text)
-        if not block[1]
+        if bool(block[1]) == cuda
     ]
 
 
@@ -29,3 +31,12 @@ def test_examples_run(page, tmp_path, monkeypatch, set_threads):
     assert examples(page)
     for example in examples(page):
         exec(compile(example, page, "exec"), namespace)
+
+
+@pytest.mark.parametrize("device", ["emulated", "cuda"], indirect=True)
+def test_gpu_examples_run(device, monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", _cupy.cupy())
+    page, namespace = ROOT / "docs" / "gpu.md", {}
+    for example in examples(page, cuda=True):
+        exec(compile(example, page, "exec"), namespace)
+    assert (namespace["y"].device, namespace["on_host"].device) == ("cuda:0", "cpu")
