@@ -26,11 +26,16 @@ def pytest_collection_modifyitems(items):
             item.add_marker("emulated")
 
 
+def pytest_runtest_setup(item):
+    # Skips from here share one line of the summary.
+    for name, kind in DEVICES.items():
+        if item.get_closest_marker(name) and (reason := kind().missing()):
+            pytest.skip(reason)
+
+
 @pytest.fixture(scope="module", params=DEVICES)
 def device(request):
     device = DEVICES[request.param]()
-    if reason := device.missing():
-        pytest.skip(reason)
     with device.opened():
         yield device
 
@@ -38,8 +43,6 @@ def device(request):
 @pytest.fixture
 def cupy():
     """The emulator's stand-in, which the package uses during the test."""
-    if reason := emulator.missing():
-        pytest.skip(reason)
     with emulator.installed() as library:
         yield library
 

@@ -1,6 +1,8 @@
 """Where a test's arrays live. Inputs go through `put`, and outputs through `get` before any comparison."""
 
 import contextlib
+import functools
+from unittest import mock
 
 import numpy as np
 
@@ -51,9 +53,12 @@ class Cuda(Device):
     label = "cuda:0"
     number = 0
 
-    def missing(self):
+    @staticmethod
+    @functools.cache
+    def missing():
         try:
-            _cupy.device_count()
+            with mock.patch.object(_cupy, "_library", None):  # the emulator may be standing in
+                _cupy.device_count()
         except (ImportError, RuntimeError) as error:
             return str(error)
         return None

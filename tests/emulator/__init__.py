@@ -1,6 +1,6 @@
 """A stand-in for CuPy that runs the unmodified CUDA kernels on the host, and checks each of their accesses.
 
-It reports races, accesses that are out of bounds or misaligned, reads of unwritten memory, divergent barriers,
+It reports races, accesses out of bounds or misaligned, reads of unwritten memory, divergent barriers,
 undefined arithmetic, wrong arguments, and arrays used on the wrong device or stream.
 
 It does not model blocks that run at once, fences, `__launch_bounds__`, flushing of subnormal floats, fused

@@ -34,14 +34,6 @@ class Memory:
             self.stream._queued = self.ticket = self.stream._queued + 1
 
 
-class Sample(NamedTuple):
-    """What the record of calls keeps of an array."""
-
-    shape: tuple
-    dtype: np.dtype
-    strides: tuple
-
-
 class Capsule(NamedTuple):
     array: "ndarray"
 
@@ -241,9 +233,6 @@ class ndarray:
         with np.errstate(all="ignore"):
             np.copyto(self._values, values, casting="unsafe")
         self._flags()[...] = 0
-
-    def _sample(self):
-        return Sample(self.shape, self.dtype, self.strides)
 
 
 def _defers(value):

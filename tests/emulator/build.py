@@ -16,10 +16,11 @@ HERE = Path(__file__).parent
 CACHE = HERE.parent.parent / "build" / "emulator"
 
 COMMON = ("-std=c++17", "-shared", "-fPIC", "-pipe", "-fno-exceptions", "-fno-rtti", "-fno-strict-aliasing")
-RUNTIME = ("-O2", "-fwrapv", "-fno-semantic-interposition", "-Wall", "-Werror")
+# A fault's line comes from a return address, so hooks are not merged and calls to them stay calls.
+RUNTIME = ("-O2", "-fwrapv", "-fno-ipa-icf", "-fno-semantic-interposition", "-Wall", "-Werror")
 # Branches on __CUDA_ARCH__ would silently take the wrong side, so they belong in ptx.cuh.
 MODULE = ("-g1", "-nostdlib", "-fvisibility=hidden", "-ffp-contract=off", "-fno-math-errno", "-Werror=undef")
-PLAIN = ("-O2",)
+PLAIN = ("-O2", "-fno-optimize-sibling-calls")
 CHECKED = (
     "-O1",
     "-fno-tree-loop-im",  # it would move loads out of their conditions
@@ -35,6 +36,7 @@ class CompileError(Exception):
     pass
 
 
+@functools.cache
 def missing():
     """Why the emulator cannot run here, or None."""
     if sys.platform != "linux":
@@ -79,14 +81,14 @@ def _text(name):
 
 
 def _build(text, options):
-    digest = hashlib.sha256(repr((text, COMMON, options, _compiler(), platform.machine())).encode())
+    command = ["g++", *COMMON, *options, "-x", "c++", "-", "-lgcc"]
+    digest = hashlib.sha256(repr((text, command, _compiler(), platform.machine())).encode())
     path = CACHE / f"{digest.hexdigest()[:32]}.so"
     if not path.exists():
         CACHE.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=CACHE) as folder:
             output = Path(folder, "module.so")
-            command = ["g++", *COMMON, *options, "-o", output, "-x", "c++", "-"]
-            done = subprocess.run(command, input=text, capture_output=True, text=True)
+            done = subprocess.run([*command, "-o", output], input=text, capture_output=True, text=True)
             if done.returncode:
                 raise CompileError(done.stderr)
             os.replace(output, path)  # atomic, as other processes may build the same

@@ -33,10 +33,10 @@ inline T __ldg(const T* address) { return *address; }
 
 // Barriers and warp operations
 
-inline void __syncthreads(int line = __builtin_LINE()) { emulator::barrier(line, 0); }
-inline int __syncthreads_count(int vote, int line = __builtin_LINE()) { return emulator::barrier(line, vote); }
-inline int __syncthreads_or(int vote, int line = __builtin_LINE()) { return emulator::barrier(line, vote) > 0; }
-inline int __syncthreads_and(int vote, int line = __builtin_LINE()) { return !emulator::barrier(line, !vote); }
+#define __syncthreads() void(emulator::barrier(__LINE__, 0))
+#define __syncthreads_count(vote) emulator::barrier(__LINE__, vote)
+#define __syncthreads_or(vote) int(__syncthreads_count(vote) > 0)
+#define __syncthreads_and(vote) int(__syncthreads_count(!(vote)) == 0)
 inline void __syncwarp(unsigned mask = ~0u) { emulator::warp_barrier(mask); }
 
 inline unsigned __ballot_sync(unsigned mask, int vote) { return emulator::ballot(mask, vote); }
@@ -60,7 +60,8 @@ union Bits {
     word.bits = emulator::shuffle(mask, word.bits, way, operand, width); \
     return word.value;                                                   \
   }
-SHUFFLE(__shfl_sync, '=') SHUFFLE(__shfl_up_sync, '-') SHUFFLE(__shfl_down_sync, '+') SHUFFLE(__shfl_xor_sync, '^')
+SHUFFLE(__shfl_sync, '=') SHUFFLE(__shfl_up_sync, '-')
+SHUFFLE(__shfl_down_sync, '+') SHUFFLE(__shfl_xor_sync, '^')
 #undef SHUFFLE
 
 template <typename T>
@@ -110,11 +111,12 @@ ROUNDED(add, +) ROUNDED(sub, -) ROUNDED(mul, *) ROUNDED(div, /)
 #define THREE(T) (T x, T y, T z)
 #define UNARY(name) MATHS(name, ONE, x)
 #define BINARY(name) MATHS(name, TWO, x, y)
-UNARY(floor) UNARY(ceil) UNARY(trunc) UNARY(round) UNARY(rint) UNARY(nearbyint) UNARY(fabs) UNARY(sqrt) UNARY(cbrt)
-UNARY(exp) UNARY(exp2) UNARY(expm1) UNARY(log) UNARY(log2) UNARY(log10) UNARY(log1p) UNARY(erf) UNARY(erfc)
-UNARY(sin) UNARY(cos) UNARY(tan) UNARY(asin) UNARY(acos) UNARY(atan) UNARY(sinh) UNARY(cosh) UNARY(tanh)
-BINARY(fmin) BINARY(fmax) BINARY(fmod) BINARY(pow) BINARY(atan2) BINARY(hypot) BINARY(copysign) BINARY(nextafter)
-MATHS(fma, THREE, x, y, z)
+UNARY(floor) UNARY(ceil) UNARY(trunc) UNARY(round) UNARY(rint) UNARY(nearbyint) UNARY(fabs)
+UNARY(sqrt) UNARY(cbrt) UNARY(exp) UNARY(exp2) UNARY(expm1) UNARY(log) UNARY(log2) UNARY(log10) UNARY(log1p)
+UNARY(erf) UNARY(erfc) UNARY(sin) UNARY(cos) UNARY(tan) UNARY(asin) UNARY(acos) UNARY(atan)
+UNARY(sinh) UNARY(cosh) UNARY(tanh)
+BINARY(fmin) BINARY(fmax) BINARY(fmod) BINARY(pow) BINARY(atan2) BINARY(hypot) BINARY(copysign)
+BINARY(nextafter) MATHS(fma, THREE, x, y, z)
 #undef MATHS
 #undef ONE
 #undef TWO
@@ -164,14 +166,16 @@ struct Entry;
 
 template <typename... Args, void (*kernel)(Args...)>
 struct Entry<kernel> {
-  __attribute__((no_sanitize("thread", "undefined"))) static const char* parameter(unsigned index, int* size) {
+  __attribute__((no_sanitize("thread", "undefined")))
+  static const char* parameter(unsigned index, int* size) {
     const char* names[] = {type_name<Args>()..., nullptr};
     const int sizes[] = {sizeof(Args)..., 0};
     *size = sizes[index];
     return names[index];
   }
   template <int... I>
-  __attribute__((no_sanitize("thread", "undefined"))) static void call(const char* slots) {
+  __attribute__((no_sanitize("thread", "undefined")))
+  static void call(const char* slots) {
     kernel(*reinterpret_cast<const Args*>(slots + I * SLOT)...);
   }
   static constexpr auto run = call<__integer_pack(int(sizeof...(Args)))...>;
@@ -181,4 +185,5 @@ struct Entry<kernel> {
 extern "C" __attribute__((visibility("hidden"))) char __ehdr_start[], __bss_start[], _end[];
 #define EXPORT_KERNEL(...)                                                                \
   extern "C" __attribute__((visibility("default"))) const emulator::Module MODULE = {     \
-      emulator::Entry<__VA_ARGS__>::parameter, emulator::Entry<__VA_ARGS__>::run, __ehdr_start, __bss_start, _end};
+      emulator::Entry<__VA_ARGS__>::parameter, emulator::Entry<__VA_ARGS__>::run,        \
+      __ehdr_start, __bss_start, _end};

@@ -1,4 +1,4 @@
-// Checks each load and store. Modules are built with g++'s sanitizers, and call these hooks instead of theirs.
+// Checks each load and store. Modules are built with g++'s sanitizers, but linked to these hooks.
 
 namespace emulator {
 
@@ -74,12 +74,14 @@ static void check_region(const char* address, size_t size, const void* code) {
   if (!region->cells || (offset | size) & ((1 << region->grain) - 1)) refine(*region, offset | size);
   const u32 place = static_cast<const char*>(code) - launch->module->image;
   const Access access = {now, u32(block), place, u16(number(self)), atomic};
-  for (Cell *cell = region->cells + (offset >> region->grain), *end = cell + (size >> region->grain); cell < end; ++cell) {
+  Cell* cell = region->cells + (offset >> region->grain);
+  for (const Cell* end = cell + (size >> region->grain); cell < end; ++cell) {
     if (USE & READ && in_shared && cell->write.time < block_started)
       fail("read of unwritten shared memory", code, address);
     const bool written = concurrent(cell->write, in_shared), read = concurrent(cell->read, in_shared);
     if (written && !(atomic && cell->write.atomic)) race("race with a write", cell->write, code, address);
-    if (USE & WRITE && read && !(atomic && cell->read.atomic)) race("race with a read", cell->read, code, address);
+    if (USE & WRITE && read && !(atomic && cell->read.atomic))
+      race("race with a read", cell->read, code, address);
     // Only one access of each kind is remembered. One that is still unordered can reveal more than this one.
     if (USE & WRITE && !written) cell->write = access;
     if (!(USE & WRITE) && (!read || cell->read.atomic > atomic)) cell->read = access;

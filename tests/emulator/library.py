@@ -10,7 +10,7 @@ from .module import RawModule
 from .state import count, current, recorded
 
 # NumPy's ufuncs that CuPy lacks.
-_ABSENT = {"bitwise_count", "isnat", "matvec", "spacing", "vecdot", "vecmat"}
+_ABSENT = {"isnat", "matvec", "spacing", "vecdot", "vecmat"}
 UFUNCS = sorted(
     name for name, value in vars(np).items() if isinstance(value, np.ufunc) and name not in _ABSENT
 )

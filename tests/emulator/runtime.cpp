@@ -21,7 +21,8 @@ extern "C" void run_launch(Launch* request) {
 }
 
 #define DEFINE_ATOMIC(T, name, ...) T name(T* address, T value) { UPDATE(T, __VA_ARGS__) }
-#define DEFINE_CAS(T, name) T name(T* address, T expected, T value) { UPDATE(T, old == expected ? value : old) }
+#define DEFINE_CAS(T, name) T name(T* address, T expected, T value) \
+  { UPDATE(T, old == expected ? value : old) }
 #define UPDATE(T, ...)                                              \
   sometimes_yield();                                                \
   check_aligned<READ | WRITE | ATOMIC>(address, sizeof(T), CALLER); \
@@ -69,7 +70,8 @@ u32 match(u32 mask, u64 bits) {
 
 u64 shuffle(u32 mask, u64 bits, char way, int operand, int width) {
   const int lane = number(self) % 32, first = lane & -width, step = operand & 31;
-  int source = way == '=' ? first + (operand & (width - 1)) : way == '^' ? lane ^ step : way == '+' ? lane + step : lane - step;
+  int source = way == '^' ? lane ^ step : way == '+' ? lane + step : lane - step;
+  if (way == '=') source = first + (operand & (width - 1));
   if (source >= first + width || (way == '-' && source < first)) source = lane;
   Exchange exchange = {bits, 0x0101010101010101u * POISON, source};  // what a lane outside the mask gives
   meet(mask, [](Thread* lanes, u32 mask) {
@@ -86,7 +88,8 @@ static u32 as_bits(float value) { return __builtin_bit_cast(u32, value); }
 
 static inline float widen(u16 half) {
   const u32 size = half & 0x7fff;
-  const float value = size < 0x400 ? size * 0x1p-24f : as_float((size << 13) + ((size < 0x7c00 ? 112 : 224) << 23));
+  const u32 bias = (size < 0x7c00 ? 127 - 15 : 255 - 31) << 23;
+  const float value = size < 0x400 ? size * 0x1p-24f : as_float((size << 13) + bias);
   return as_float(as_bits(value) | u32(half & 0x8000) << 16);
 }
 
@@ -101,7 +104,8 @@ u16 float_to_half(float value) {
 }
 
 static void require_shared(const void* address, const void* code) {
-  if (!holds(shared, static_cast<const char*>(address), 16)) fail("shared address out of bounds", code, address);
+  if (!holds(shared, static_cast<const char*>(address), 16))
+    fail("shared address out of bounds", code, address);
 }
 
 // A copy may land at any time from its start to its wait, so it counts as a write at both.
@@ -115,7 +119,7 @@ static void land(const Copy& copy) {
 void copy_async(void* target, const void* source, bool valid) {
   require_shared(target, CALLER);
   if (valid) check_aligned<READ>(source, 16, CALLER);
-  const Copy copy = {static_cast<char*>(target), valid ? static_cast<const char*>(source) : nullptr, self->groups, CALLER};
+  const Copy copy = {static_cast<char*>(target), valid ? source : nullptr, self->groups, CALLER};
   if (launch->capability < 80) return land(copy);
   if (self->copy_count == MOST_COPIES) fail("more copies in flight than the emulator has room for", CALLER);
   copies[number(self)][self->copy_count++] = copy;
@@ -123,7 +127,8 @@ void copy_async(void* target, const void* source, bool valid) {
   memset(target, POISON, 16);
   if (!launch->checked) return;
   const size_t offset = copy.target - shared.begin;
-  for (size_t c = offset >> shared.grain; c < (offset + 16) >> shared.grain; ++c) shared.cells[c].write.time = 0;
+  for (size_t c = offset >> shared.grain; c < (offset + 16) >> shared.grain; ++c)
+    shared.cells[c].write.time = 0;
 }
 
 void commit_copies() { ++self->groups; }
@@ -181,13 +186,15 @@ static void multiply(Thread* lanes, u32) {
     for (int k = 0; k < DEPTH; ++k)
       for (int n = 0; n < 8; ++n) product[m][n] += a[m][k] * b[k][n];
   for (int l = 0; l < 32; ++l)
-    for (int r = 0; r < 4; ++r) operands<Fragments>(lanes[l]).c[r] += product[l / 4 + r / 2 * 8][l % 4 * 2 + r % 2];
+    for (int r = 0; r < 4; ++r)
+      operands<Fragments>(lanes[l]).c[r] += product[l / 4 + r / 2 * 8][l % 4 * 2 + r % 2];
 }
 
 void mma(float* c, const u32* a, u32 b0, u32 b1, Format format) {
   require_tensor_cores(CALLER);
   Fragments fragments = {c, a, {b0, b1}};
-  constexpr void (*operations[])(Thread*, u32) = {multiply<Format::F16>, multiply<Format::BF16>, multiply<Format::TF32>};
+  constexpr void (*operations[])(Thread*, u32) = {
+      multiply<Format::F16>, multiply<Format::BF16>, multiply<Format::TF32>};
   meet(~0u, operations[int(format)], &fragments, CALLER);
 }
 

@@ -8,7 +8,7 @@ namespace emulator {
 constexpr int MOST_THREADS = 1024, MOST_COPIES = 128, POISON = 0x7f;
 constexpr size_t STACK = (256 << 10) + 320;  // not a power of two, or the stacks would share cache sets
 
-// These three are mirrored in module.py. `unwritten` has a byte for each of the array's: 1 until it is written.
+// module.py mirrors these three. `unwritten` has a byte for each of the array's: 1 until it is written.
 struct Array { char *begin, *end, *unwritten; long writable; };
 struct Place { long block, thread; const void* code; };
 struct Launch {
@@ -22,7 +22,7 @@ struct Launch {
   Place place, other;
 };
 
-struct Copy { char* target; const char* source; int group; const void* code; };
+struct Copy { char* target; const void* source; int group; const void* code; };
 
 struct Thread {
   uint3 index;

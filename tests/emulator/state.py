@@ -22,10 +22,14 @@ class Settings:
 
 @dataclasses.dataclass
 class Activity:
-    """`launches` names the raw kernels, and `routines` CuPy's own work on the device, such as `cumsum`."""
+    """`launches` names the raw kernels, and `routines` CuPy's own work on the device, such as `cumsum`.
+
+    `calls` has the `(name, args, keywords)` of each function and array method, for a dry run on CuPy.
+    """
 
     launches: list = dataclasses.field(default_factory=list)
     routines: list = dataclasses.field(default_factory=list)
+    calls: list = dataclasses.field(default_factory=list)
     streams: set = dataclasses.field(default_factory=set)
     synchronisations: int = 0
     uploads: int = 0
@@ -45,30 +49,17 @@ class Current(threading.local):
 
 settings = Settings()
 activities = []
-calls = {}
-"""An example of each way that CuPy was called, as `(name, args, keywords)`, for a dry run on the real one."""
 
 
 def recorded(name):
-    """Keep an example of this function's calls for each mix of argument types, dtypes and keywords."""
-
-    def outline(value):
-        if isinstance(value, list | tuple):
-            return tuple(dict.fromkeys(map(outline, value)))
-        return value if isinstance(value, str | type) else (type(value), getattr(value, "dtype", None))
-
-    def sample(value):
-        if type(value) in (list, tuple):
-            return type(value)(map(sample, value))
-        return value._sample() if hasattr(value, "_sample") else value
+    """Tell those who are counting of each call that succeeds."""
 
     def decorate(function):
         @functools.wraps(function)
         def call(*args, **keywords):
             result = function(*args, **keywords)
-            key = name, *map(outline, args), *((word, outline(value)) for word, value in keywords.items())
-            if key not in calls and result is not NotImplemented:
-                calls[key] = name, sample(args), {word: sample(value) for word, value in keywords.items()}
+            for activity in activities:
+                activity.calls.append((name, args, keywords))
             return result
 
         return call
@@ -96,10 +87,12 @@ def count(kind, name=None):
 
 
 class Stream:
-    """Work is done at once, but `queued` and `finished` tell what a GPU might not have done yet."""
+    """Work is done at once, but `_queued` and `_finished` tell what a GPU might not have done yet."""
 
-    def __init__(self, non_blocking=False):
-        self.device_id, self._queued, self._finished = current.device, 0, 0
+    _queued = _finished = 0
+
+    def __init__(self, *, non_blocking=False):
+        self.device_id = current.device
         _streams.append(self)
 
     def __enter__(self):
@@ -148,7 +141,7 @@ class Device:
 
 def _default_stream(number):
     stream = object.__new__(Stream)
-    stream.device_id, stream._queued, stream._finished = number, 0, 0
+    stream.device_id = number
     return stream
 
 

@@ -6,13 +6,17 @@ inline u32 round_to_tf32(u32 bits) {
   return (bits & 0x7fffffffu) > 0x7f800000u ? 0x7fffe000u : (bits + 0x1000u) & 0xffffe000u;
 }
 
-inline void copy_async(void* shared, const void* global, bool valid) { emulator::copy_async(shared, global, valid); }
+inline void copy_async(void* shared, const void* global, bool valid) {
+  emulator::copy_async(shared, global, valid);
+}
 inline void commit_copies() { emulator::commit_copies(); }
 template <int PENDING>
 inline void wait_copies() { emulator::wait_copies(PENDING); }
 
 inline void load_matrices(u32 (&out)[4], const void* shared) { emulator::load_matrices(out, shared, false); }
-inline void load_matrices_transposed(u32 (&out)[4], const void* shared) { emulator::load_matrices(out, shared, true); }
+inline void load_matrices_transposed(u32 (&out)[4], const void* shared) {
+  emulator::load_matrices(out, shared, true);
+}
 
 inline void mma(float (&c)[4], const u32 (&a)[4], u32 b0, u32 b1, f16) {
   emulator::mma(c, a, b0, b1, emulator::Format::F16);
