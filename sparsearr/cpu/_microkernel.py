@@ -2,11 +2,12 @@
 
     c[r][0 : vectors * lanes] += sum over d < depth of a[r][d * a_step] * b[d * b_step :][0 : vectors * lanes]
 
-`rows` is fixed by the target, and `vectors` is 1 up to the target's most. Each sum starts at zero, runs in
+`vectors` is 1 up to the target's most, and the target gives `rows` for each. Each sum starts at zero, runs in
 order of `d` and is then added to `c`, row after row, so rows of `c` may coincide. There are no edge cases
 here: callers pad `b` and `c`.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 from llvmlite import ir
@@ -15,26 +16,16 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from ._simd import I64, Emitter
+from ._simd import CACHE_LINE, I64, Emitter
 from ._target import target
 
-
-@intrinsic
-def tile_rows(typing: Any) -> Any:
-    """The rows of the register tile, as a compile-time constant."""
-    return types.int64(), lambda *_: I64(target().rows)
+# Input rows are fetched this many pairs before they are used.
+_AHEAD = 16
 
 
 def _emit_tile(
-    e: Emitter,
-    a: list[Value],
-    a_step: Value,
-    b: Value,
-    b_step: Value,
-    c: list[Value],
-    depth: Value,
-    vectors: int,
-) -> None:
+    e: Emitter, a: list[Value], a_step: Value, b: Value, b_step: Value, depth: Value, vectors: int
+) -> list[list[Value]]:
     builder = e.builder
     sums = [[cgutils.alloca_once_value(builder, e.zero) for _ in range(vectors)] for _ in a]
     with cgutils.for_range(builder, depth) as loop:
@@ -45,114 +36,88 @@ def _emit_tile(
             value = e.splat(builder.load(builder.gep(a_row, [offset])))
             for weight, total in zip(weights, row, strict=True):
                 builder.store(e.fma(value, weight, builder.load(total)), total)
-    for c_row, row in zip(c, sums, strict=True):
-        for v, total in enumerate(row):
-            e.store(builder.fadd(e.load(c_row, v), builder.load(total)), c_row, v)
+    return sums
 
 
-def _emit_tiles(
-    e: Emitter,
-    a: list[Value],
-    a_step: Value,
-    b: Value,
-    b_step: Value,
-    c: list[Value],
-    depth: Value,
-    vectors: Value,
-) -> None:
-    """One tile for each width, and a branch to the one wanted."""
-    for width in range(1, target().vectors + 1):
-        with e.builder.if_then(e.builder.icmp_signed("==", vectors, I64(width))):
-            _emit_tile(e, a, a_step, b, b_step, c, depth, width)
+def _emit_add(e: Emitter, c_row: Value, sums: list[Value]) -> None:
+    for v, total in enumerate(sums):
+        e.store(e.builder.fadd(e.load(c_row, v), e.builder.load(total)), c_row, v)
+
+
+def _shapes(builder: ir.IRBuilder, vectors: Value) -> Iterator[tuple[int, int]]:
+    """Each tile's rows and vectors, with the builder inside the branch that is taken for it."""
+    for count, rows in enumerate(target().rows, 1):
+        with builder.if_then(builder.icmp_signed("==", vectors, I64(count))):
+            yield rows, count
 
 
 @intrinsic
 def multiply_gathered(
-    typing: Any,
-    x: Any,
-    x_column: Any,
-    depth: Any,
-    weights: Any,
-    tap: Any,
-    sums: Any,
-    column: Any,
-    first_column: Any,
-    vectors: Any,
-    sources: Any,
-    slots: Any,
-    start: Any,
-    stop: Any,
+    typing: Any, x: Any, weights: Any, sums: Any, sources: Any, slots: Any, span: Any, panel: Any
 ) -> Any:
-    """For up to `tile_rows()` pairs `p` of `start:stop`, with `width = vectors * lanes`:
+    """With `start, stop, tap, fetch = span` and `x_column, depth, column, left, vectors = panel`, for each
+    pair `p` of `start:stop`:
 
-        sums[slots[p], column - first_column :][:width] += x[sources[p], x_column :][:depth] @ panel
+        sums[slots[p], column - left :][:width] += x[sources[p], x_column :][:depth] @ matrix
 
-    The panel is `weights[tap, column * depth :]` seen as `(depth, width)`. Spare rows of the tile repeat the
-    last pair into the last row of `sums`, which the caller sets aside.
+    `matrix` is `weights[tap, column * depth :]` seen as `(depth, width)`, and `width` is `vectors * lanes`.
+    The first `fetch` of those values of later rows are prefetched.
     """
 
-    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
-        e = Emitter(context, builder, x.dtype)
-        values = [
-            e.array(t, v) if isinstance(t, types.Array) else v
-            for t, v in zip(signature.args, args, strict=True)
-        ]
-        (
-            x_,
-            x_column,
-            depth,
-            weights,
-            tap,
-            sums,
-            column,
-            first_column,
-            vectors,
-            sources,
-            slots,
-            start,
-            stop,
-        ) = values
-        width = builder.mul(vectors, I64(e.lanes))
-        spare = builder.sub(builder.extract_value(sums.shape, 0), I64(1))
-        a, c = [], []
-        for r in range(target().rows):
-            pair = builder.add(start, I64(r))
-            real = builder.icmp_signed("<", pair, stop)
-            pair = builder.select(real, pair, start)
-            source = builder.sext(builder.load(builder.gep(sources.data, [pair])), I64)
-            slot = builder.zext(builder.load(builder.gep(slots.data, [pair])), I64)
-            a.append(e.address(x_, source, x_column, depth))
-            c.append(
-                e.address(sums, builder.select(real, slot, spare), builder.sub(column, first_column), width)
-            )
-        panel = e.address(weights, tap, builder.mul(column, depth), builder.mul(width, depth))
-        _emit_tiles(e, a, I64(1), panel, width, c, depth, vectors)
+    def emit(context: Any, b: ir.IRBuilder, signature: Any, args: Any) -> None:
+        e = Emitter(context, b, x.dtype)
+        inputs, weights, sums, sources, slots = map(e.array, signature.args[:5], args)
+        start, stop, tap, fetch = cgutils.unpack_tuple(b, args[5])
+        x_column, depth, column, left, vectors = cgutils.unpack_tuple(b, args[6])
 
-    i = types.int64
-    return types.void(x, i, i, weights, i, sums, i, i, i, sources, slots, i, i), emit
+        def source(pair: Value) -> Value:
+            return e.address(inputs, b.sext(b.load(b.gep(sources.data, [pair])), I64), x_column, depth)
+
+        for rows, count in _shapes(b, vectors):
+            width = I64(count * e.lanes)
+            matrix = e.address(weights, tap, b.mul(column, depth), b.mul(width, depth))
+            with cgutils.for_range_slice(b, start, stop, I64(rows)) as (first, _):
+                with b.if_then(b.icmp_signed("<=", b.add(first, I64(_AHEAD + rows)), sources.nitems), True):
+                    later = [source(b.add(first, I64(_AHEAD + r))) for r in range(rows)]
+                    with cgutils.for_range_slice(b, I64(0), fetch, I64(CACHE_LINE // e.align)) as (line, _):
+                        for row in later:
+                            e.prefetch(b.gep(row, [line]))
+                real = [b.icmp_signed("<", I64(r), b.sub(stop, first)) for r in range(rows)]
+                pairs = [b.select(real[r], b.add(first, I64(r)), first) for r in range(rows)]
+                tile = _emit_tile(e, [source(pair) for pair in pairs], I64(1), matrix, width, depth, count)
+                for r, row_sums in enumerate(tile):
+                    with b.if_then(b.icmp_signed("<", b.add(first, I64(r)), stop), True):
+                        slot = b.zext(b.load(b.gep(slots.data, [b.add(first, I64(r))])), I64)
+                        _emit_add(e, e.address(sums, slot, b.sub(column, left), width), row_sums)
+
+    return types.void(
+        x, weights, sums, sources, slots, *(types.UniTuple(types.int64, n) for n in (4, 5))
+    ), emit
 
 
 @intrinsic
 def multiply_transposed(
     typing: Any, x: Any, x_column: Any, g: Any, column: Any, vectors: Any, depth: Any, sums: Any, row: Any
 ) -> Any:
-    """With `rows = tile_rows()` and `columns = column : column + vectors * lanes`:
+    """With the tile's `rows` for these `vectors`, and `columns = column : column + vectors * lanes`:
 
     sums[row : row + rows, columns] += x[:depth, x_column : x_column + rows].T @ g[:depth, columns]
     """
 
-    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
-        e = Emitter(context, builder, x.dtype)
-        values = [
-            e.array(t, v) if isinstance(t, types.Array) else v
-            for t, v in zip(signature.args, args, strict=True)
-        ]
-        x_, x_column, g, column, vectors, depth, sums, row = values
-        width = builder.mul(vectors, I64(e.lanes))
-        corner = e.address(x_, I64(0), x_column, I64(target().rows))
-        a = [builder.gep(corner, [I64(r)]) for r in range(target().rows)]
-        c = [e.address(sums, builder.add(row, I64(r)), column, width) for r in range(target().rows)]
-        _emit_tiles(e, a, e.width(x_), e.address(g, I64(0), column, width), e.width(g), c, depth, vectors)
+    def emit(context: Any, b: ir.IRBuilder, signature: Any, args: Any) -> None:
+        e = Emitter(context, b, x.dtype)
+        _, x_column, _, column, vectors, depth, _, row = args
+        left, right, sums = (e.array(signature.args[i], args[i]) for i in (0, 2, 6))
+        for rows, count in _shapes(b, vectors):
+            width, corner = I64(count * e.lanes), e.address(left, I64(0), x_column, I64(rows))
+            a, matrix = (
+                [b.gep(corner, [I64(r)]) for r in range(rows)],
+                e.address(right, I64(0), column, width),
+            )
+            for r, row_sums in enumerate(
+                _emit_tile(e, a, e.width(left), matrix, e.width(right), depth, count)
+            ):
+                _emit_add(e, e.address(sums, b.add(row, I64(r)), column, width), row_sums)
 
     i = types.int64
     return types.void(x, i, g, i, i, i, sums, i), emit

@@ -14,7 +14,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
-from ._jit import In, inline
+from ._jit import In, Out, inline
 from ._target import target
 
 I32, I64 = ir.IntType(32), ir.IntType(64)
@@ -85,6 +85,11 @@ class Emitter:
     def fma(self, a: ir.Value, b: ir.Value, c: ir.Value) -> ir.Value:
         # llvm.fma would become a library call for each lane where the hardware lacks it.
         return self.call(f"llvm.fmuladd.{self.suffix}", self.type, a, b, c)
+
+    def prefetch(self, address: ir.Value) -> None:
+        # Data to read, into the second level only: the first is better spent on weights.
+        pointer = self.builder.bitcast(address, cgutils.voidptr_t)
+        self.call("llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(2), I32(1))
 
     def mask(self, count: ir.Value) -> ir.Value:
         lanes = ir.Constant(ir.VectorType(I32, self.lanes), list(range(self.lanes)))
@@ -182,11 +187,7 @@ def prefetch(typing: Any, array: Any, offset: Any) -> Any:
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
         data = context.make_array(array)(context, builder, args[0]).data
-        address = builder.bitcast(builder.gep(data, [args[1]]), cgutils.voidptr_t)
-        kind = ir.FunctionType(ir.VoidType(), [address.type, I32, I32, I32])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        # Data to read, into the second level only: the first is better spent on weights.
-        builder.call(function, [address, I32(0), I32(2), I32(1)])
+        Emitter(context, builder, types.float32).prefetch(builder.gep(data, [args[1]]))
 
     return types.void(array, types.int64), emit
 
@@ -198,3 +199,11 @@ def prefetch_row(array: In, row: int, column: int, stop: int) -> None:
     while column < stop:
         prefetch(array, offset + column)
         column += CACHE_LINE // array.itemsize
+
+
+@inline
+def clear(rows: Out) -> None:
+    """Fill a 2-D array with zeros."""
+    flat = rows.reshape(rows.size)
+    for i in range(len(flat)):
+        flat[i] = 0

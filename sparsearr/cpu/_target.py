@@ -9,19 +9,18 @@ from numba.core.codegen import get_host_cpu_features
 
 
 class Target(NamedTuple):
-    """A vector unit, and the tile of `rows` by at most `vectors` accumulators that fits its registers."""
+    """A vector unit, and the `rows` of accumulators that fit its registers at 1, 2, ... vectors each."""
 
     name: str
     vector_bytes: int
-    rows: int
-    vectors: int
+    rows: tuple[int, ...]
 
 
 # A tile also needs a register for each vector of weights and one for the broadcast input.
-_AVX512 = Target("AVX-512", 64, 6, 4)  # 32 registers
-_AVX2 = Target("AVX2", 32, 6, 2)  # 16 registers
-_NEON = Target("NEON", 16, 8, 3)  # 32 registers
-_GENERIC = Target("generic", 16, 4, 2)  # 16 registers, and no fused multiply-add
+_AVX512 = Target("AVX-512", 64, (8, 8, 8, 6))  # 32 registers
+_AVX2 = Target("AVX2", 32, (8, 6))  # 16 registers
+_NEON = Target("NEON", 16, (8, 8, 8))  # 32 registers
+_GENERIC = Target("generic", 16, (8, 4))  # 16 registers, and no fused multiply-add
 
 _PROBE = """
 declare <16 x float> @llvm.fmuladd.v16f32(<16 x float>, <16 x float>, <16 x float>)

@@ -8,9 +8,9 @@ How the work is cut among threads does not enter into it.
 import numpy as np
 
 from ._jit import In, Out, inline, kernel
-from ._microkernel import multiply_gathered, tile_rows
+from ._microkernel import multiply_gathered
 from ._panels import CHANNEL, COLUMN, GROUP, VECTORS, WIDTH, Panels, cut
-from ._simd import fma, lanes, load, prefetch_row, splat, store
+from ._simd import clear, fma, lanes, load, prefetch_row, store
 from ._target import target
 from .arrays import astype, empty, full, widen
 from .maps import TILE, Pairs
@@ -71,7 +71,7 @@ def _run(
     width = min(panels.columns, per_band * int(table[:, VECTORS].max()) * target().vector_bytes // x.itemsize)
 
     def work(start: int, stop: int) -> None:
-        sums = empty((min(TILE, len(y)) + 1, width), x.dtype)
+        sums = empty((min(TILE, len(y)), width), x.dtype)
         _convolve(start, stop, *pairs, x, packed, bias, table, per_band, depth, sums, y)
 
     parallel(work, pairs.tiles * bands, ns=ns + y.size / 4)
@@ -107,18 +107,14 @@ def _pack_taps(
 
 
 @inline
-def _clear(sums: Out, rows: int) -> None:
-    for slot in range(rows):
-        for c in range(0, sums.shape[1], lanes(sums)):
-            store(sums, slot, c, sums.shape[1], splat(sums, 0))
-
-
-@inline
-def _finish(sums: In, slot: int, column: int, bias: In, y: Out, row: int, channel: int, width: int) -> None:
-    """`y[row, channel:][:width] = sums[slot, column:][:width] + bias`."""
-    for c in range(0, width, lanes(y)):
-        total = load(sums, slot, column + c, column + width) + load(bias, 0, channel + c, channel + width)
-        store(y, row, channel + c, channel + width, total)
+def _finish(sums: In, column: int, bias: In, y: Out, rows: In, channel: int, width: int) -> None:
+    """`y[rows, channel:][:, :width] = sums[: len(rows), column:][:, :width] + bias`."""
+    for first in range(0, len(rows), 16):  # long inner loops, on few enough rows to write them in order
+        for c in range(0, width, lanes(y)):
+            offset = load(bias, 0, channel + c, channel + width)
+            for slot in range(first, min(first + 16, len(rows))):
+                total = load(sums, slot, column + c, column + width) + offset
+                store(y, rows[np.uint64(slot)], channel + c, channel + width, total)
 
 
 @kernel
@@ -139,50 +135,20 @@ def _convolve(
     sums: Out,
     y: Out,
 ) -> None:
-    step = tile_rows()
     for task in range(start, stop):
         tile, band = divmod(task, -(-len(panels) // per_band))
         rows, chosen = order[tile * TILE : (tile + 1) * TILE], panels[band * per_band : (band + 1) * per_band]
-        left, x_first, x_last = chosen[0, COLUMN], chosen[0, GROUP] * depth, (chosen[-1, GROUP] + 1) * depth
-        _clear(sums, len(sums))
+        left = chosen[0, COLUMN]
+        clear(sums[: len(rows)])
         for j in range(len(taps)):
-            end = starts[tile * len(taps) + j + 1]
-            for p in range(starts[tile * len(taps) + j], end, step):
-                for ahead in range(p + _AHEAD, min(p + _AHEAD + step, len(sources))):
-                    prefetch_row(x, sources[np.uint64(ahead)], x_first, x_last)
-                for i in range(len(chosen)):
-                    x_column, column, vectors = (
-                        chosen[i, GROUP] * depth,
-                        chosen[i, COLUMN],
-                        chosen[i, VECTORS],
-                    )
-                    multiply_gathered(
-                        x,
-                        x_column,
-                        depth,
-                        packed,
-                        taps[j],
-                        sums,
-                        column,
-                        left,
-                        vectors,
-                        sources,
-                        slots,
-                        p,
-                        end,
-                    )
-        for slot in range(len(rows)):
-            for i in range(len(chosen)):
-                _finish(
-                    sums,
-                    slot,
-                    chosen[i, COLUMN] - left,
-                    bias,
-                    y,
-                    rows[slot],
-                    chosen[i, CHANNEL],
-                    chosen[i, WIDTH],
-                )
+            first, last = starts[tile * len(taps) + j], starts[tile * len(taps) + j + 1]
+            for i in range(len(chosen) if first < last else 0):
+                group, column, vectors = chosen[i, GROUP], chosen[i, COLUMN], chosen[i, VECTORS]
+                fetch = depth if i == 0 or group != chosen[i - 1, GROUP] else 0
+                span, place = (first, last, taps[j], fetch), (group * depth, depth, column, left, vectors)
+                multiply_gathered(x, packed, sums, sources, slots, span, place)
+        for panel in chosen:
+            _finish(sums, panel[COLUMN] - left, bias, y, rows, panel[CHANNEL], panel[WIDTH])
 
 
 @kernel
@@ -203,7 +169,7 @@ def _convolve_depthwise(
     channels = x.shape[1]
     for tile in range(start, stop):
         rows = order[tile * TILE : (tile + 1) * TILE]
-        _clear(sums, len(rows))
+        clear(sums[: len(rows)])
         for j in range(len(taps)):
             tap = taps[j]
             for p in range(starts[tile * len(taps) + j], starts[tile * len(taps) + j + 1]):
@@ -212,5 +178,4 @@ def _convolve_depthwise(
                 for c in range(0, channels, lanes(x)):
                     value, factor = load(x, source, c, channels), load(weight, tap, c, channels)
                     store(sums, slot, c, channels, fma(value, factor, load(sums, slot, c, channels)))
-        for slot in range(len(rows)):
-            _finish(sums, slot, 0, bias, y, rows[slot], 0, channels)
+        _finish(sums, 0, bias, y, rows, 0, channels)

@@ -7,10 +7,9 @@ and the slices are added in order, so the thread count cannot change a bit.
 import numpy as np
 
 from ._jit import In, Out, inline, kernel
-from ._microkernel import multiply_transposed, tile_rows
-from ._panels import CHANNEL, COLUMN, GROUP, VECTORS, WIDTH, cut
-from ._simd import CACHE_LINE, fma, lanes, load, prefetch_row, splat, store
-from ._target import target
+from ._microkernel import multiply_transposed
+from ._panels import CHANNEL, COLUMN, GROUP, ROWS, VECTORS, WIDTH, cut
+from ._simd import CACHE_LINE, clear, fma, lanes, load, prefetch, splat, store
 from .arrays import empty, full, widen
 from .maps import TILE, Pairs
 from .threads import get_num_threads, parallel
@@ -37,12 +36,28 @@ def gradient(pairs: Pairs, x: np.ndarray, grad: np.ndarray, groups: int, tf32: b
         partial = empty((slices, taps, cut(channels, 1, x.itemsize).columns), x.dtype)
         parallel(_accumulate_depthwise, slices * parts, parts, *pairs, x, grad, partial, ns=ns)
     else:
-        table, padded_depth = panels.table, -(-depth // target().rows) * target().rows
+        table, padded_depth = (
+            panels.table,
+            int((-(-depth // panels.table[:, ROWS]) * panels.table[:, ROWS]).max()),
+        )
         partial = empty((slices, taps * padded_depth, panels.columns), x.dtype)
 
         def work(start: int, stop: int) -> None:
             xs, gs = _chunk(x.shape[1] + padded_depth - depth, x.dtype), _chunk(panels.columns, x.dtype)
-            _accumulate(start, stop, parts, *pairs, x, grad, table, depth, xs, gs, partial)
+            _accumulate(
+                start,
+                stop,
+                parts,
+                *pairs,
+                x,
+                grad,
+                table,
+                depth,
+                empty(2 * _CHUNK, np.int32),
+                xs,
+                gs,
+                partial,
+            )
 
         parallel(work, slices * parts, ns=ns + partial.size / 4)
 
@@ -65,17 +80,19 @@ def _share(task: int, parts: int, slices: int, tiles: int, taps: int) -> tuple[i
 
 
 @inline
-def _clear(sums: Out, first: int, last: int) -> None:
-    for row in range(first, last):
-        for c in range(0, sums.shape[1], lanes(sums)):
-            store(sums, row, c, sums.shape[1], splat(sums, 0))
+def _copy(source: In, rows: In, first: int, last: int, target: Out, column: int) -> None:
+    """Copy `source[rows, first:last]` to `target[:, column:]`, padded with zeros to whole vectors."""
+    for c in range(first, last, lanes(source)):
+        at = column + c - first
+        for i in range(len(rows)):
+            store(target, i, at, at + lanes(source), load(source, rows[i], c, last))
 
 
 @inline
-def _copy(source: In, row: int, first: int, last: int, target: Out, slot: int, column: int) -> None:
-    """Copy `source[row, first:last]` to `target[slot, column:]`, padded with zeros to whole vectors."""
-    for c in range(first, last, lanes(source)):
-        store(target, slot, column + c - first, target.shape[1], load(source, row, c, last))
+def _fetch(source: In, rows: In) -> None:
+    for c in range(0, source.shape[1], CACHE_LINE // source.itemsize):
+        for i in range(len(rows)):
+            prefetch(source, rows[i] * source.shape[1] + c)
 
 
 @kernel
@@ -92,39 +109,41 @@ def _accumulate(
     grad: In,
     panels: In,
     depth: int,
+    outputs: Out,
     xs: Out,
     gs: Out,
     partial: Out,
 ) -> None:
-    u, step, padded = np.uint64, tile_rows(), partial.shape[1] // len(taps)
-    groups = x.shape[1] // depth
+    padded, groups = partial.shape[1] // len(taps), x.shape[1] // depth
     width, columns = grad.shape[1] // groups, partial.shape[2] // groups
     # While one chunk is multiplied, each call of the register tile fetches this many pairs of the next.
-    fetched = -(-_CHUNK // (len(panels) * (padded // step)))
+    fetched = max(8, -(-_CHUNK // (len(panels) * -(-depth // panels[0, ROWS]))))
     for task in range(start, stop):
         s, first_tile, last_tile, first, last = _share(
             task, parts, len(partial), (len(starts) - 1) // len(taps), len(taps)
         )
         sums = partial[s]
         for j in range(first, last):
-            _clear(sums, taps[j] * padded, (taps[j] + 1) * padded)
+            clear(sums[taps[j] * padded : (taps[j] + 1) * padded])
         for tile in range(first_tile, last_tile):
-            rows, tile_end = order[tile * TILE :], starts[tile * len(taps) + last]
+            tile_end = starts[tile * len(taps) + last]
             for j in range(first, last):
-                end = starts[tile * len(taps) + j + 1]
-                for p in range(starts[tile * len(taps) + j], end, _CHUNK):
-                    count = min(_CHUNK, end - p)
-                    for i in range(count):
-                        _copy(x, sources[u(p + i)], 0, x.shape[1], xs, i, 0)
-                        for g in range(groups):
-                            _copy(grad, rows[slots[u(p + i)]], g * width, (g + 1) * width, gs, i, g * columns)
-                    ahead = p + count
+                begin, end = starts[tile * len(taps) + j], starts[tile * len(taps) + j + 1]
+                for p in range(begin, end, _CHUNK):
+                    count, seen = min(_CHUNK, end - p), slots[p : min(p + 2 * _CHUNK, tile_end)]
+                    for i in range(len(seen)):
+                        outputs[i] = order[np.uint64(tile * TILE + seen[i])]
+                    _copy(x, sources[p : p + count], 0, x.shape[1], xs, 0)
+                    for g in range(groups):
+                        _copy(grad, outputs[:count], g * width, (g + 1) * width, gs, g * columns)
+                    ahead = count
                     for panel in panels:
-                        for c in range(0, depth, step):
-                            for q in range(ahead, min(ahead + fetched, tile_end)):
-                                prefetch_row(x, sources[u(q)], 0, x.shape[1])
-                                prefetch_row(grad, rows[slots[u(q)]], 0, grad.shape[1])
-                            ahead += fetched
+                        for c in range(0, depth, panel[ROWS]):
+                            until = min(ahead + fetched, count + _CHUNK, len(seen))
+                            if ahead < until:
+                                _fetch(x, sources[p + ahead : p + until])
+                                _fetch(grad, outputs[ahead:until])
+                            ahead = until
                             x_column, row = panel[GROUP] * depth + c, taps[j] * padded + c
                             multiply_transposed(
                                 xs, x_column, gs, panel[COLUMN], panel[VECTORS], count, sums, row
@@ -152,7 +171,7 @@ def _accumulate_depthwise(
         )
         sums = partial[s]
         for j in range(first, last):
-            _clear(sums, taps[j], taps[j] + 1)
+            clear(sums[taps[j] : taps[j] + 1])
         for tile in range(first_tile, last_tile):
             rows = order[tile * TILE :]
             for j in range(first, last):

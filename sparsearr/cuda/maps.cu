@@ -4,18 +4,6 @@
 #include "common.cuh"
 #include "hashing.cuh"
 
-// The first of `count` positions whose key is not below `wanted`. `key_at` ascends.
-template <typename KeyAt>
-__device__ inline i64 first_not_below(i64 count, i64 wanted, KeyAt key_at) {
-  i64 low = 0, high = count;
-  while (low < high) {
-    const i64 middle = (low + high) >> 1;
-    if (key_at(middle) < wanted) low = middle + 1;
-    else high = middle;
-  }
-  return low;
-}
-
 // keys = (sites[order] - corner) @ scale
 __global__ void pack(i64 rows, const i32* sites, i32 columns, const i32* order, Axes corner, Axes scale,
                      i64* keys) {
@@ -36,7 +24,7 @@ __global__ void search_sorted(i64 count, const i64* __restrict__ keys, const i32
   const i64 i = item() % rows, row = out_order[i];
   const i64* run = runs + item() / rows * 2;
   i64 wanted = out_keys[i] + run[1];
-  i64 cursor = first_not_below(inputs, wanted, [&](i64 at) { return keys[at]; });
+  i64 cursor = first_where(inputs, [&](i64 at) { return keys[at] >= wanted; });
   for (i64 tap = run[0]; tap < run[2]; ++tap, ++wanted) {
     const bool hit = cursor < inputs && keys[cursor] == wanted;
     table[tap * rows + row] = hit ? order[cursor] : -1;
@@ -76,7 +64,7 @@ __global__ void rank_pairs(i64 count, const i32* table, const i64* keys, const i
   if (item() >= count) return;
   const i64 i = order[item()];
   if (table[i] < 0) return;
-  ranks[i] = i32(item() - first_not_below(count, keys[i], [&](i64 at) { return keys[order[at]]; }));
+  ranks[i] = i32(item() - first_where(count, [&](i64 at) { return keys[order[at]] >= keys[i]; }));
   atomicMax(uses + table[i], ranks[i] + 1);
 }
 
