@@ -18,6 +18,7 @@ from .workloads import Scan
 OURS = "sparsearr"
 LIMIT = "dense limit"
 SPCONV = "spconv"
+COPY = "np.copyto"
 
 # A short call is repeated for this long in each round, so that it is timed with warm caches and clocks.
 _TURN_SECONDS = 0.1
@@ -142,3 +143,16 @@ def compare(
         for peer, their_time in times.items():
             target = targets.get(peer) if targets and count == 1 else None
             yield Row(name, count, our_time, peer, their_time, target)
+
+
+def beside_copy(
+    name: str, options: Options, call: Callable[[], object], nbytes: int, target: float | None = None
+) -> Iterator[Row]:
+    """Race a call that reads and writes `nbytes` in all against a copy that moves as many.
+
+    The copy reads half of them and writes the other half, so a row's ratio is our share of its byte rate.
+    """
+    source = np.ones(nbytes // 2, np.uint8)
+    destination = np.ones_like(source)
+    peers = {COPY: lambda: np.copyto(destination, source)}
+    return compare(name, options, call, peers, targets=None if target is None else {COPY: target})
