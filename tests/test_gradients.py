@@ -1,14 +1,19 @@
 """The `.vjp` protocol, `gradcheck`, and users' own differentiable functions."""
 
+import inspect
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 import sparsearr as sa
 from tests.checks import assert_equal, assert_same_bits
+from tests.devices import Device
 from tests.inputs import normal, random_tensor
 
 # A new differentiable function joins here. Each entry takes a tensor of 40 rows and 4 channels, a maker of
 # random arrays and `put`. It gives the function, its arguments, its options and its differentiable names.
+# A key is the function's name under `sa`, and may go on after a comma: "dense.conv, channels last".
 CALLS = {
     "conv": lambda x, new, put: (sa.conv, (x, new(3, 3, 2, 6), new(6)), {"groups": 2}, "x weight bias"),
     "conv_transpose": lambda x, new, put: (
@@ -31,11 +36,42 @@ CALLS = {
 }
 
 
-@pytest.fixture(params=CALLS)
-def call(request, device):
+def made(key, device):
     rng = np.random.default_rng(0)
     x = random_tensor(device, rng, rows=40, shape=(6, 6), dtype=float, spatial_shape=(6, 6))
-    return CALLS[request.param](x, lambda *shape: device.put(normal(rng, *shape, dtype=float)), device.put)
+    return CALLS[key](x, lambda *shape: device.put(normal(rng, *shape, dtype=float)), device.put)
+
+
+@pytest.fixture(params=CALLS)
+def call(request, device):
+    return made(request.param, device)
+
+
+def differentiable_functions(module=sa, prefix=""):
+    """Each public function that has a `.vjp`, by its name under `sa`, through the public submodules too."""
+    for name in module.__all__:
+        member = getattr(module, name)
+        if inspect.ismodule(member):
+            yield from differentiable_functions(member, f"{prefix}{name}.")
+        elif inspect.isfunction(member) and hasattr(member, "vjp"):
+            yield prefix + name, member
+
+
+def test_no_differentiable_argument_is_left_out():
+    checked = set()
+    for key in CALLS:
+        function, args, options, _ = made(key, Device())
+        given = inspect.signature(function).bind(*args, **options).arguments
+        checked |= {(function, name) for name, value in given.items() if value is not None}
+    public = dict(differentiable_functions())
+    wanted = [(name, argument) for name, function in public.items() for argument in function.vjp._names]
+    assert ("conv", "weight") in wanted
+    assert [(name, argument) for name, argument in wanted if (public[name], argument) not in checked] == []
+
+
+def test_no_public_submodule_is_out_of_sight():
+    files = {path.stem for path in Path(sa.__file__).parent.glob("[a-z]*.py")}
+    assert files <= set(sa.__all__)
 
 
 def values(result):
