@@ -1,8 +1,12 @@
 """Fixtures and marks. A test that takes `device` runs unchanged on every back end."""
 
+import contextlib
+
 import pytest
 
-pytest.register_assert_rewrite("tests.cases", "tests.checks", "tests.devices", "tests.processes")
+pytest.register_assert_rewrite(
+    "tests.cases", "tests.checks", "tests.devices", "tests.operator_cases", "tests.processes"
+)
 
 import sparsearr as sa  # noqa: E402
 from tests import emulator  # noqa: E402
@@ -35,9 +39,16 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(scope="module", params=DEVICES)
 def device(request):
-    device = DEVICES[request.param]()
-    with device.opened():
-        yield device
+    """It has no state, and so may outlive a test, as Hypothesis requires."""
+    return DEVICES[request.param]()
+
+
+@pytest.fixture(autouse=True)
+def _device_opened(request):
+    """The emulator stands in for CuPy only during the tests that ask for it."""
+    wanted = "device" in request.fixturenames
+    with request.getfixturevalue("device").opened() if wanted else contextlib.nullcontext():
+        yield
 
 
 @pytest.fixture
