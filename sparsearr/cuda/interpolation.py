@@ -1,0 +1,57 @@
+"""Multilinear weights between points and sites, and the sums that use them."""
+
+import numpy as np
+
+from ._cupy import Array
+from ._launch import Kernel
+from .arrays import empty
+from .segments import group
+
+CHUNK = 1 << 23
+
+_RUN = 256  # as in interpolation.cu
+_WIDE = ("float", "double")
+
+_corners = Kernel("interpolation.cu", "corners")
+_gather = Kernel("interpolation.cu", "gather", T=_WIDE)
+_scatter = Kernel("interpolation.cu", "scatter", T=_WIDE)
+_dots = Kernel("interpolation.cu", "dots", T=_WIDE)
+_slopes = Kernel("interpolation.cu", "slopes")
+_cells = Kernel("interpolation.cu", "cells")
+
+
+def corners(table: Array, sites: Array, positions: Array, batch: Array | None) -> tuple[Array, Array]:
+    count, axes = positions.shape
+    width = min(1 << axes, len(sites))
+    rows, weights = empty((count, width), np.int32), empty((count, width), np.float64)
+    _corners.over(rows.size, axes, width, sites, len(table) - 1, table, positions, batch, rows, weights)
+    return rows, weights
+
+
+def gather(rows: Array, weights: Array, values: Array, result: Array) -> None:
+    _gather.over(result.size, result.shape[1], rows.shape[1], rows, weights, values, result)
+
+
+def scatter(rows: Array, weights: Array, values: Array, sums: Array) -> None:
+    """The entries are sorted by site, so there are no atomics."""
+    channels = sums.shape[1]
+    runs = empty((rows.size // _RUN, channels), np.float64)
+    arguments = rows.shape[1], rows, weights, *group(rows.reshape(rows.size), len(sums)), values, runs
+    _scatter.over(runs.size, channels, *arguments, None)
+    _scatter.over(sums.size, channels, *arguments, sums)
+
+
+def dots(rows: Array, values: Array, grad: Array) -> Array:
+    result = empty(rows.shape, np.float64)
+    _dots.over(rows.size, values.shape[1], rows.shape[1], rows, values, grad, result)
+    return result
+
+
+def slopes(rows: Array, sites: Array, positions: Array, d_weights: Array, result: Array) -> None:
+    _slopes.over(result.size, result.shape[1], rows.shape[1], rows, sites, positions, d_weights, result)
+
+
+def cells(positions: Array, batch: Array | None) -> tuple[Array, Array]:
+    rows, keep = empty((len(positions), positions.shape[1] + 2), np.int64), empty(len(positions), bool)
+    _cells.over(len(positions), positions.shape[1], positions, batch, rows, keep)
+    return rows, keep

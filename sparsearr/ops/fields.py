@@ -1,0 +1,97 @@
+"""A tensor as a scalar field: what `scipy.ndimage` does to dense arrays."""
+
+import itertools
+import math
+from typing import Any
+
+import numpy as np
+
+from .. import _backend, _checks
+from .._backend import CPU, Array
+from .._gradients import Backward, differentiable
+from .._grid import Grid, grid_of
+from .._kernel_map import kernel_map
+from .._tensor import SparseTensor, tensor
+from .conv import conv
+
+# Half of a full neighbourhood in 7 axes. In 16 axes that is 21 million taps, so `label` turns to a k-d tree.
+_MOST_LABEL_TAPS = 3**7 // 2
+
+
+@differentiable("x", "kernel")
+def correlate(x: SparseTensor, kernel: Any, *, expand: bool = False) -> tuple[SparseTensor, Backward]:
+    """Apply one stencil to every channel, as `scipy.ndimage.correlate` does with `mode="constant"`.
+
+        smooth = sa.correlate(x, np.full((3, 3, 3), 1 / 27))
+
+    `kernel` has an axis for each of `x`'s, and its centre is at `size // 2`. Absent sites count as 0. The
+    result is on the same sites, or with `expand` on all whose window holds one.
+    """
+    backend = _backend.of(x=tensor(x, "x"), kernel=kernel)
+    arrays, kernel, channels = backend.arrays, _checks.array(kernel, "kernel", backend), x.features.shape[1]
+    if kernel.ndim != x.ndim or not kernel.size:
+        raise ValueError(f"kernel must have {x.ndim} axes, as x has, and some taps, not shape {kernel.shape}")
+    taps = _checks.integer(kernel.size, "the number of the kernel's taps", 1, _checks.MOST_TAPS)
+    weight = arrays.take(
+        kernel.reshape(taps), arrays.apply(np.floor_divide, arrays.arange(taps * channels), channels)
+    )
+    y, pullback = conv.vjp(x, weight.reshape(*kernel.shape, 1, channels), groups=channels, expand=expand)
+
+    def backward(grad: Array, wrt: frozenset[str]) -> tuple[Array | None, Array | None]:
+        d_x, d_weight, _ = pullback(grad, ["weight" if name == "kernel" else name for name in wrt])
+        if d_weight is None:
+            return d_x, None
+        sums = backend.norms.column_sums(arrays.copy(d_weight.reshape(taps, channels).T))
+        return d_x, arrays.astype(sums, d_weight.dtype).reshape(kernel.shape)
+
+    return y, backward
+
+
+def label(x: Any, connectivity: int = 1) -> tuple[Array, int]:
+    """The connected sets of a tensor's or grid's sites: `(labels, count)`, with an int32 label for each row.
+
+        labels, count = sa.label(x, connectivity=x.ndim)
+
+    Sites touch if they differ by one step on at most `connectivity` axes, whatever their features. Batch
+    entries never join. Labels run from 1, in sorted order of each set's first site, as in
+    `scipy.ndimage.label`. The work is done on the host, and `labels` is on `x`'s device.
+    """
+    from scipy.sparse.csgraph import connected_components
+
+    given = grid_of(x, "x")
+    connectivity = _checks.integer(connectivity, "connectivity", 1, given.ndim)
+    grid = given._to(CPU).replace()  # a grid of its own, so that the caller's keeps no map
+    count, sets = connected_components(_touching(grid, connectivity), directed=False)
+    _, firsts = np.unique(sets[grid._sorted()], return_index=True)
+    numbers = np.empty(count, np.int32)
+    numbers[np.argsort(firsts)] = np.arange(1, count + 1)
+    return given._backend.arrays.from_host(CPU.arrays.take(numbers, sets)), int(count)
+
+
+def _touching(grid: Grid, connectivity: int) -> Any:
+    """A SciPy sparse array with an entry for each pair of sites that touch, in one direction."""
+    moves = range(1, connectivity + 1)
+    if sum(math.comb(grid.ndim, n) << (n - 1) for n in moves) > _MOST_LABEL_TAPS:
+        return _touching_by_tree(grid, connectivity)
+    units = np.eye(grid.ndim, dtype=np.int64)
+    taps = [
+        (1, *signs) @ units[list(axes)]
+        for n in moves
+        for axes in itertools.combinations(range(grid.ndim), n)
+        for signs in itertools.product((-1, 1), repeat=n - 1)
+    ]
+    return kernel_map(grid, taps=np.unique(taps, axis=0)).to_scipy()
+
+
+def _touching_by_tree(grid: Grid, connectivity: int) -> Any:
+    from scipy.sparse import coo_array
+    from scipy.spatial import KDTree
+
+    sites = grid._sites
+    apart = sites * np.array([2.0] + [1.0] * grid.ndim)  # so that no batch entry is beside another
+    pairs = KDTree(apart).query_pairs(1, p=np.inf, output_type="ndarray")
+    steps = np.zeros(len(pairs), np.int8)
+    for column in sites.T:
+        steps += column[pairs[:, 0]] != column[pairs[:, 1]]
+    pairs = pairs[steps <= connectivity]
+    return coo_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(len(grid), len(grid)))

@@ -1,0 +1,170 @@
+"""Multilinear interpolation at points, and its transpose."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import _backend, _checks, _frame, _types
+from .._backend import Array, Backend
+from .._gradients import Backward, differentiable
+from .._grid import Grid, batch_ids
+from .._tensor import SparseTensor, tensor
+
+
+@differentiable("x", "positions")
+def interpolate(x: SparseTensor, positions: Any, batch: Any = None) -> tuple[Array, Backward]:
+    """The `(P, C)` multilinear values of `x` at `(P, D)` positions, where site `c` is at position `c`.
+
+        values = sa.interpolate(x, x.to_lattice(points))
+
+    `batch` gives each position's entry, 0 by default. Absent corners count as 0, and so a position that is
+    not finite gets 0. On a cell's face, the gradient of a position is the slope on the upper side.
+    """
+    backend = _backend.of(x=tensor(x, "x"), positions=positions, batch=batch)
+    points, grid, features = Points.checked(backend, positions, batch), x.grid, x.features
+    if points.positions.shape[1] != x.ndim:
+        raise ValueError(f"positions has {points.positions.shape[1]} axes, but x has {x.ndim}")
+    arrays, kernels, dtype = backend.arrays, backend.interpolation, points.promote(x.dtype)
+
+    def backward(grad: Array, wrt: frozenset[str]) -> tuple[Array | None, Array | None]:
+        grad, d_x, d_positions = _widened(backend, grad, dtype), None, None
+        if "x" in wrt:
+            d_x = arrays.full(features.shape, 0, np.float64)
+        if "positions" in wrt:
+            values = _widened(backend, features, dtype)
+            d_positions = arrays.empty(points.positions.shape, np.float64)
+        for part, at, rows, weights in points.corners(grid):
+            if d_x is not None:
+                kernels.scatter(rows, weights, grad[part], d_x)
+            if d_positions is not None:
+                kernels.slopes(
+                    rows, grid._sites, at, kernels.dots(rows, values, grad[part]), d_positions[part]
+                )
+        return (
+            _as_gradient(backend, d_x, features, dtype),
+            _as_gradient(backend, d_positions, points.positions, dtype),
+        )
+
+    return arrays.astype(points.gather(grid, _widened(backend, features, dtype)), dtype), backward
+
+
+@differentiable("features")
+def splat(positions: Any, features: Any, batch: Any = None) -> tuple[SparseTensor, Backward]:
+    """Share each point's features among the corners around it: the transpose of `interpolate`.
+
+        density = sa.splat(positions, np.ones(len(positions)))
+
+    The result is unbounded and sorted, and holds the corners that get any weight. Corners beyond int32, and
+    positions that are not finite, are left out.
+    """
+    backend = _backend.of(positions=positions, features=features, batch=batch)
+    points = Points.checked(backend, positions, batch)
+    features = _checks.array(features, "features", backend)
+    values = _checks.features(features, "features", backend, len(points.positions))
+    dtype, channels = points.promote(values.dtype), values.shape[1]
+    grid = _reached(points, channels)
+    values, sums = _widened(backend, values, dtype), backend.arrays.full((len(grid), channels), 0, np.float64)
+    for part, _, rows, weights in points.corners(grid):
+        backend.interpolation.scatter(rows, weights, values[part], sums)
+
+    def backward(grad: Array, wrt: frozenset[str]) -> tuple[Array]:
+        d_features = points.gather(grid, _widened(backend, grad, dtype))
+        return (_as_gradient(backend, d_features.reshape(features.shape), features, dtype),)
+
+    return SparseTensor._of(grid, backend.arrays.astype(sums, dtype)), backward
+
+
+class Points(NamedTuple):
+    """`(P, D)` positions of any type, and their int64 batch ids. The kernels are safe with any values."""
+
+    backend: Backend
+    positions: Array
+    batch: Array | None
+
+    @classmethod
+    def checked(cls, backend: Backend, positions: Any, batch: Any) -> "Points":
+        positions = _checks.array(positions, "positions", backend)
+        if positions.ndim != 2:
+            raise ValueError(f"positions must have shape (points, axes), not {positions.shape}")
+        _checks.axes(positions.shape[1], "positions")
+        if batch is not None:
+            batch = backend.arrays.astype(batch_ids(batch, len(positions), backend), np.int64)
+        return cls(backend, positions, batch)
+
+    def promote(self, features: np.dtype) -> np.dtype:
+        """The type of a result. Positions count as weights do, unless they are integers."""
+        return _types.promote(features, *filter(_types.is_float, [self.positions.dtype]))
+
+    def corners(self, grid: Grid) -> Iterator[tuple[slice, Array, Array, Array]]:
+        """For each chunk of points: its slice, its float64 positions, and its corners' rows and weights.
+
+        The chunks bound the memory, however many points and axes there are.
+        """
+        kernels = self.backend.interpolation
+        step = max(1, kernels.CHUNK // max(1, min(1 << grid.ndim, len(grid))))
+        for start in range(0, len(self.positions), step):
+            part = slice(start, start + step)
+            at = self.backend.arrays.astype(self.positions[part], np.float64)
+            batch = None if self.batch is None else self.batch[part]
+            yield part, at, *kernels.corners(grid._hashed(), grid._sites, at, batch)
+
+    def gather(self, grid: Grid, values: Array) -> Array:
+        """Interpolate float32 or float64 values on the grid's rows."""
+        result = self.backend.arrays.empty((len(self.positions), values.shape[1]), values.dtype)
+        for part, _, rows, weights in self.corners(grid):
+            self.backend.interpolation.gather(rows, weights, values, result[part])
+        return result
+
+
+def _widened(backend: Backend, values: Array, dtype: np.dtype) -> Array:
+    return backend.arrays.astype(values, _types.wide(dtype))
+
+
+def _as_gradient(backend: Backend, sums: Array | None, argument: Array, dtype: np.dtype) -> Array:
+    return None if sums is None else backend.arrays.astype(sums, _types.of_gradient(argument.dtype, dtype))
+
+
+def _reached(points: Points, channels: int) -> Grid:
+    """The sorted grid of the corners with weight.
+
+    The distinct cells are split along one axis at a time and merged again, so shared corners are never
+    listed `2**D` times.
+    """
+    backend, arrays, ndim = points.backend, points.backend.arrays, points.positions.shape[1]
+    cells, keep = backend.interpolation.cells(arrays.astype(points.positions, np.float64), points.batch)
+    first, _, (low, high) = backend.sites.unique(cells, keep)
+    frame = _frame.fit(_frame.frame(ndim, None, None, 1.0, 0.0), (low[:-1], high[:-1]), len(first), True)
+    cells = arrays.astype(arrays.take(cells, first), np.int32)
+    _require_room(backend, cells, (low, high), channels)
+    units = np.eye(ndim + 2, dtype=np.int32)
+    for axis in range(ndim):
+        _checks.integer(2 * len(cells), "the number of corners, counting repeats,", 0)
+        spans = arrays.apply(np.bitwise_and, arrays.apply(np.right_shift, cells[:, -1:], axis), 1)
+        lower = arrays.apply(np.bitwise_and, cells, arrays.from_host(~(units[-1] << axis)))
+        upper = arrays.apply(
+            np.add, lower, arrays.apply(np.multiply, spans, arrays.from_host(units[axis + 1]))
+        )
+        cells = arrays.concatenate([lower, upper], 0, np.int32)
+        first, _, (least, most) = backend.sites.unique(cells)
+        cells = arrays.take(cells, first)
+    # A batch entry still exists when all its points are left out.
+    box = (low[0], *least[1:-1]), (high[0], *most[1:-1])
+    return Grid._of(backend, arrays.copy(cells[:, :-1]), box, frame, arrays.arange(len(cells)))
+
+
+def _require_room(backend: Backend, cells: Array, box: _frame.Box, channels: int) -> None:
+    """Refuse at once a result that may not fit, where it would otherwise double until memory ran out."""
+    entries, *sides, _ = (high - low + 1 for low, high in zip(*box, strict=True))
+    spans = np.bitwise_count(backend.arrays.to_host(backend.arrays.copy(cells[:, -1])))
+    most = min(int(np.sum(1 << spans.astype(np.int64))), entries * math.prod(side + 1 for side in sides))
+    try:
+        if most > _checks.INT32_MAX:
+            raise MemoryError
+        backend.arrays.empty((most, 2 * (cells.shape[1] + channels)), np.int32)
+    except MemoryError:
+        raise ValueError(
+            f"the points reach up to {most:,} sites in {len(sides)} axes, which do not fit in memory; "
+            "splat fewer at a time, or use voxelize"
+        ) from None
