@@ -13,6 +13,7 @@ with warnings.catch_warnings():
     import spconv.pytorch as spconv
     from spconv.core import ConvAlgo
     from spconv.pytorch import ops
+    from spconv.pytorch.utils import PointToVoxel
 
 if TYPE_CHECKING:  # the process that measures spconv's memory must not load sparsearr
     from sparsearr._demo.net import Stage
@@ -36,6 +37,19 @@ def filters(weight: np.ndarray) -> torch.Tensor:
 def weight_of(filters: torch.Tensor) -> np.ndarray:
     """The inverse of `filters`. It leaves a vector as it is."""
     return np.moveaxis(filters.numpy(), 0, -1)
+
+
+class Voxeliser:
+    """Voxels that keep the first of up to `most` points of three columns."""
+
+    def __init__(self, size: float, origin: Sequence[float], shape: Sequence[int], most: int) -> None:
+        far = [low + size * n for low, n in zip(origin, shape, strict=True)]
+        self._generator = PointToVoxel([size] * 3, [*origin, *far], 3, most, 1)
+
+    def __call__(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Coordinates and features in spconv's own row order, and each point's row."""
+        voxels, zyx, _, index = self._generator.generate_voxel_with_id(torch.from_numpy(points))
+        return zyx.numpy()[:, ::-1], voxels.numpy()[:, 0], index.numpy()
 
 
 class Map:

@@ -1,5 +1,7 @@
 """Fast, repeatable computing on sparse voxel data. The arrays that you pass choose the device."""
 
+from . import dense
+from ._files import load, save
 from ._geometry import cross_taps
 from ._gradcheck import gradcheck
 from ._gradients import differentiable
@@ -8,11 +10,18 @@ from ._hash_table import HashTable, unique
 from ._kernel_map import KernelMap, kernel_map
 from ._tensor import SparseTensor
 from .cpu.threads import get_num_threads, set_num_threads
-from .ops.activations import relu
+from .ops.activations import elu, gelu, leaky_relu, relu
 from .ops.batches import stack, unstack
 from .ops.conv import conv, conv_backward, conv_forward, conv_transpose
-from .ops.norms import batch_norm, batch_stats
-from .ops.points import devoxelize, voxelize
+from .ops.fields import correlate, label
+from .ops.interpolation import interpolate, splat
+from .ops.linear import linear
+from .ops.losses import binary_cross_entropy, cross_entropy
+from .ops.norms import batch_norm, batch_stats, instance_norm, layer_norm
+from .ops.order import hilbert_decode, hilbert_encode, morton_decode, morton_encode, spatial_order
+from .ops.points import devoxelize, group_points, segment_reduce, voxelize
+from .ops.pooling import avg_pool, broadcast, global_pool, max_pool, sum_pool, unpool
+from .ops.sites import concatenate, prune, reindex, union
 from .ops.volumes import from_dense, todense
 
 __version__ = "0.1.0"
@@ -22,24 +31,56 @@ __all__ = [
     "HashTable",
     "KernelMap",
     "SparseTensor",
+    "avg_pool",
     "batch_norm",
     "batch_stats",
+    "binary_cross_entropy",
+    "broadcast",
+    "concatenate",
     "conv",
     "conv_backward",
     "conv_forward",
     "conv_transpose",
+    "correlate",
+    "cross_entropy",
     "cross_taps",
+    "dense",
     "devoxelize",
     "differentiable",
+    "elu",
     "from_dense",
+    "gelu",
     "get_num_threads",
+    "global_pool",
     "gradcheck",
+    "group_points",
+    "hilbert_decode",
+    "hilbert_encode",
+    "instance_norm",
+    "interpolate",
     "kernel_map",
+    "label",
+    "layer_norm",
+    "leaky_relu",
+    "linear",
+    "load",
+    "max_pool",
+    "morton_decode",
+    "morton_encode",
+    "prune",
+    "reindex",
     "relu",
+    "save",
+    "segment_reduce",
     "set_num_threads",
+    "spatial_order",
+    "splat",
     "stack",
+    "sum_pool",
     "todense",
+    "union",
     "unique",
+    "unpool",
     "unstack",
     "voxelize",
 ]

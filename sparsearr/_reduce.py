@@ -1,6 +1,7 @@
-"""Reducing rows that are grouped by an index, with the gradient."""
+"""Reducing groups of rows, with the gradient."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -8,6 +9,32 @@ from . import _types
 from ._backend import Array, Backend
 
 MODES = ("mean", "sum", "max", "min", "first", "mode")
+_SURELY_FITS = 1 << 30
+
+
+def by_segments(
+    backend: Backend, values: Array, groups: Any, users: Callable[[], Any], mode: str
+) -> tuple[Array, Callable[[Array], Array]]:
+    """The sum, mean, max or min of each segment's rows. `users()` lists the segments that each row is in.
+
+    Gives the result, and the function from its gradient to the values'.
+    """
+    arrays, segments = backend.arrays, backend.segments
+    source = arrays.astype(values, _working_type(values.dtype, mode))
+    if mode in ("sum", "mean"):
+        result = segments.total(groups, source, mode == "mean")
+    else:
+        result = arrays.astype(segments.extreme(groups, source, mode == "max"), values.dtype)
+
+    def backward(grad: Array) -> Array:
+        if mode == "sum":
+            return segments.total(users(), grad)
+        if mode == "mean":  # the shares stay wide, so that a half type is rounded once
+            shares = segments.share(groups, arrays.astype(grad, _types.wide(grad.dtype)))
+            return arrays.astype(segments.total(users(), shares), grad.dtype)
+        return segments.route(users(), segments.winners(groups, source, mode == "max"), grad)
+
+    return result, backward
 
 
 def by_index(
@@ -17,41 +44,48 @@ def by_index(
 
     Gives the result, and the function from its gradient to the values'. That function holds `index`.
     """
-    arrays, segments = backend.arrays, backend.segments
-    source = arrays.astype(values, _working_type(values.dtype, mode))
-    groups = segments.group(index, size)
-    if mode in ("sum", "mean"):
-        result = segments.total(groups, source, mode == "mean")
-    elif mode in ("max", "min"):
-        result = arrays.astype(segments.extreme(groups, source, mode == "max"), values.dtype)
-    elif mode == "first":
-        result = arrays.take(values, segments.first(groups))
-    else:
+    arrays, segments, rows = backend.arrays, backend.segments, len(values)
+    if mode == "mode":
+        labels = arrays.astype(values, _working_type(values.dtype, mode))
         columns = [
-            _commonest(backend, arrays.copy(source[:, c : c + 1]), index, size)
-            for c in range(source.shape[1])
+            _commonest(backend, arrays.copy(labels[:, c : c + 1]), index, size)
+            for c in range(labels.shape[1])
         ]
         result = arrays.concatenate(columns, 1, values.dtype)
+        return result, lambda grad: arrays.full((rows, grad.shape[1]), 0, grad.dtype)
 
-    def backward(grad: Array) -> Array:
-        if mode == "mode":
-            return arrays.full(values.shape, 0, grad.dtype)
-        if mode == "first":
-            return arrays.put(grad, segments.first(groups), len(values))
-        if mode in ("max", "min"):
-            users = segments.Segments(arrays.arange(len(values) + 1, np.int64), index)
-            return segments.route(users, segments.winners(groups, source, mode == "max"), grad)
-        return arrays.take(segments.share(groups, grad) if mode == "mean" else grad, index)
+    groups = segments.group(index, size)
+    if mode == "first":
+        first = segments.leading(groups, 1).reshape(size)
+        return arrays.take(values, first), lambda grad: arrays.put(grad, first, rows)
+    result, backward = by_segments(
+        backend, values, groups, lambda: segments.Segments(arrays.arange(rows + 1, np.int64), index), mode
+    )
+    if mode in ("max", "min"):
+        return result, backward
+    # A row is in one group at most, so its gradient is a copy and needs no sum.
+    return result, lambda grad: arrays.take(segments.share(groups, grad) if mode == "mean" else grad, index)
 
-    return result, backward
+
+def require_room(backend: Backend, values: Array, size: int, advice: str) -> None:
+    """Refuse at once to make `size` rows like those of `values`, if they and their index cannot fit."""
+    needed = size * (values.shape[1] * values.dtype.itemsize + 8)
+    try:
+        if needed >= 2**62:
+            raise MemoryError
+        if needed > _SURELY_FITS:
+            backend.arrays.empty(needed, np.uint8)  # never touched, so it costs nothing
+    except MemoryError:
+        raise ValueError(
+            f"a result of {size:,} rows and {values.shape[1]:,} {values.dtype} channels does not fit in "
+            f"memory; {advice}"
+        ) from None
 
 
 def _working_type(dtype: np.dtype, mode: str) -> np.dtype:
     if _types.is_float(dtype):
         if mode == "mode":
             raise TypeError(f'reduce="mode" is for integer labels, not {dtype}; convert them with astype')
-        return dtype
-    if mode == "first":
         return dtype
     if mode == "mean":
         return _types.FLOAT64

@@ -33,10 +33,10 @@ def group(index: np.ndarray, size: int) -> Segments:
     return Segments(starts[:-1], members)
 
 
-def first(segments: Segments) -> np.ndarray:
-    """Each segment's first member, or -1."""
-    result = empty(len(segments.starts) - 1, np.int32)
-    _first(*segments, result)
+def leading(segments: Segments, width: int) -> np.ndarray:
+    """An int32 row for each segment: its first `width` members, and then -1."""
+    result = empty((len(segments.starts) - 1, width), np.int32)
+    _leading(*segments, result)
     return result
 
 
@@ -116,9 +116,10 @@ def _place(index: In, cursors: Out, members: Out) -> None:
 
 
 @kernel
-def _first(starts: In, members: In, result: Out) -> None:
+def _leading(starts: In, members: In, result: Out) -> None:
     for s in range(len(result)):
-        result[s] = members[starts[s]] if starts[s] < starts[s + 1] else -1
+        for k in range(result.shape[1]):
+            result[s, k] = members[np.uint64(starts[s] + k)] if starts[s] + k < starts[s + 1] else -1
 
 
 @kernel

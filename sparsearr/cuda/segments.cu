@@ -123,7 +123,10 @@ __global__ void cut(i64 count, i64 length, i64 segments, const u32* index, const
   if (i <= segments) starts[i] = first_where(length, [=](i64 p) { return index[order[p]] >= i; });
 }
 
-__global__ void first_members(i64 segments, const i64* starts, const i32* members, i32* result) {
-  const i64 s = item();
-  if (s < segments) result[s] = starts[s] < starts[s + 1] ? members[starts[s]] : -1;
+// Each segment's first `width` members, and then -1.
+__global__ void leading(i64 count, i64 width, const i64* starts, const i32* members, i32* result) {
+  const i64 i = item();
+  if (i >= count) return;
+  const i64 p = starts[i / width] + i % width;
+  result[i] = p < starts[i / width + 1] ? members[p] : -1;
 }

@@ -23,7 +23,7 @@ _compete = Kernel("segments.cu", "compete", T=(*FLOATS, "i64", "u64"))
 _share = Kernel("segments.cu", "share", T=FLOATS)
 _tally = Kernel("segments.cu", "tally")
 _cut = Kernel("segments.cu", "cut")
-_first_members = Kernel("segments.cu", "first_members")
+_leading = Kernel("segments.cu", "leading")
 
 
 class Segments(NamedTuple):
@@ -45,9 +45,9 @@ def group(index: Array, size: int) -> Segments:
     return segments
 
 
-def first(segments: Segments) -> Array:
-    result = empty(len(segments.starts) - 1, np.int32)
-    _first_members.over(len(result), *segments, result)
+def leading(segments: Segments, width: int) -> Array:
+    result = empty((len(segments.starts) - 1, width), np.int32)
+    _leading.over(result.size, width, *segments, result)
     return result
 
 

@@ -1,0 +1,124 @@
+"""Joining, thinning and matching the sites of tensors."""
+
+import itertools
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from .. import _backend, _checks, _reduce, _types
+from .._backend import Array
+from .._gradients import Backward, differentiable
+from .._grid import Grid, grid_of, require_aligned, require_same_sites
+from .._tensor import SparseTensor, tensor
+from .batches import tensor_list
+
+
+@differentiable("x", "y", "others")
+def union(x: SparseTensor, y: SparseTensor, *others: SparseTensor) -> tuple[SparseTensor, Backward]:
+    """The sum of tensors on all their sites, sorted, as in `z = union(x, y)`.
+
+    Channels, voxel sizes, origins and shapes must agree. `batch_size` is the largest of theirs.
+    """
+    named = {"x": x, "y": y} | {f"others[{i}]": other for i, other in enumerate(others)}
+    parts = [tensor(value, name) for name, value in named.items()]
+    backend = _backend.of(**named)
+    for part in parts[1:]:
+        require_aligned(x.grid, part.grid, "the tensors of a union")
+        if part.spatial_shape != x.spatial_shape:
+            raise ValueError(
+                f"the tensors of a union must have one spatial_shape, not {x.spatial_shape} and "
+                f"{part.spatial_shape}; change one with grid.replace(spatial_shape=)"
+            )
+        if part.features.shape[1] != x.features.shape[1]:
+            raise ValueError(
+                f"the tensors of a union must have equal channels, not {x.features.shape[1]} and "
+                f"{part.features.shape[1]}"
+            )
+    ends = list(itertools.accumulate(map(len, parts), initial=0))
+    _checks.integer(ends[-1], "the number of rows", 0)
+    arrays, dtypes = backend.arrays, [part.dtype for part in parts]
+    frame = x.grid._frame._replace(batch_size=max(part.batch_size for part in parts))
+    sites = arrays.concatenate([part.grid._sites for part in parts], 0, np.int32)
+    grid, index = Grid._merging(backend, sites, None, frame)
+    rows = arrays.concatenate([part.features for part in parts], 0, _types.common(*dtypes))
+    sums, _ = _reduce.by_index(backend, rows, index, len(grid), "sum")
+
+    def backward(grad: Array, wrt: frozenset[str]) -> tuple[Any, ...]:
+        def of(i: int, name: str) -> Array | None:
+            if name not in wrt:
+                return None
+            own = arrays.take(grad, index[ends[i] : ends[i + 1]])
+            return arrays.astype(own, _types.of_gradient(dtypes[i], grad.dtype))
+
+        return of(0, "x"), of(1, "y"), [of(i, "others") for i in range(2, len(dtypes))]
+
+    return SparseTensor._of(grid, arrays.astype(sums, rows.dtype)), backward
+
+
+@differentiable("x")
+def prune(x: SparseTensor, mask: Any) -> tuple[SparseTensor, Backward]:
+    """The rows where `mask`, in their order, as in `prune(x, x.features[:, 0] > 0)`.
+
+    `mask` has one boolean for each row. It may also be a tensor of one channel on the same sites.
+    """
+    backend = _backend.of(x=tensor(x, "x"), mask=mask)
+    if isinstance(mask, SparseTensor):
+        require_same_sites(x.grid, mask.grid, "x and mask")
+        mask = mask.features
+    arrays, size, mask = backend.arrays, len(x), _checks.array(mask, "mask", backend)
+    if mask.shape not in ((size,), (size, 1)):
+        raise ValueError(f"mask must have shape ({size},), one boolean for each row of x, not {mask.shape}")
+    if size and mask.dtype != bool:
+        raise TypeError(
+            f"mask must hold booleans, not {mask.dtype}; make it by a comparison such as mask != 0"
+        )
+    grid, rows = subgrid(x.grid, mask)
+    y = SparseTensor._of(grid, arrays.take(x.features, rows))
+    return y, lambda grad, wrt: (arrays.put(grad, rows, size),)
+
+
+def subgrid(grid: Grid, mask: Array) -> tuple[Grid, Array]:
+    """The grid of the sites where a trusted mask is set, and their int32 rows in the old one."""
+    backend, arrays = grid._backend, grid._backend.arrays
+    rows = arrays.astype(arrays.nonzero(mask.reshape(len(grid), 1)), np.int32)
+    sites = arrays.take(grid._sites, rows)
+    return Grid._of(backend, sites, backend.sites.bounds(sites), grid._frame), rows
+
+
+@differentiable("x")
+def reindex(x: SparseTensor, onto: Any) -> tuple[SparseTensor, Backward]:
+    """The features of `x` on the rows of another grid or tensor, with zeros where `x` has no site.
+
+    So `y + reindex(x, y)` adds `x` on the sites of `y`. Voxel sizes and origins must agree.
+    """
+    source, target = tensor(x, "x").grid, grid_of(onto, "onto")
+    backend = _backend.of(x=source, onto=target)
+    require_aligned(source, target, "x and onto")
+    arrays, size = backend.arrays, len(source)
+    if source._sites is target._sites:
+        rows = arrays.arange(size)
+    else:
+        rows = backend.hashing.lookup(source._hashed(), source._sites, target._sites)
+    y = SparseTensor._of(target, arrays.take(x.features, rows))
+    return y, lambda grad, wrt: (arrays.put(grad, rows, size),)
+
+
+@differentiable("tensors")
+def concatenate(tensors: Iterable[SparseTensor]) -> tuple[SparseTensor, Backward]:
+    """The channels of tensors on the same sites, side by side, as in `concatenate([skip, up])`."""
+    parts = tensor_list(tensors, "tensors")
+    grid, arrays, dtypes = parts[0].grid, parts[0]._backend.arrays, [x.dtype for x in parts]
+    for x in parts[1:]:
+        require_same_sites(grid, x.grid, "concatenated tensors")
+    ends = list(itertools.accumulate((x.features.shape[1] for x in parts), initial=0))
+
+    def backward(grad: Array, wrt: frozenset[str]) -> tuple[list[Array]]:
+        gradients = [
+            arrays.copy(grad[:, start:stop], _types.of_gradient(dtype, grad.dtype))
+            for (start, stop), dtype in zip(itertools.pairwise(ends), dtypes, strict=True)
+        ]
+        return (gradients,)
+
+    joined = arrays.concatenate([x.features for x in parts], 1, _types.common(*dtypes))
+    return SparseTensor._of(grid, joined), backward
