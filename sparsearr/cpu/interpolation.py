@@ -213,6 +213,6 @@ def _cells(start: int, stop: int, positions: In, batch: In, rows: Out, keep: Out
             fits = _LEAST - 1.0 < positions[i, d] < _MOST + 1.0
             position = min(max(positions[i, d], _LEAST), _MOST) if fits else 0.0
             rows[i, d + 1] = np.int64(np.floor(position))
-            spans |= np.int64(rows[i, d + 1] < position) << d
+            spans |= 1 << d if rows[i, d + 1] < position else 0
             inside &= fits
         rows[i, 0], rows[i, -1], keep[i] = batch[i] if len(batch) else 0, spans, inside

@@ -108,7 +108,8 @@ class Points(NamedTuple):
             part = slice(start, start + step)
             at = self.backend.arrays.astype(self.positions[part], np.float64)
             batch = None if self.batch is None else self.batch[part]
-            yield part, at, *kernels.corners(grid._hashed(), grid._sites, at, batch)
+            rows, weights = kernels.corners(grid._hashed(), grid._sites, at, batch)
+            yield part, at, rows, weights
 
     def gather(self, grid: Grid, values: Array) -> Array:
         """Interpolate float32 or float64 values on the grid's rows."""
