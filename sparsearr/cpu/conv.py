@@ -30,23 +30,27 @@ def forward(
     groups: int,
     transposed: bool,
     tf32: bool = False,
+    out: np.ndarray | None = None,
 ) -> np.ndarray:
     """`y[output] = bias + sum of x[input] @ weight[tap]`, in `x`'s type.
 
     `weight` is `(K, Cin // groups, Cout)`. With `transposed`, each group's matrix is transposed, which on the
-    reversed map gives the input gradient. `tf32` matters only on a GPU.
+    reversed map gives the input gradient. `tf32` matters only on a GPU. `out` takes the result if it is
+    given. Beside half features it may be float32, and then gets the sums unrounded.
     """
     dtype, x = x.dtype, widen(x)
     weight = astype(weight, x.dtype)
     channels = weight.shape[1] * groups if transposed else weight.shape[2]
     offset = full((1, channels), 0, x.dtype) if bias is None else astype(bias, x.dtype).reshape(1, channels)
-    y = empty((len(pairs.order), channels), x.dtype)
+    y = out if out is not None and out.dtype == x.dtype else empty((len(pairs.order), channels), x.dtype)
     if groups == channels == x.shape[1]:
         _run_depthwise(pairs, x, weight.reshape(len(weight), channels), offset, y)
     else:
         panels = cut(channels, groups, x.itemsize)
         _run(pairs, x, _pack(weight, panels, groups, transposed), panels, offset, y)
-    return astype(y, dtype)
+    if out is not None and out is not y:
+        out[...] = astype(y, dtype)
+    return astype(y, dtype) if out is None else out
 
 
 def _pack(weight: np.ndarray, panels: Panels, groups: int, transposed: bool) -> np.ndarray:

@@ -106,16 +106,18 @@ template <typename T, int WIDTH>
 struct Sums<T, WIDTH, true> : TensorSums<T, WIDTH> {};
 
 // x is (inputs, groups, depth) and weight is (groups, taps, columns, depth), both in pieces. order, counts,
-// tile_taps and sources are a Plan. y is (rows, groups, columns).
+// tile_taps and sources are a Plan. y is (rows, groups, columns). If wide_y is given, the sums go there
+// instead, unrounded.
 //
 // blockIdx.x counts tiles, groups and blocks of columns, the last fastest, so blocks that read the same rows
-// run together. With gridDim.y above 1 the loop is split, and each part goes to its own slice of `partial`.
+// run together. With gridDim.y above 1 the loop is split, and each part goes to its own slice of wide_y,
+// without the bias.
 template <typename T, int WIDTH, bool TENSOR>
 __global__ void __launch_bounds__(THREADS)
 convolve(const T* __restrict__ x, const T* __restrict__ weight, const Wide<T>* __restrict__ bias,
          const i64* __restrict__ order, const i32* __restrict__ counts, const i32* __restrict__ tile_taps,
          const i32* __restrict__ sources, i32 taps, bool flipped, i64 rows, i32 groups, i32 depth,
-         i32 columns, T* __restrict__ y, Wide<T>* __restrict__ partial) {
+         i32 columns, T* __restrict__ y, Wide<T>* __restrict__ wide_y) {
   constexpr int STAGES = WIDTH <= 64 ? 4 : 3;  // as many as fit in 48 KB
   __shared__ Panel<T, TILE> inputs[STAGES];
   __shared__ Panel<T, WIDTH> weights[STAGES];
@@ -166,11 +168,11 @@ convolve(const T* __restrict__ x, const T* __restrict__ weight, const Wide<T>* _
     if (place >= rows || room <= 0) return;
     const i64 at = (order ? order[place] : place) * groups * columns + channel;
     const bool whole = columns % 4 == 0;
-    if (partial) return store_quad(partial + blockIdx.y * rows * groups * columns + at, room, whole, quad);
 #pragma unroll
     for (int i = 0; i < 4; ++i)
-      if (bias && i < room) quad.values[i] += bias[channel + i];
-    store_quad(y + at, room, whole, quad);
+      if (bias && gridDim.y == 1 && i < room) quad.values[i] += bias[channel + i];
+    if (wide_y) store_quad(wide_y + blockIdx.y * rows * groups * columns + at, room, whole, quad);
+    else store_quad(y + at, room, whole, quad);
   });
 }
 
@@ -186,11 +188,12 @@ __global__ void add_slices(i64 count, T* y, const Wide<T>* partial, i32 slices, 
 }
 
 // One channel for each group, so there is no product of matrices. A thread has four channels of one row.
-// `whole` says that x's and weight's rows are aligned Quads.
+// `whole` says that x's and weight's rows are aligned Quads. wide_y is as in `convolve`.
 template <typename T>
 __global__ void convolve_depthwise(i64 count, const T* __restrict__ x, const Wide<T>* __restrict__ weight,
                                    const Wide<T>* __restrict__ bias, const i32* __restrict__ table, i32 taps,
-                                   bool flipped, i64 rows, i32 channels, bool whole, T* __restrict__ y) {
+                                   bool flipped, i64 rows, i32 channels, bool whole, T* __restrict__ y,
+                                   Wide<T>* __restrict__ wide_y) {
   if (item() >= count) return;
   const int quads = (channels + 3) / 4, c = int(item() % quads) * 4, room = channels - c;
   const i64 row = item() / quads;
@@ -204,5 +207,6 @@ __global__ void convolve_depthwise(i64 count, const T* __restrict__ x, const Wid
   }
   for (int i = 0; i < 4; ++i)
     if (bias && i < room) sums.values[i] += bias[c + i];
-  store_quad(y + row * channels + c, room, whole, sums);
+  if (wide_y) store_quad(wide_y + row * channels + c, room, whole, sums);
+  else store_quad(y + row * channels + c, room, whole, sums);
 }

@@ -5,7 +5,7 @@ import numpy as np
 from ._cupy import Array, card
 from ._launch import FLOATS, Kernel
 from ._operands import TENSOR_CAPABILITY, TENSOR_TYPES, arithmetic, in_pieces, packed, wide
-from .arrays import astype, empty
+from .arrays import assign, astype, empty
 from .maps import Pairs, plan
 from .segments import total
 
@@ -38,21 +38,26 @@ def forward(
     groups: int,
     transposed: bool,
     tf32: bool = False,
+    out: Array | None = None,
 ) -> Array:
-    if pairs.merge is not None:  # only an input gradient, so there is no bias
+    if pairs.merge is not None:  # only an input gradient, so there is no bias and no `out`
         parts = forward(
             pairs._replace(merge=None), astype(x, wide(x.dtype)), weight, None, groups, transposed, tf32
         )
         return astype(total(pairs.merge, parts), x.dtype)
     channels = weight.shape[1] * groups if transposed else weight.shape[2]
     bias = None if bias is None else astype(bias, wide(x.dtype))
+    out = empty((pairs.table.shape[1], channels), x.dtype) if out is None else out
     if groups == channels == x.shape[1]:
-        return _run_depthwise(pairs, x, astype(weight, wide(x.dtype)), bias)
-    dtype, tensor = arithmetic(x.dtype, tf32)
-    rows, depth = in_pieces(astype(x, dtype), groups)
-    return astype(
-        _run(pairs, rows, packed(weight, dtype, groups, depth, transposed), bias, depth, tensor), x.dtype
-    )
+        _run_depthwise(pairs, x, astype(weight, wide(x.dtype)), bias, out)
+    elif len(out):
+        dtype, tensor = arithmetic(x.dtype, tf32)
+        rows, depth = in_pieces(astype(x, dtype), groups)
+        y = out if out.dtype in (dtype, wide(dtype)) else empty(out.shape, dtype)
+        _run(pairs, rows, packed(weight, dtype, groups, depth, transposed), bias, depth, tensor, y)
+        if y is not out:
+            assign(out, y)
+    return out
 
 
 def block_width(columns: int, dtype: np.dtype, tensor: bool) -> int:
@@ -61,29 +66,31 @@ def block_width(columns: int, dtype: np.dtype, tensor: bool) -> int:
     return min(widths, key=lambda width: -(-columns // width) * (width + 32))
 
 
-def _run(pairs: Pairs, x: Array, weight: Array, bias: Array | None, depth: int, tensor: bool) -> Array:
+def _run(
+    pairs: Pairs, x: Array, weight: Array, bias: Array | None, depth: int, tensor: bool, y: Array
+) -> None:
     (groups, taps, columns, _), rows = weight.shape, pairs.table.shape[1]
-    y = empty((rows, groups * columns), x.dtype)
-    if not rows:
-        return y
     tiles, width = plan(pairs), block_width(columns, x.dtype, tensor)
     blocks = len(tiles.counts) * groups * -(-columns // width)
     slices = 1
     if blocks < card().multiprocessors:
         slices = max(1, min(2 * card().multiprocessors // blocks, taps * depth // (4 * _STEPS_PER_SLICE)))
     partial = empty((slices, *y.shape), wide(x.dtype)) if slices > 1 else None
-    arguments = x, weight, bias, *tiles, taps, pairs.flipped, rows, groups, depth, columns, y, partial
+    targets = _targets(x, y) if partial is None else (None, partial)
+    arguments = x, weight, bias, *tiles, taps, pairs.flipped, rows, groups, depth, columns, *targets
     kernel = _on_tensor_cores if tensor else _on_plain_cores
     kernel.launch((blocks, slices), _THREADS, *arguments, WIDTH=width, TENSOR=tensor)
     if partial is not None:
         _add_slices.over(y.size, y, partial, slices, bias, y.shape[1])
-    return y
 
 
-def _run_depthwise(pairs: Pairs, x: Array, weight: Array, bias: Array | None) -> Array:
+def _run_depthwise(pairs: Pairs, x: Array, weight: Array, bias: Array | None, y: Array) -> None:
     (taps, rows), channels = pairs.table.shape, x.shape[1]
-    y = empty((rows, channels), x.dtype)
     whole = channels % 4 == 0 and x.data.ptr % 16 == 0 and weight.data.ptr % 16 == 0
-    arguments = x, weight, bias, pairs.table, taps, pairs.flipped, rows, channels, whole, y
+    arguments = x, weight, bias, pairs.table, taps, pairs.flipped, rows, channels, whole, *_targets(x, y)
     _depthwise.over(rows * -(-channels // 4), *arguments)
-    return y
+
+
+def _targets(x: Array, y: Array) -> tuple[Array | None, Array | None]:
+    """A kernel's `y` and `wide_y`. It writes the one that it is given."""
+    return (y, None) if y.dtype == x.dtype else (None, y)
