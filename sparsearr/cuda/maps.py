@@ -32,7 +32,7 @@ class Pairs(NamedTuple):
     """`table[j, row]` is the input row that tap `j`, or if `flipped` tap `K - 1 - j`, brings; or -1.
 
     `repeats` says that one tap may bring an input to several outputs. The reverse of such a map needs several
-    columns for one output row, and `merge` then lists them.
+    columns for one output row, and `merge` then lists them. `alike` says that most rows have all the taps.
     """
 
     table: Array  # (K, N_out) int32
@@ -40,6 +40,7 @@ class Pairs(NamedTuple):
     flipped: bool = False
     repeats: bool = False
     merge: Segments | None = None
+    alike: bool = False
 
 
 class Plan(NamedTuple):
@@ -163,7 +164,7 @@ def plan(pairs: Pairs) -> Plan:
     """Rows that have the same taps are brought together, so that a tile can skip the taps that all lack."""
     if "plan" not in pairs.forms:
         table, (taps, rows), order = pairs.table, pairs.table.shape, None
-        if rows >= _ROWS_TO_SORT and taps > 1:
+        if rows >= _ROWS_TO_SORT and taps > 1 and not pairs.alike:
             ranks = empty(rows, np.int32)
             _rank_masks.over(rows, table, taps, ranks)
             order = argsort(ranks)

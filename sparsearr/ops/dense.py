@@ -1,0 +1,231 @@
+"""Dense convolution and its transpose: the sparse kernels, on one slab of the volume after another."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import _backend, _checks, _types
+from .._backend import Array, Backend
+from .._gradients import Backward, differentiable
+from .._slabs import Axis, slabs, spatial_axes
+
+
+@differentiable("data", "weight", "bias")
+def conv(
+    data: Any,
+    weight: Any,
+    bias: Any = None,
+    *,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+    channels_last: bool = False,
+    relu: bool = False,
+    out_dtype: Any = None,
+) -> tuple[Array, Backward]:
+    """`y[o] = bias + sum over t of data[o * stride + t * dilation - low] @ weight[t]`, on 1 to 3 axes.
+
+        y = sa.dense.conv(data, weight, bias, padding="SAME", relu=True)
+
+    `data` is `(N, Cin, *size)` and `weight` is `(Cout, Cin // groups, *kernel)`. With `channels_last` they
+    are `(N, *size, Cin)` and `(*kernel, Cin // groups, Cout)`, which is faster.
+
+    `padding` adds zeros: an integer, one for each axis, all the low sides and then all the high sides,
+    `"VALID"` for none, or `"SAME"` for an output of `ceil(size / stride)` with any odd cell in front.
+
+    Half types are summed in float32 and rounded once, to `out_dtype` if that is given.
+    """
+    layout = _Layout.checked(_backend.of(data=data, weight=weight, bias=bias), groups, channels_last, False)
+    return _convolve(layout, data, weight, bias, (stride, padding, dilation, 0), relu, out_dtype)
+
+
+@differentiable("data", "weight", "bias")
+def conv_transpose(
+    data: Any,
+    weight: Any,
+    bias: Any = None,
+    *,
+    stride: Any = 1,
+    padding: Any = 0,
+    output_padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+    channels_last: bool = False,
+    relu: bool = False,
+    out_dtype: Any = None,
+) -> tuple[Array, Backward]:
+    """`y[i * stride + t * dilation - low] += data[i] @ weight[t]`, and then the bias.
+
+        y = sa.dense.conv_transpose(data, weight, stride=2, padding=1, output_padding=1)
+
+    `weight` is `(Cin, Cout // groups, *kernel)`, or with `channels_last` `(*kernel, Cin // groups, Cout)`.
+    `padding` crops the output, and `output_padding` lengthens its high side. The rest is as in `conv`.
+    """
+    layout = _Layout.checked(_backend.of(data=data, weight=weight, bias=bias), groups, channels_last, True)
+    return _convolve(layout, data, weight, bias, (stride, padding, dilation, output_padding), relu, out_dtype)
+
+
+class _Layout(NamedTuple):
+    """From a caller's arrays to `(cells, C)` rows and `(taps, Cin // groups, Cout)` matrices, and back."""
+
+    backend: Backend
+    groups: int
+    channels_last: bool
+    transposed: bool
+
+    @classmethod
+    def checked(cls, backend: Backend, groups: Any, channels_last: Any, transposed: bool) -> "_Layout":
+        groups = _checks.integer(groups, "groups", 1)
+        return cls(backend, groups, _checks.flag(channels_last, "channels_last"), transposed)
+
+    def sizes(self, data: Array, weight: Array) -> tuple[tuple[int, ...], tuple[int, ...], int]:
+        """Check the two against each other. Gives the data's size, the kernel's, and the output channels."""
+        if not 3 <= data.ndim <= 5:
+            form = "(N, *size, Cin)" if self.channels_last else "(N, Cin, *size)"
+            raise ValueError(f"data must have shape {form} with 1 to 3 spatial axes, not {data.shape}")
+        if self.channels_last:
+            form, size, inputs = "(*kernel, Cin // groups, Cout)", data.shape[1:-1], data.shape[-1]
+        else:
+            form = "(Cin, Cout // groups, *kernel)" if self.transposed else "(Cout, Cin // groups, *kernel)"
+            size, inputs = data.shape[2:], data.shape[1]
+        if weight.ndim != data.ndim or not weight.size:
+            raise ValueError(
+                f"weight must have shape {form} with {len(size)} kernel axes, as data has, and no empty "
+                f"axis, not {weight.shape}"
+            )
+        if self.channels_last:
+            kernel, taken, outputs = weight.shape[:-2], weight.shape[-2] * self.groups, weight.shape[-1]
+        elif self.transposed:
+            kernel, taken, outputs = weight.shape[2:], weight.shape[0], weight.shape[1] * self.groups
+        else:
+            kernel, taken, outputs = weight.shape[2:], weight.shape[1] * self.groups, weight.shape[0]
+        if taken != inputs or inputs % self.groups or outputs % self.groups:
+            raise ValueError(
+                f"weight of shape {weight.shape} does not fit {inputs} input channels in {self.groups} "
+                f"group(s): with channels_last={self.channels_last} it must be {form}, and groups must "
+                "divide Cin and Cout"
+            )
+        return size, kernel, outputs
+
+    def rows(self, volume: Array) -> Array:
+        if not self.channels_last:
+            volume = self.backend.volumes.transpose(
+                volume.reshape(*volume.shape[:2], math.prod(volume.shape[2:]))
+            )
+        return volume.reshape(math.prod(volume.shape[:-1]), volume.shape[-1])
+
+    def volume(self, rows: Array, shape: tuple[int, ...]) -> Array:
+        """The inverse of `rows`, for `shape = (N, *size)`."""
+        channels = rows.shape[1]
+        if self.channels_last:
+            return rows.reshape(*shape, channels)
+        planes = self.backend.volumes.transpose(rows.reshape(shape[0], math.prod(shape[1:]), channels))
+        return planes.reshape(shape[0], channels, *shape[1:])
+
+    def matrices(self, weight: Array) -> Array:
+        if self.channels_last:
+            return weight.reshape(-1, *weight.shape[-2:])
+        blocks = weight.reshape(self.groups, len(weight) // self.groups, weight.shape[1], -1)
+        moved = self.backend.arrays.copy(blocks.transpose((3, 1, 0, 2) if self.transposed else (3, 2, 0, 1)))
+        return moved.reshape(*moved.shape[:2], -1)
+
+    def weight(self, matrices: Array, shape: tuple[int, ...]) -> Array:
+        """The inverse of `matrices`."""
+        if self.channels_last:
+            return matrices.reshape(shape)
+        blocks = matrices.reshape(*matrices.shape[:2], self.groups, -1)
+        moved = blocks.transpose((2, 1, 3, 0) if self.transposed else (2, 3, 1, 0))
+        return self.backend.arrays.copy(moved).reshape(shape)
+
+
+def _convolve(
+    layout: _Layout,
+    data: Any,
+    weight: Any,
+    bias: Any,
+    geometry: tuple[Any, Any, Any, Any],
+    relu: bool,
+    out_dtype: Any,
+) -> tuple[Array, Backward]:
+    backend, astype = layout.backend, layout.backend.arrays.astype
+    data, weight = _checks.array(data, "data", backend), _checks.array(weight, "weight", backend)
+    size, kernel, channels = layout.sizes(data, weight)
+    bias = None if bias is None else _checks.shaped(bias, "bias", backend, (channels,))
+    axes = [Axis(len(data), len(data)), *spatial_axes(size, kernel, *geometry, layout.transposed)]
+    shape, relu = tuple(axis.outputs for axis in axes), _checks.flag(relu, "relu")
+    for name, (batch, *lengths) in ("data", (len(data), *size)), ("the output", shape):
+        _checks.integer(max(batch, 1) * math.prod(lengths), f"the number of cells in {name}", 0)
+    operands, dtype = _dtypes(data, weight, bias, out_dtype)
+
+    matrices = layout.matrices(weight)
+    sums = _along(layout, axes, astype(layout.rows(data), operands), matrices, bias, False, dtype)
+    y = layout.volume(backend.activations.relu(sums) if relu else sums, shape)
+    gate = sums if relu else None
+
+    def backward(grad: Array, wrt: frozenset[str]) -> tuple[Any, ...]:
+        d_data = d_weight = d_bias = None
+        grad = layout.rows(grad)
+        if gate is not None:
+            grad = backend.activations.relu_backward(gate, grad)
+        # The float32 gradient of a float32 result is not rounded to the operands' half type.
+        grad = astype(grad, operands if dtype == operands else _types.wide(operands))
+        if "data" in wrt:
+            back, kind = [axis.reversed() for axis in axes], _types.of_gradient(data.dtype, dtype)
+            d_data = layout.volume(_along(layout, back, grad, matrices, None, True, kind), (len(data), *size))
+        if "weight" in wrt:
+            total = _weight_gradient(layout, axes, astype(layout.rows(data), grad.dtype), grad)
+            total = astype(total, _types.of_parameter_gradient(weight.dtype, dtype))
+            d_weight = layout.weight(total, weight.shape)
+        if "bias" in wrt and bias is not None:
+            d_bias = astype(backend.norms.column_sums(grad), _types.of_parameter_gradient(bias.dtype, dtype))
+        return d_data, d_weight, d_bias
+
+    return y, backward
+
+
+def _dtypes(data: Array, weight: Array, bias: Array | None, out_dtype: Any) -> tuple[np.dtype, np.dtype]:
+    """The type that operands are multiplied in, which rounds neither of them, and the result's."""
+    promoted = _types.promote(*(array.dtype for array in (data, weight, bias) if array is not None))
+    try:
+        result = promoted if out_dtype is None else np.dtype(out_dtype)
+    except TypeError:
+        raise TypeError(f"out_dtype must be a float type such as np.float32, not {out_dtype!r}") from None
+    if not _types.is_float(result) or not result.isnative:
+        raise ValueError(f"out_dtype must be float16, bfloat16, float32 or float64, not {result}")
+    if result == _types.FLOAT64:
+        return result, result
+    return promoted if weight.dtype == promoted else _types.wide(promoted), result
+
+
+def _along(
+    layout: _Layout, axes: list[Axis], x: Array, matrices: Array, bias: Any, back: bool, dtype: np.dtype
+) -> Array:
+    """The output rows of `axes`, rounded once to `dtype`. With `back`, the matrices are transposed."""
+    backend, groups = layout.backend, layout.groups
+    shape = (
+        math.prod(axis.outputs for axis in axes),
+        matrices.shape[1] * groups if back else matrices.shape[2],
+    )
+    try:
+        y = backend.arrays.empty(shape, dtype if dtype == x.dtype else _types.wide(x.dtype))
+    except MemoryError:
+        raise ValueError(
+            f"a {dtype} result of {shape[0]:,} cells and {shape[1]:,} channels does not fit in memory; "
+            "convolve a part of the batch or of the volume at a time"
+        ) from None
+    for pairs, inputs, outputs in slabs(backend, axes):
+        backend.conv.forward(pairs, x[inputs], matrices, bias, groups, back, False, y[outputs])
+    return backend.arrays.astype(y, dtype)
+
+
+def _weight_gradient(layout: _Layout, axes: list[Axis], x: Array, grad: Array) -> Array:
+    backend = layout.backend
+    shape = math.prod(axis.taps for axis in axes), x.shape[1] // layout.groups, grad.shape[1]
+    total = None
+    for pairs, inputs, outputs in slabs(backend, axes):
+        part = backend.conv_weight.gradient(pairs, x[inputs], grad[outputs], layout.groups, False)
+        with np.errstate(all="ignore"):
+            total = part if total is None else backend.arrays.apply(np.add, total, part, out=total)
+    return backend.arrays.full(shape, 0, _types.wide(x.dtype)) if total is None else total
