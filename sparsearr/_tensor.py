@@ -124,6 +124,8 @@ class SparseTensor(NDArrayOperatorsMixin):
             operands.append(value)
         if ufunc.signature and not (ufunc is np.matmul and not isinstance(inputs[1], SparseTensor)):
             raise TypeError(f"{ufunc.__name__} would mix the rows of a tensor; call it on .features")
+        if ufunc is np.matmul:
+            return self.with_features(_product(backend, operands[0], operands[1], options.get("dtype")))
         results = backend.arrays.apply(ufunc, *operands, **options)
         if ufunc.nout == 1:
             return self.with_features(results)
@@ -152,6 +154,18 @@ class SparseTensor(NDArrayOperatorsMixin):
 # `x += y` rebinds `x`. Writing in place would change the arrays that callers and pullbacks hold.
 for _name in "add sub mul matmul truediv floordiv mod pow lshift rshift and xor or".split():  # noqa: SIM905
     setattr(SparseTensor, f"__i{_name}__", getattr(SparseTensor, f"__{_name}__"))
+
+
+def _product(backend: Backend, rows: Array, matrix: Any, dtype: DTypeLike | None) -> Array:
+    """`rows @ matrix`. Floats go through `linear`, whose bits do not depend on the thread count."""
+    from .ops.linear import linear
+
+    matrix = _checks.array(matrix, "the matrix", backend)
+    if dtype is not None:
+        rows, matrix = backend.arrays.astype(rows, dtype), backend.arrays.astype(matrix, dtype)
+    if not (_types.is_float(rows.dtype) or _types.is_float(matrix.dtype)):
+        return backend.arrays.apply(np.matmul, rows, matrix)
+    return linear(rows, matrix.reshape(len(matrix), 1) if matrix.ndim == 1 else matrix)
 
 
 def _restore(grid: Grid, features: np.ndarray) -> SparseTensor:

@@ -28,10 +28,48 @@ CALLS = {
         {},
         "features weight bias",
     ),
+    "dense.conv": lambda x, new, put: (
+        sa.dense.conv,
+        (new(2, 4, 5, 6), new(6, 2, 3, 2), new(6)),
+        {"stride": (2, 1), "padding": "same", "groups": 2, "relu": True},
+        "data weight bias",
+    ),
+    "dense.conv_transpose": lambda x, new, put: (
+        sa.dense.conv_transpose,
+        (new(2, 3, 4, 4), new(3, 2, 4, 3), new(3)),
+        {"stride": 2, "padding": (1, 0, 0, 1), "output_padding": (1, 0), "channels_last": True},
+        "data weight bias",
+    ),
     "relu": lambda x, new, put: (sa.relu, (x,), {}, "x"),
+    "leaky_relu": lambda x, new, put: (sa.leaky_relu, (x, 0.2), {}, "x"),
+    "elu": lambda x, new, put: (sa.elu, (x, 0.7), {}, "x"),
+    "gelu": lambda x, new, put: (sa.gelu, (x,), {}, "x"),
+    "linear": lambda x, new, put: (sa.linear, (x, new(4, 3), new(3)), {}, "x weight bias"),
+    "layer_norm": lambda x, new, put: (sa.layer_norm, (x, new(4), new(4)), {}, "x weight bias"),
+    "instance_norm": lambda x, new, put: (sa.instance_norm, (x, new(4), new(4)), {}, "x weight bias"),
+    "cross_entropy": lambda x, new, put: (
+        sa.cross_entropy,
+        (x, put(np.arange(40) % 5 - 1)),
+        {"weight": put([1.0, 2.0, 0.5, 3.0])},
+        "logits",
+    ),
+    "binary_cross_entropy": lambda x, new, put: (
+        sa.binary_cross_entropy,
+        (x, put(np.arange(160).reshape(40, 4) % 3 / 2)),
+        {},
+        "logits",
+    ),
     "batch_norm": lambda x, new, put: (sa.batch_norm, (x, new(4), new(4)), {}, "x weight bias"),
     "todense": lambda x, new, put: (sa.todense, (x,), {"channels_first": True}, "x"),
     "voxelize": lambda x, new, put: (sa.voxelize, (new(40, 2), 1.0, x.features), {}, "features"),
+    "interpolate": lambda x, new, put: (
+        sa.interpolate,
+        (x, new(60, 2), put(np.arange(60) % 2)),
+        {},
+        "x positions",
+    ),
+    "splat": lambda x, new, put: (sa.splat, (new(40, 2), x.features, x.batch), {}, "features"),
+    "correlate": lambda x, new, put: (sa.correlate, (x, new(3, 2)), {"expand": True}, "x kernel"),
     "devoxelize": lambda x, new, put: (sa.devoxelize, (x, put(np.arange(90) % 31 - 1)), {}, "x"),
 }
 
@@ -109,7 +147,7 @@ def test_a_pullback_checks_its_arguments(device, call):
     function, args, options, _ = call
     result, pullback = function.vjp(*args, **options)
     grad = device.get(values(result))
-    for wrong in (grad[1:], grad[:1], grad[..., :1]):
+    for wrong in (grad[1:], grad[:1], grad[..., :1]) if grad.ndim else (grad[None],):
         with pytest.raises(ValueError, match="grad"):
             pullback(device.put(wrong))
     with pytest.raises(ValueError, match="stride"):

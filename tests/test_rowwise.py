@@ -1,10 +1,10 @@
-"""`relu`, `batch_norm` and `batch_stats`, on tensors and on plain arrays."""
+"""`relu`, `linear` and the norms, on tensors and on plain arrays."""
 
 import numpy as np
 import pytest
 
 import sparsearr as sa
-from tests.checks import assert_close, assert_equal
+from tests.checks import assert_close, assert_equal, assert_same_bits
 from tests.inputs import FLOATS, HALVES, normal, random_tensor
 
 DTYPES = [pytest.param(FLOATS[0], marks=pytest.mark.simd), *FLOATS[1:]]
@@ -112,3 +112,128 @@ def test_statistics_survive_an_outlier_in_the_first_row(device):
     mean, var = map(device.get, sa.batch_stats(device.put(features)))
     np.testing.assert_allclose(mean, features.astype(float).mean(axis=0), rtol=1e-5)
     np.testing.assert_allclose(var, features.astype(float).var(axis=0), rtol=1e-5)
+
+
+def normalised(x, grad, axis, eps):
+    """`x` normalised along an axis, and the gradient of `x` for that one of the result."""
+    spread = np.sqrt(x.var(axis, keepdims=True) + eps)
+    unit = (x - x.mean(axis, keepdims=True)) / spread
+    return unit, (
+        grad - grad.mean(axis, keepdims=True) - unit * (grad * unit).mean(axis, keepdims=True)
+    ) / spread
+
+
+def check_norm(device, function, batch, channels, dtype, offset=0):
+    rng, rows = np.random.default_rng(0), len(batch)
+    host = [normal(rng, *shape, channels, dtype=dtype) for shape in [(rows,), (), (), (rows,)]]
+    host[0] += offset
+    x, weight, bias, grad = [array.astype(float) for array in host]
+    unit, through = np.zeros((2, rows, channels))
+    for entry in np.unique(batch):
+        own, axis = batch == entry, int(function is sa.layer_norm)
+        unit[own], through[own] = normalised(x[own], grad[own] * weight, axis, 1e-3)
+
+    tensor = device.tensor(np.arange(rows)[:, None], host[0], batch)
+    y, pullback = function.vjp(tensor, device.put(host[1]), device.put(host[2]), eps=1e-3)
+    d_x, d_weight, d_bias = map(device.get, pullback(device.put(host[3])))
+    wide = np.float32 if dtype in HALVES else dtype
+    assert y.grid is tensor.grid
+    assert_close(device.get(y.features), unit * weight + bias, dtype)
+    assert_close(d_x, through, dtype)
+    assert_close(d_weight, (grad * unit).sum(axis=0), wide)
+    assert_close(d_bias, grad.sum(axis=0), wide)
+
+
+@pytest.mark.parametrize("dtype", DTYPES[:3], ids=str)
+@pytest.mark.parametrize(("rows", "channels"), [(0, 3), (5, 1), (300, 17), (11, 64), (9, 150)])
+def test_layer_norm(device, rows, channels, dtype):
+    check_norm(device, sa.layer_norm, np.zeros(rows, int), channels, dtype)
+
+
+BATCHES = {
+    "no rows": [],
+    "one entry": [2] * 9,
+    "one row each": [1, 0, 2],
+    "in turn": np.repeat([1, 2, 4, 5, 6], [128, 1, 700, 195, 3]),
+    "shuffled": np.random.default_rng(0).choice([0, 1, 3], 900),
+    "far apart": np.tile([2**31 - 2, 0, 70_000], 20),
+}
+
+
+@pytest.mark.parametrize("dtype", DTYPES[:3], ids=str)
+@pytest.mark.parametrize("batch", BATCHES)
+def test_instance_norm(device, batch, dtype):
+    check_norm(device, sa.instance_norm, np.array(BATCHES[batch], int), 35, dtype)
+
+
+@pytest.mark.parametrize("function", [sa.layer_norm, sa.instance_norm])
+def test_norms_survive_a_large_mean(device, function):
+    check_norm(device, function, np.arange(90) % 3, 21, np.float32, offset=1e4)
+
+
+def test_batch_entries_never_mix(device):
+    x = device.tensor([[0], [1], [2], [3]], [np.nan, 1, np.inf, 5], [0, 2, 0, 2])
+    assert_equal(device.get(sa.instance_norm(x, eps=0).features), [[np.nan], [-1], [np.nan], [1]])
+
+
+def test_an_empty_entry_adds_nothing_to_a_gradient(device):
+    x = device.tensor([[0], [1], [2], [3]], [1.0, 1, 3, 5], [0, 2, 0, 2])
+    _, pullback = sa.instance_norm.vjp(x, device.put([1.0]), eps=0)
+    assert_equal(device.get(pullback(x.features)[1]), [6])
+
+
+def test_norms_of_plain_arrays_without_parameters(device):
+    x = normal(np.random.default_rng(0), 7, 5, dtype=float)
+    for function, axis in (sa.instance_norm, 0), (sa.layer_norm, 1):
+        y, pullback = function.vjp(device.put(x))
+        d_x, *others = pullback(device.put(x**2))
+        assert_close(np.stack([device.get(y), device.get(d_x)]), normalised(x, x**2, axis, 1e-5), np.float64)
+        assert others == [None, None]
+        with pytest.raises(ValueError, match="bias"):
+            function(device.put(x), bias=device.put(x[:, 0]))
+        with pytest.raises(ValueError, match="eps"):
+            function(device.put(x), eps=-1)
+
+
+@pytest.mark.parametrize(("rows", "inputs", "outputs"), [(0, 3, 2), (4, 1, 1), (1100, 5, 19)])
+def test_linear(device, rows, inputs, outputs):
+    rng = np.random.default_rng(0)
+    shapes = (rows, inputs), (inputs, outputs), (outputs,), (rows, outputs)
+    host = [normal(rng, *shape) for shape in shapes]
+    x, weight, bias, grad = [array.astype(float) for array in host]
+    y, pullback = sa.linear.vjp(*map(device.put, host[:3]))
+    wanted = x @ weight + bias, grad @ weight.T, x.T @ grad, grad.sum(axis=0)
+    for got, want in zip([y, *pullback(device.put(host[3]))], wanted, strict=True):
+        assert_close(device.get(got), want, np.float32)
+
+
+def test_a_tensor_times_a_matrix_is_linear(device):
+    rng = np.random.default_rng(0)
+    x, weight = random_tensor(device, rng, channels=5), normal(rng, 5, 19)
+    want = device.get(sa.linear(x, device.put(weight)).features)
+    assert (x @ device.put(weight)).grid is x.grid
+    assert_same_bits(device.get((x @ device.put(weight)).features), want)
+    assert_close(device.get((x @ device.put(weight[:, 0])).features), want[:, :1], np.float32)
+    exact = device.tensor([[0]], [[2**60 + 1, 1]]) @ device.put([[1], [2]])
+    assert_equal(device.get(exact.features), [[2**60 + 3]], np.int64)
+    for wrong in weight.T, weight[None], weight[:, :0]:
+        with pytest.raises(ValueError, match=r"weight must have shape \(5, Cout\)"):
+            x @ device.put(wrong)
+    with pytest.raises(ValueError, match="bias"):
+        sa.linear(x, device.put(weight), device.put(weight[:, 0]))
+
+
+def test_the_thread_count_changes_no_bit(set_threads):
+    rng = np.random.default_rng(0)
+    batch, vector = rng.integers(0, 3, 30_001), normal(rng, 37)
+    x = sa.SparseTensor(np.arange(len(batch))[:, None], normal(rng, len(batch), 37), batch)
+    calls = [(sa.linear, normal(rng, 37, 37), vector), (sa.gelu,), (sa.cross_entropy, batch)]
+    calls += [(norm, vector, vector) for norm in (sa.batch_norm, sa.instance_norm, sa.layer_norm)]
+    for function, *args in [*calls, (sa.binary_cross_entropy, x.features > 1)]:
+        runs = []
+        for threads in 1, 3:
+            set_threads(threads)
+            y, pullback = function.vjp(x, *args)
+            runs.append([y := getattr(y, "features", y), *pullback(y)])
+        for got, want in zip(*runs, strict=True):
+            assert_same_bits(got, want)

@@ -102,6 +102,12 @@ def _conv(
     return on.both_ways(function, on.tensor(inputs), weight, on.floats(outputs), **options)
 
 
+def _dense_conv(on: Inputs, function: Any, shape: tuple[int, ...], **options: Any) -> Any:
+    size = (on.side,) * (len(shape) - 2)
+    data = on.floats(2, *size, 16) if options.get("channels_last") else on.floats(2, 16, *size)
+    return on.both_ways(function, data, on.floats(*shape, scale=0.1), on.floats(24), **options)
+
+
 def _norm(on: Inputs) -> Any:
     x, weight, bias = on.tensor(20), on.floats(20), on.floats(20)
     mean, var = sa.batch_stats(x)
@@ -110,6 +116,42 @@ def _norm(on: Inputs) -> Any:
         "inference": on.both_ways(sa.batch_norm, x, weight, bias, mean=mean, var=var),
         "relu": on.both_ways(sa.relu, x),
     }
+
+
+def _interpolation(on: Inputs) -> Any:
+    keys = on.keys(distinct=False)
+    positions, batch = on.put((keys[:, 1:] * 0.75 - 0.5).astype(np.float32)), on.put(keys[:, 0])
+    return {
+        "interpolate": on.both_ways(sa.interpolate, on.tensor(5), positions, batch),
+        "splat": on.both_ways(sa.splat, positions, on.floats(len(keys), 5), batch),
+    }
+
+
+def _fields(on: Inputs) -> Any:
+    x = on.tensor(3)
+    return {"correlate": on.both_ways(sa.correlate, x, on.floats(3, 2, 3)), "label": sa.label(x)[0]}
+
+
+def _features(on: Inputs) -> Any:
+    x, weight, bias = on.tensor(20), on.floats(20), on.floats(20)
+    classes, flags = (
+        on.put(np.arange(len(x)) % 21 - 1),
+        on.put(np.arange(len(x) * 20).reshape(-1, 20) % 3 == 0),
+    )
+    return {
+        **{name: on.both_ways(getattr(sa, name), x) for name in ("leaky_relu", "elu", "gelu")},
+        "layer_norm": on.both_ways(sa.layer_norm, x, weight, bias),
+        "instance_norm": on.both_ways(sa.instance_norm, x, weight, bias),
+        "linear": on.both_ways(sa.linear, x, on.floats(20, 20, scale=0.2), bias),
+        "cross_entropy": on.both_ways(sa.cross_entropy, x, classes),
+        "binary_cross_entropy": on.both_ways(sa.binary_cross_entropy, x, flags),
+    }
+
+
+def _curves(on: Inputs) -> Any:
+    x = on.tensor(1)
+    morton, hilbert = sa.morton_encode(x.coords), sa.hilbert_encode(x.coords)
+    return [morton, hilbert, sa.morton_decode(morton, 3), sa.hilbert_decode(hilbert, 3), sa.spatial_order(x)]
 
 
 def _cases(
@@ -135,6 +177,8 @@ CASES = [
     *_cases("voxelize by max", _voxelize, "max"),
     *_cases("dense volumes", _volumes),
     *_cases("batches", _batches),
+    *_cases("interpolate and splat", _interpolation),
+    *_cases("correlate and label", _fields),
     *_cases("map on the same sites", _map, 3),
     *_cases("map with a stride", _map, 3, stride=2, expand=True),
     *_cases("map, transposed", _map, 2, stride=2, transposed=True),
@@ -147,5 +191,17 @@ CASES = [
     *_cases("conv in groups", _conv, 32, 48, groups=2, types=_MAIN),
     *_cases("conv, depthwise", _conv, 24, 24, groups=24, types=_MAIN),
     *_cases("conv, transposed", _conv, 32, 16, 2, sa.conv_transpose, stride=2, types=_MAIN),
+    *_cases(
+        "dense conv",
+        _dense_conv,
+        sa.dense.conv,
+        (3, 3, 3, 16, 24),
+        padding=1,
+        channels_last=True,
+        types=_MAIN,
+    ),
+    *_cases("dense conv, transposed", _dense_conv, sa.dense.conv_transpose, (16, 24, 3, 2), stride=2),
     *_cases("batch norm and relu", _norm, types=FLOATS),
+    *_cases("activations, norms and losses", _features, types=_MAIN),
+    *_cases("curves", _curves),
 ]

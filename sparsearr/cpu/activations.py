@@ -1,10 +1,20 @@
 """Elementwise activations and their gradients."""
 
+import math
+
 import numpy as np
 
 from ._jit import In, Out, kernel
+from ._lanes import Lanes, formula
+from ._simd import lanes, load, prefetch, splat, store
+from ._special import exp, expm1, normal_tail
 from .arrays import astype, empty, widen
 from .threads import parallel
+
+_KINDS = ("leaky_relu", "elu", "gelu")
+_LEAKY_RELU, _ELU = 0, 1
+# Long formulas leave the processor no room to run ahead, so inputs are fetched this many values early.
+_AHEAD = 1024
 
 
 def relu(x: np.ndarray) -> np.ndarray:
@@ -21,6 +31,15 @@ def relu_backward(x: np.ndarray, grad: np.ndarray) -> np.ndarray:
     return astype(d_x, x.dtype)
 
 
+def activate(x: np.ndarray, grad: np.ndarray | None, kind: str, parameter: float) -> np.ndarray:
+    """`"leaky_relu"`, `"elu"` or `"gelu"` of `x`; or with `grad`, that times the slope at `x`."""
+    source = widen(x).reshape(1, x.size)
+    y = empty(source.shape, source.dtype)
+    factors = source[:0] if grad is None else widen(grad).reshape(source.shape)
+    parallel(_activate, x.size, source, factors, _KINDS.index(kind), parameter, y, ns=x.size / 2)
+    return astype(y, x.dtype).reshape(x.shape)
+
+
 @kernel
 def _relu(start: int, stop: int, x: In, y: Out) -> None:
     for i in range(np.uint64(start), np.uint64(stop)):
@@ -32,3 +51,57 @@ def _relu_backward(start: int, stop: int, x: In, grad: In, d_x: Out) -> None:
     for i in range(np.uint64(start), np.uint64(stop)):
         value = grad[i]
         d_x[i] = value if x[i] > 0 else np.float32(0)
+
+
+@formula
+def _leaky_relu(x: Lanes, slope: Lanes) -> Lanes:
+    return (x > 0).choose(x, x * slope)
+
+
+@formula
+def _leaky_relu_slope(x: Lanes, slope: Lanes) -> Lanes:
+    return (x > 0).choose(1, slope)
+
+
+@formula
+def _elu(x: Lanes, alpha: Lanes) -> Lanes:
+    return (x > 0).choose(x, alpha * expm1(-abs(x)))
+
+
+@formula
+def _elu_slope(x: Lanes, alpha: Lanes) -> Lanes:
+    return (x > 0).choose(1, alpha * exp(-abs(x)))
+
+
+@formula
+def _gelu(x: Lanes) -> Lanes:
+    a, bell, ratio = normal_tail(x)
+    return (-a * ratio).fma(bell, x.at_least(0))
+
+
+@formula
+def _gelu_slope(x: Lanes) -> Lanes:
+    a, bell, ratio = normal_tail(x)
+    below = bell * a.fma(-1 / math.sqrt(2 * math.pi), ratio)
+    return (x > 0).choose(1 - below, below)
+
+
+@kernel
+def _activate(start: int, stop: int, x: In, grad: In, kind: int, parameter: float, y: Out) -> None:
+    """The arrays are one long row. Forward, `grad` has no row."""
+    p = splat(x, parameter)
+    for i in range(start, stop, lanes(x)):
+        prefetch(x, i + _AHEAD)
+        v = load(x, 0, i, stop)
+        if len(grad):
+            prefetch(grad, i + _AHEAD)
+            if kind == _LEAKY_RELU:
+                v = _leaky_relu_slope(v, p)
+            else:
+                v = _elu_slope(v, p) if kind == _ELU else _gelu_slope(v)
+            v = v * load(grad, 0, i, stop)
+        elif kind == _LEAKY_RELU:
+            v = _leaky_relu(v, p)
+        else:
+            v = _elu(v, p) if kind == _ELU else _gelu(v)
+        store(y, 0, i, stop, v)

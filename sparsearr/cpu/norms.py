@@ -1,45 +1,57 @@
-"""Statistics over rows, and batch normalisation.
+"""Statistics over rows, and batch and instance normalisation.
 
-Rows are summed in blocks of a fixed size, and the blocks' sums are added in float64. So long columns stay
-accurate, and the thread count cannot change a bit. Statistics are `(C,)` float64.
+`entries` lists the rows that share statistics; `None` is all rows as one entry. Statistics are float64, with
+a row for each entry. An entry's rows are summed in blocks of a fixed size, and the blocks' sums are added in
+float64. So long columns stay accurate, and the thread count cannot change a bit.
 """
 
 import numpy as np
 
-from ._jit import In, Out, kernel
-from ._simd import fma, lanes, load, splat, store
+from ._jit import In, Out, inline, kernel
+from ._simd import fma, lanes, load, prefetch, splat, store
 from .arrays import astype, copy, empty, full, widen
+from .segments import Segments
 from .threads import parallel
 
 _BLOCK = 128
+_SAMPLE = 4
+_IN_ORDER = np.empty(0, np.int32)
 
 
 def column_sums(x: np.ndarray) -> np.ndarray:
-    """The sum of the rows."""
+    """The `(C,)` float64 sum of the rows."""
     x = widen(x)
-    return _weighted_sums(x, x, full(x.shape[1], 0, x.dtype))[0]
+    return _weighted_sums(x, _listed(x, None), x, full((1, x.shape[1]), 0, x.dtype))[0][0]
 
 
-def moments(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each column's mean and biased variance; zeros if there are no rows."""
-    x, blocks = widen(x), -(-len(x) // _BLOCK)
-    partial = full((blocks, 3, x.shape[1]), 0, x.dtype)
-    parallel(_block_moments, blocks, x, partial, ns=x.size / 3)
-    mean, var = full(x.shape[1], 0, np.float64), full(x.shape[1], 0, np.float64)
-    _join_moments(partial, len(x), mean, var)
+def moments(x: np.ndarray, entries: Segments | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """Each entry's mean and biased variance in each column; zeros if it has no rows."""
+    x, entries = widen(x), _listed(x, entries)
+    partial = empty((_blocks(entries), 3, x.shape[1]), x.dtype)
+    parallel(_block_moments, len(partial), *entries, x, partial, ns=x.size / 3)
+    mean, var = (full((len(entries.starts) - 1, x.shape[1]), 0, np.float64) for _ in range(2))
+    _join_moments(entries.starts, partial, mean, var)
     return mean, var
 
 
 def normalise(
-    x: np.ndarray, mean: np.ndarray, var: np.ndarray, eps: float, weight: np.ndarray, bias: np.ndarray
+    x: np.ndarray,
+    entries: Segments | None,
+    mean: np.ndarray,
+    var: np.ndarray,
+    eps: float,
+    weight: np.ndarray,
+    bias: np.ndarray,
 ) -> np.ndarray:
-    """`(x - mean) / sqrt(var + eps) * weight + bias` in `x`'s type. The other arrays are float64."""
+    """`(x - mean) / sqrt(var + eps) * weight + bias` in `x`'s type. The parameters are `(C,)` float64."""
     with np.errstate(all="ignore"):
-        return astype(_affine(widen(x), mean, weight / np.sqrt(var + eps), bias), x.dtype)
+        y = _affine(_listed(x, entries), bias, (widen(x), mean, weight / np.sqrt(var + eps)))
+    return astype(y, x.dtype)
 
 
 def normalise_backward(
     x: np.ndarray,
+    entries: Segments | None,
     grad: np.ndarray,
     mean: np.ndarray,
     var: np.ndarray,
@@ -50,98 +62,155 @@ def normalise_backward(
     for_parameters: bool,
 ) -> tuple[np.ndarray | None, np.ndarray | None, np.ndarray | None]:
     """The gradients of `x`, `weight` and `bias`, where wanted. With `own`, the statistics are `x`'s own."""
-    dtype, x, grad = x.dtype, widen(x), widen(grad)
+    dtype, x, grad, entries = x.dtype, widen(x), widen(grad), _listed(x, entries)
     d_x = d_weight = d_bias = None
     with np.errstate(all="ignore"):
         inverse = 1 / np.sqrt(var + eps)
         scale = weight * inverse
         if for_parameters or own:
-            centre = astype(mean, x.dtype)
-            d_bias, products = _weighted_sums(x, grad, centre)
-            d_weight = copy((products + (centre - mean) * d_bias) * inverse)
+            centre, counts = astype(mean, x.dtype), np.diff(entries.starts)[:, None]
+            sums, products = _weighted_sums(x, entries, grad, centre)
+            products = np.where(counts, (products + (centre - mean) * sums) * inverse, 0)
+            d_weight, d_bias = copy(products.sum(0)), copy(sums.sum(0))
             if for_x and own:
-                slope, offset = -scale * inverse * d_weight / len(x), -scale * d_bias / len(x)
-                d_x = _affine(x, mean, slope, offset, grad, scale)
+                slope = -scale * inverse * products / counts
+                d_x = _affine(entries, 0.0, (x, mean, slope), (grad, sums / counts, scale))
         if for_x and not own:
-            d_x = _affine(grad, np.zeros_like(mean), scale, np.zeros_like(mean))
+            d_x = _affine(entries, 0.0, (grad, np.zeros_like(mean), scale))
     return None if d_x is None else astype(d_x, dtype), d_weight, d_bias
 
 
-def _weighted_sums(x: np.ndarray, grad: np.ndarray, centre: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The column sums of `grad` and of `grad * (x - centre)`."""
-    blocks = -(-len(x) // _BLOCK)
-    partial = full((blocks, 2, x.shape[1]), 0, x.dtype)
-    parallel(_block_sums, blocks, x, grad, centre[None], partial, ns=x.size / 3)
-    with np.errstate(all="ignore"):
-        plain, weighted = (partial[:, i].sum(0, np.float64, empty(x.shape[1], np.float64)) for i in range(2))
+def _listed(x: np.ndarray, entries: Segments | None) -> Segments:
+    return entries or Segments(np.array([0, len(x)], np.int64), _IN_ORDER)
+
+
+def _blocks(entries: Segments) -> int:
+    return _first_block(entries.starts, len(entries.starts) - 1)
+
+
+def _weighted_sums(
+    x: np.ndarray, entries: Segments, grad: np.ndarray, centre: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each entry's column sums of `grad` and of `grad * (x - centre)`."""
+    partial = empty((_blocks(entries), 2, x.shape[1]), x.dtype)
+    parallel(_block_sums, len(partial), *entries, x, grad, centre, partial, ns=x.size / 3)
+    plain, weighted = full(centre.shape, 0, np.float64), full(centre.shape, 0, np.float64)
+    _join_sums(entries.starts, partial, plain, weighted)
     return plain, weighted
 
 
-def _affine(
-    x: np.ndarray,
-    mean: np.ndarray,
-    scale: np.ndarray,
-    offset: np.ndarray,
-    extra: np.ndarray | None = None,
-    factor: np.ndarray | None = None,
-) -> np.ndarray:
-    """`(x - mean) * scale + offset + extra * factor`. What rounding takes from `mean` goes to the offset."""
-    centre = mean.astype(x.dtype)
-    rows = [centre, scale, offset + (centre - mean) * scale, scale if factor is None else factor]
-    y = empty(x.shape, x.dtype)
-    parallel(_apply, len(x), x, x[:0] if extra is None else extra, np.array(rows, x.dtype), y, ns=x.size / 3)
+def _affine(entries: Segments, offset: np.ndarray | float, *parts: tuple[np.ndarray, ...]) -> np.ndarray:
+    """`offset`, plus `(x - mean) * scale` for each of one or two such triples."""
+    x, extra = parts[0][0], parts[1][0] if len(parts) > 1 else parts[0][0][:0]
+    terms, y = np.empty((len(entries.starts) - 1, 5, x.shape[1]), x.dtype), empty(x.shape, x.dtype)
+    for k, (_, mean, scale) in enumerate(parts):
+        terms[:, 2 * k], terms[:, 2 * k + 1] = mean, scale
+        offset = offset + (terms[:, 2 * k] - mean) * scale  # what rounding took from the mean
+    terms[:, 4] = offset
+    parallel(_apply, _blocks(entries), *entries, x, extra, terms, y, ns=x.size / 3)
     return y
 
 
+@inline
+def _first_block(starts: In, entry: int) -> int:
+    """Blocks are numbered with room to spare, so that no table is needed. A spare one has no rows."""
+    return int(starts[entry]) // _BLOCK + entry
+
+
+@inline
+def _block(starts: In, block: int) -> tuple[int, int, int]:
+    """A block's entry, and its range in the list of rows."""
+    entry, high = 0, len(starts) - 1
+    while entry + 1 < high:
+        middle = (entry + high) >> 1
+        entry, high = (middle, high) if _first_block(starts, middle) <= block else (entry, middle)
+    first = starts[entry] + (block - _first_block(starts, entry)) * _BLOCK
+    return entry, first, min(first + _BLOCK, starts[entry + 1])
+
+
+@inline
+def _row(members: In, place: int) -> int:
+    """The row at a place in the list. A place past the end gives a row that is fit to prefetch only."""
+    return members[np.uint64(place)] if place < len(members) else place
+
+
 @kernel
-def _block_moments(start: int, stop: int, x: In, partial: Out) -> None:
-    """For each block: a centre near its mean, and the sums of `x - centre` and of its square."""
+def _block_moments(start: int, stop: int, starts: In, members: In, x: In, partial: Out) -> None:
+    """For each block: a centre near its mean, and the sums of `x - centre` and of its square.
+
+    The centre is the mean of every `_SAMPLE`-th row. However those lie, the squares about it are at most
+    `_SAMPLE + 1` times those about the true mean, so little cancels.
+    """
     channels = x.shape[1]
     for block in range(start, stop):
-        rows, sums = x[block * _BLOCK : (block + 1) * _BLOCK], partial[block]
-        part = splat(x, 1 / len(rows))
-        for i in range(len(rows)):
-            for c in range(0, channels, lanes(x)):
-                store(sums, 0, c, channels, fma(load(rows, i, c, channels), part, load(sums, 0, c, channels)))
-        for i in range(len(rows)):
-            for c in range(0, channels, lanes(x)):
-                offset = load(rows, i, c, channels) - load(sums, 0, c, channels)
-                store(sums, 1, c, channels, load(sums, 1, c, channels) + offset)
-                store(sums, 2, c, channels, fma(offset, offset, load(sums, 2, c, channels)))
+        _, first, last = _block(starts, block)
+        sums, part = partial[block], splat(x, 1 / max(-((first - last) // _SAMPLE), 1))
+        for c in range(0, channels, lanes(x)):
+            centre = total = squares = splat(x, 0)
+            for p in range(first, last, _SAMPLE):
+                centre = fma(load(x, _row(members, p), c, channels), part, centre)
+            for p in range(first, last):
+                prefetch(x, _row(members, p + _BLOCK) * channels + c)
+                offset = load(x, _row(members, p), c, channels) - centre
+                total, squares = total + offset, fma(offset, offset, squares)
+            store(sums, 0, c, channels, centre)
+            store(sums, 1, c, channels, total)
+            store(sums, 2, c, channels, squares)
 
 
 @kernel
-def _join_moments(partial: In, rows: int, mean: Out, var: Out) -> None:
+def _join_moments(starts: In, partial: In, mean: Out, var: Out) -> None:
     """Merge the blocks one by one, by the update of Chan, Golub and LeVeque."""
     for block in range(len(partial)):
-        seen, new = block * _BLOCK, min(_BLOCK, rows - block * _BLOCK)
-        for c in range(len(mean)):
+        e, first, last = _block(starts, block)
+        seen, new, rows = first - starts[e], last - first, starts[e + 1] - starts[e]
+        for c in range(mean.shape[1] if new > 0 else 0):
             shift = partial[block, 1, c] / np.float64(new)
-            step = partial[block, 0, c] + shift - mean[c]
-            mean[c] += step * (new / (seen + new))
+            step = partial[block, 0, c] + shift - mean[e, c]
+            mean[e, c] += step * (new / (seen + new))
             inner = partial[block, 2, c] - shift * shift * new
-            var[c] += ((0.0 if inner < 0 else inner) + step * (step * (seen * new / (seen + new)))) / rows
+            var[e, c] += ((0.0 if inner < 0 else inner) + step * (step * (seen * new / (seen + new)))) / rows
 
 
 @kernel
-def _block_sums(start: int, stop: int, x: In, grad: In, centre: In, partial: Out) -> None:
+def _block_sums(
+    start: int, stop: int, starts: In, members: In, x: In, grad: In, centre: In, partial: Out
+) -> None:
     channels = x.shape[1]
     for block in range(start, stop):
-        sums = partial[block]
-        for i in range(block * _BLOCK, min((block + 1) * _BLOCK, len(x))):
+        (e, first, last), sums = _block(starts, block), partial[block]
+        for k in range(2):
             for c in range(0, channels, lanes(x)):
-                g, offset = load(grad, i, c, channels), load(x, i, c, channels) - load(centre, 0, c, channels)
+                store(sums, k, c, channels, splat(x, 0))
+        for p in range(first, last):
+            i = _row(members, p)
+            for c in range(0, channels, lanes(x)):
+                g, offset = load(grad, i, c, channels), load(x, i, c, channels) - load(centre, e, c, channels)
                 store(sums, 0, c, channels, load(sums, 0, c, channels) + g)
                 store(sums, 1, c, channels, fma(g, offset, load(sums, 1, c, channels)))
 
 
 @kernel
-def _apply(start: int, stop: int, x: In, extra: In, terms: In, y: Out) -> None:
+def _join_sums(starts: In, partial: In, plain: Out, weighted: Out) -> None:
+    for e in range(len(plain)):
+        for block in range(_first_block(starts, e), _first_block(starts, e + 1)):
+            for c in range(plain.shape[1]):
+                plain[e, c] += partial[block, 0, c]
+                weighted[e, c] += partial[block, 1, c]
+
+
+@kernel
+def _apply(start: int, stop: int, starts: In, members: In, x: In, extra: In, by_entry: In, y: Out) -> None:
     channels = x.shape[1]
-    for i in range(start, stop):
-        for c in range(0, channels, lanes(x)):
-            offset = load(x, i, c, channels) - load(terms, 0, c, channels)
-            value = fma(offset, load(terms, 1, c, channels), load(terms, 2, c, channels))
-            if len(extra):
-                value = fma(load(extra, i, c, channels), load(terms, 3, c, channels), value)
-            store(y, i, c, channels, value)
+    for block in range(start, stop):
+        e, first, last = _block(starts, block)
+        terms = by_entry[e]
+        for p in range(first, last):
+            i = _row(members, p)
+            for c in range(0, channels, lanes(x)):
+                offset = load(x, i, c, channels) - load(terms, 0, c, channels)
+                value = fma(offset, load(terms, 1, c, channels), load(terms, 4, c, channels))
+                if len(extra):
+                    offset = load(extra, i, c, channels) - load(terms, 2, c, channels)
+                    value = fma(offset, load(terms, 3, c, channels), value)
+                store(y, i, c, channels, value)

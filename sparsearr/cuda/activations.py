@@ -5,20 +5,21 @@ from ._launch import FLOATS, Kernel
 from .arrays import empty
 
 _PIECE = 16  # bytes
+_KINDS = ("relu", "leaky_relu", "elu", "gelu")  # as in activations.cu
 
-_relu = Kernel("activations.cu", "relu", T=FLOATS)
+_activate = Kernel("activations.cu", "activate", T=FLOATS)
 
 
 def relu(x: Array) -> Array:
-    return _gate(x, None)
+    return activate(x, None, "relu", 0.0)
 
 
 def relu_backward(x: Array, grad: Array) -> Array:
-    return _gate(x, grad)
+    return activate(x, grad, "relu", 0.0)
 
 
-def _gate(x: Array, grad: Array | None) -> Array:
-    y = empty(x.shape, x.dtype)
+def activate(x: Array, grad: Array | None, kind: str, parameter: float) -> Array:
+    y, pieces = empty(x.shape, x.dtype), -(-x.size * x.dtype.itemsize // _PIECE)
     aligned = all(array.data.ptr % _PIECE == 0 for array in (x, grad, y) if array is not None)
-    _relu.over(-(-x.size * x.dtype.itemsize // _PIECE), x.size, aligned, x, grad, y)
+    _activate.over(pieces, x.size, aligned, _KINDS.index(kind), parameter, x, grad, y)
     return y

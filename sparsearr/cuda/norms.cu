@@ -1,40 +1,71 @@
-// Statistics over rows, and batch normalisation.
+// Statistics over rows, and batch and instance normalisation.
 //
-// A block takes a slab of rows and a strip of up to STRIP channels, with adjacent threads on adjacent
-// channels. A thread adds RUN values at a time in Wide<T>, and those sums in double. The blocks' sums are
-// joined by a second launch. The shape alone fixes the order.
+// Entry e has the rows members[starts[e]] to members[starts[e + 1] - 1], and a row of each statistic. Without
+// those lists, all rows make one entry.
+//
+// A block takes a slab of one entry's rows and a strip of up to STRIP channels, with adjacent threads on
+// adjacent channels. A thread adds RUN values at a time in Wide<T>, and those sums in double. The blocks' sums
+// are joined by a second launch. The shape and the entries alone fix the order.
 
 #include "common.cuh"
 
 constexpr int STRIP = 32;
 constexpr int RUN = 8;
 
-// This thread's channel, and its rows: `first`, `first + step` and so on, below `stop`.
+// How the rows are cut. Slabs are numbered with room to spare, so that the host need not know the entries'
+// lengths; a spare slab has no rows.
+struct Cut {
+  i64 rows, slab_rows, entries;
+  const i64* starts;
+
+  __device__ i64 start(i64 entry) const { return starts ? starts[entry] : entry * rows; }
+  __device__ i64 first_slab(i64 entry) const { return start(entry) / slab_rows + entry; }
+};
+
+// This thread's channel, and its places in a list: `first`, `first + step` and so on, below `stop`.
 struct Share {
   i64 slab, channel, first, stop;
-  int width, step, lane;
+  int width, step, lane, offset;
   bool leads;  // whether it speaks for its channel in this block
 
-  __device__ Share(i64 rows, i64 channels, i64 slab_rows) {
+  __device__ explicit Share(i64 channels) {
     const u32 strips = u32((channels + STRIP - 1) / STRIP);
     width = int(lesser(channels, i64(STRIP)));
     step = BLOCK / width;
     lane = threadIdx.x % width;
+    offset = threadIdx.x / width;
     slab = blockIdx.x / strips;
     channel = i64(blockIdx.x % strips) * STRIP + lane;
-    const int offset = threadIdx.x / width;
-    const bool works = channel < channels && offset < step;
-    first = slab * slab_rows + offset;
-    stop = works ? lesser(rows, (slab + 1) * slab_rows) : 0;
-    leads = works && offset == 0;
+    leads = channel < channels && offset == 0;
   }
 
-  // This thread's next RUN values from `row` on. Those past the end, or of no array, are `filler`.
+  __device__ void take(i64 channels, i64 begin, i64 end) {
+    first = begin + offset;
+    stop = channel < channels && offset < step && begin < end ? end : 0;
+  }
+};
+
+// A share of a slab of rows. `cell` is the place of its entry and channel in a statistic.
+struct RowShare : Share {
+  i64 channels, entry, cell;
+  const i32* members;
+
+  __device__ RowShare(const Cut& cut, const i32* members, i64 channels)
+      : Share(channels), channels(channels), members(members) {
+    entry = first_where(cut.entries - 1, [&](i64 e) { return cut.first_slab(e + 1) > slab; });
+    cell = entry * channels + channel;
+    const i64 begin = cut.start(entry) + (slab - cut.first_slab(entry)) * cut.slab_rows;
+    take(channels, begin, lesser(cut.start(entry + 1), begin + cut.slab_rows));
+  }
+
+  __device__ i64 at(i64 place) const { return (members ? members[place] : place) * channels + channel; }
+
+  // This thread's next RUN values from `place` on. Those past the end, or of no array, are `filler`.
   template <typename T>
-  __device__ void load(Wide<T> (&run)[RUN], const T* x, i64 row, i64 channels, Wide<T> filler) const {
+  __device__ void load(Wide<T> (&run)[RUN], const T* x, i64 place, Wide<T> filler) const {
 #pragma unroll
     for (int i = 0; i < RUN; ++i)
-      run[i] = x && row + i * step < stop ? widen(x[(row + i * step) * channels + channel]) : filler;
+      run[i] = x && place + i * step < stop ? widen(x[at(place + i * step)]) : filler;
   }
 };
 
@@ -54,18 +85,19 @@ __device__ inline Sums block_sums(const Share& own, Sums sums) {
   return sums;
 }
 
-// Each slab's sums of x - origin and of its square. The origin is the first row, which also goes to
-// `origins`. A run is measured from its own first value, so a large mean costs no digits.
+// Each slab's sums of x - origin and of its square. The origin is the entry's first row, which also goes
+// to `origins`. A run is measured from its own first value, so a large mean costs no digits.
 template <typename T>
 __global__ void __launch_bounds__(BLOCK)
-slab_moments(i64 rows, i64 channels, i64 slab_rows, const T* x, double* origins, double* plain,
-             double* weighted) {
-  const Share own(rows, channels, slab_rows);
-  const double origin = own.stop ? widen(x[own.channel]) : 0;
+slab_moments(i64 rows, i64 channels, i64 slab_rows, i64 entries, const i64* starts, const i32* members,
+             const T* x, double* origins, double* plain, double* weighted) {
+  const Cut cut = {rows, slab_rows, entries, starts};
+  const RowShare own(cut, members, channels);
+  const double origin = own.stop ? widen(x[own.at(cut.start(own.entry))]) : 0;
   Sums sums = {0, 0};
   for (i64 row = own.first; row < own.stop; row += RUN * own.step) {
     Wide<T> run[RUN], sum = 0, squares = 0;
-    own.load(run, x, row, channels, 0);
+    own.load(run, x, row, 0);
     int length = 1;
 #pragma unroll
     for (int i = 1; i < RUN; ++i) {
@@ -80,25 +112,31 @@ slab_moments(i64 rows, i64 channels, i64 slab_rows, const T* x, double* origins,
   }
   sums = block_sums(own, sums);
   if (!own.leads) return;
-  if (own.slab == 0) origins[own.channel] = origin;
+  if (own.slab == cut.first_slab(own.entry)) origins[own.cell] = origin;
   plain[own.slab * channels + own.channel] = sums.plain;
   weighted[own.slab * channels + own.channel] = sums.weighted;
 }
 
-// Each slab's sums of `grad` and, if there is an `x`, of grad * (x - mean) / sqrt(var + eps).
+// Each slab's sums of `grad` and, if there is an `x`, of grad * (x - mean) / sqrt(var + eps). With
+// `by_row` in place of `mean` and `var`, a row's `x` is normalised by its three terms from layer_norm.cu.
 template <typename T>
 __global__ void __launch_bounds__(BLOCK)
-slab_sums(i64 rows, i64 channels, i64 slab_rows, const T* grad, const T* x, const double* mean,
-          const double* var, double eps, double* plain, double* weighted) {
-  const Share own(rows, channels, slab_rows);
-  const Wide<T> centre = x && own.stop ? Wide<T>(mean[own.channel]) : 0;
+slab_sums(i64 rows, i64 channels, i64 slab_rows, i64 entries, const i64* starts, const i32* members,
+          const T* grad, const T* x, const double* mean, const double* var, double eps, const Wide<T>* by_row,
+          double* plain, double* weighted) {
+  const RowShare own({rows, slab_rows, entries, starts}, members, channels);
+  const Wide<T> centre = mean && own.stop ? Wide<T>(mean[own.cell]) : 0;
   Sums sums = {0, 0};
   for (i64 row = own.first; row < own.stop; row += RUN * own.step) {
     Wide<T> grads[RUN], values[RUN], sum = 0, products = 0;
-    own.load(grads, grad, row, channels, 0);
-    own.load(values, x, row, channels, centre);
+    own.load(grads, grad, row, 0);
+    own.load(values, x, row, centre);
 #pragma unroll
     for (int i = 0; i < RUN; ++i) {
+      if (by_row && row + i * own.step < own.stop) {
+        const Wide<T>* terms = by_row + 3 * (row + i * own.step);
+        values[i] = (values[i] - terms[0] - terms[1]) * terms[2];
+      }
       sum += grads[i];
       products += grads[i] * (values[i] - centre);
     }
@@ -107,20 +145,23 @@ slab_sums(i64 rows, i64 channels, i64 slab_rows, const T* grad, const T* x, cons
   }
   sums = block_sums(own, sums);
   if (!own.leads) return;
-  if (x) {
-    sums.weighted += (centre - mean[own.channel]) * sums.plain;
-    sums.weighted /= sqrt(var[own.channel] + eps);
+  if (mean && own.stop) {
+    sums.weighted += (centre - mean[own.cell]) * sums.plain;
+    sums.weighted /= sqrt(var[own.cell] + eps);
   }
   plain[own.slab * channels + own.channel] = sums.plain;
   weighted[own.slab * channels + own.channel] = sums.weighted;
 }
 
-// Add up the slabs into `first` and `second`. For the moments of `rows` rows, `first` holds the origins, and
-// the two become the mean and the variance. Otherwise `rows` is 0.
+// Add up each entry's slabs into `first` and `second`. For `moments`, `first` holds the origins, and the two
+// become the mean and the variance.
 __global__ void __launch_bounds__(BLOCK)
-join_slabs(i64 slabs, i64 channels, i64 rows, const double* plain, const double* weighted, double* first,
-           double* second) {
-  const Share own(slabs, channels, slabs);
+join_slabs(i64 rows, i64 channels, i64 slab_rows, i64 entries, const i64* starts, bool moments,
+           const double* plain, const double* weighted, double* first, double* second) {
+  const Cut cut = {rows, slab_rows, entries, starts};
+  Share own(channels);
+  const i64 entry = own.slab, cell = entry * channels + own.channel;
+  own.take(channels, cut.first_slab(entry), cut.first_slab(entry + 1));
   Sums sums = {0, 0};
 #pragma unroll 8
   for (i64 slab = own.first; slab < own.stop; slab += own.step) {
@@ -129,35 +170,39 @@ join_slabs(i64 slabs, i64 channels, i64 rows, const double* plain, const double*
   }
   sums = block_sums(own, sums);
   if (!own.leads) return;
-  if (rows) {
-    const double shift = sums.plain / rows;
-    sums = {first[own.channel] + shift, greater(sums.weighted / rows - shift * shift, 0.0)};
+  const i64 length = cut.start(entry + 1) - cut.start(entry);
+  if (moments && length) {
+    const double shift = sums.plain / length;
+    sums = {first[cell] + shift, greater(sums.weighted / length - shift * shift, 0.0)};
   }
-  first[own.channel] = sums.plain;
-  second[own.channel] = sums.weighted;
+  first[cell] = sums.plain;
+  second[cell] = sums.weighted;
 }
 
-// y = (x - mean) * slope + offset + grad * scale, where scale = weight / sqrt(var + eps).
+// y = (x - mean) * slope + offset + (grad - level) * scale, where scale = weight / sqrt(var + eps).
 // - Forward there is no `grad`, the slope is the scale, and the offset is `bias`.
 // - Backward through given statistics there is no `x`, and only the last term.
-// - Backward through x's own, `bias` and `d_weight` are the parameters' gradients.
+// - Backward through x's own, `bias` and `d_weight` are each entry's part of the parameters' gradients, and
+//   the level is the mean of `grad`. Otherwise it is 0.
 template <typename T>
 __global__ void __launch_bounds__(BLOCK)
-affine(i64 rows, i64 channels, i64 slab_rows, const T* x, const T* grad, const double* mean,
-       const double* var, double eps, const double* weight, const double* bias, const double* d_weight, T* y)
-       {
+affine(i64 rows, i64 channels, i64 slab_rows, i64 entries, const i64* starts, const i32* members,
+       const T* x, const T* grad, const double* mean, const double* var, double eps, const double* weight,
+       const double* bias, const double* d_weight, T* y) {
   struct Terms {
-    Wide<T> centre, slope, offset, scale;
+    Wide<T> centre, slope, offset, level, scale;
   };
   __shared__ Terms shared[STRIP];
-  const Share own(rows, channels, slab_rows);
-  if (own.leads) {
-    const i64 c = own.channel;
-    const double inverse = 1 / sqrt(var[c] + eps), scale = weight[c] * inverse;
-    Terms terms = {0, 0, 0, grad ? Wide<T>(scale) : 0};
+  const Cut cut = {rows, slab_rows, entries, starts};
+  const RowShare own(cut, members, channels);
+  if (own.leads && own.stop) {
+    const i64 c = own.cell, length = cut.start(own.entry + 1) - cut.start(own.entry);
+    const double inverse = 1 / sqrt(var[c] + eps), scale = weight[own.channel] * inverse;
+    Terms terms = {0, 0, 0, 0, grad ? Wide<T>(scale) : 0};
     if (x) {
-      const double slope = grad ? -scale * inverse * d_weight[c] / rows : scale;
-      const double offset = grad ? -scale * bias[c] / rows : bias[c];
+      const double slope = grad ? -scale * inverse * d_weight[c] / length : scale;
+      if (grad) terms.level = Wide<T>(bias[c] / length);
+      const double offset = grad ? scale * (terms.level - bias[c] / length) : bias[own.channel];
       terms.centre = Wide<T>(mean[c]);
       terms.slope = Wide<T>(slope);
       terms.offset = Wide<T>(offset + (terms.centre - mean[c]) * slope);  // what rounding took from the mean
@@ -169,12 +214,13 @@ affine(i64 rows, i64 channels, i64 slab_rows, const T* x, const T* grad, const d
   const Terms terms = shared[own.lane];
   for (i64 row = own.first; row < own.stop; row += RUN * own.step) {
     Wide<T> values[RUN], grads[RUN];
-    own.load(values, x, row, channels, 0);
-    own.load(grads, grad, row, channels, 0);
+    own.load(values, x, row, 0);
+    own.load(grads, grad, row, 0);
 #pragma unroll
     for (int i = 0; i < RUN; ++i) {
-      const Wide<T> value = (values[i] - terms.centre) * terms.slope + terms.offset + grads[i] * terms.scale;
-      if (row + i * own.step < own.stop) y[(row + i * own.step) * channels + own.channel] = narrow<T>(value);
+      const Wide<T> value =
+          (values[i] - terms.centre) * terms.slope + terms.offset + (grads[i] - terms.level) * terms.scale;
+      if (row + i * own.step < own.stop) y[own.at(row + i * own.step)] = narrow<T>(value);
     }
   }
 }

@@ -1,4 +1,4 @@
-"""Statistics over rows, and batch normalisation. The shape alone fixes the order of every sum."""
+"""Statistics over rows, and batch and instance normalisation. The shape and the entries fix every sum's order."""
 
 from typing import Any
 
@@ -6,7 +6,8 @@ import numpy as np
 
 from ._cupy import Array
 from ._launch import BLOCK, FLOATS, Kernel
-from .arrays import empty, full
+from .arrays import empty
+from .segments import Segments
 
 _STRIP, _RUN = 32, 8  # as in norms.cu
 _MOST_BLOCKS = 1024  # enough to fill a large card, and few enough to join quickly
@@ -17,21 +18,61 @@ _join_slabs = Kernel("norms.cu", "join_slabs")
 _affine = Kernel("norms.cu", "affine", T=FLOATS)
 
 
+class _Cut:
+    """The slabs of an array's rows, which give every thread whole runs, and the strips of its channels."""
+
+    def __init__(self, x: Array, entries: Segments | None) -> None:
+        rows, self.channels = x.shape
+        starts, self.members = entries or (None, None)
+        self.entries = 1 if starts is None else len(starts) - 1
+        self.strips, unit = -(-self.channels // _STRIP), _RUN * (BLOCK // min(self.channels, _STRIP))
+        slab_rows = unit * max(2, -(-rows * self.strips // (unit * _MOST_BLOCKS)))
+        self.slabs = rows // slab_rows + self.entries
+        self.layout = rows, self.channels, slab_rows, self.entries, starts
+
+    def statistic(self) -> Array:
+        return empty((self.entries, self.channels), np.float64)
+
+    def launch(self, kernel: Kernel, *arguments: Any) -> None:
+        kernel.launch(self.strips * self.slabs, BLOCK, *self.layout, self.members, *arguments)
+
+    def reduce(self, kernel: Kernel, first: Array, *arguments: Any) -> tuple[Array, Array]:
+        """Run a kernel that gives two sums for each slab, and join them into `first` and a new array."""
+        partial = [empty((self.slabs, self.channels), np.float64) for _ in range(2)]
+        self.launch(kernel, *arguments, *partial)
+        joined, blocks = (first, self.statistic()), self.strips * self.entries
+        _join_slabs.launch(blocks, BLOCK, *self.layout, kernel is _slab_moments, *partial, *joined)
+        return joined
+
+
 def column_sums(x: Array) -> Array:
-    return _sums(x, None, None, None, 0.0)[0]
+    return sums_by_row_terms(x, None, None)[0]
 
 
-def moments(x: Array) -> tuple[Array, Array]:
-    mean = empty(x.shape[1], np.float64)
-    return _reduce(_slab_moments, x, mean, len(x), mean)
+def sums_by_row_terms(grad: Array, x: Array | None, terms: Array | None) -> tuple[Array, Array]:
+    """The column sums of `grad`, and of `grad` times `x` normalised by the terms of `layer_norm.cu`."""
+    cut = _Cut(grad, None)
+    plain, weighted = cut.reduce(_slab_sums, cut.statistic(), grad, x, None, None, 0.0, terms)
+    return plain.reshape(cut.channels), weighted.reshape(cut.channels)
 
 
-def normalise(x: Array, mean: Array, var: Array, eps: float, weight: Array, bias: Array) -> Array:
-    return _map(x, x, None, mean, var, eps, weight, bias, None)
+def moments(x: Array, entries: Segments | None = None) -> tuple[Array, Array]:
+    cut = _Cut(x, entries)
+    mean = cut.statistic()
+    return cut.reduce(_slab_moments, mean, x, mean)
+
+
+def normalise(
+    x: Array, entries: Segments | None, mean: Array, var: Array, eps: float, weight: Array, bias: Array
+) -> Array:
+    y = empty(x.shape, x.dtype)
+    _Cut(x, entries).launch(_affine, x, None, mean, var, eps, weight, bias, None, y)
+    return y
 
 
 def normalise_backward(
     x: Array,
+    entries: Segments | None,
     grad: Array,
     mean: Array,
     var: Array,
@@ -41,36 +82,14 @@ def normalise_backward(
     for_x: bool,
     for_parameters: bool,
 ) -> tuple[Array | None, Array | None, Array | None]:
-    d_bias, d_weight = _sums(grad, x, mean, var, eps) if for_parameters or own else (None, None)
-    d_x = _map(x, x if own else None, grad, mean, var, eps, weight, d_bias, d_weight) if for_x else None
-    return d_x, d_weight, d_bias
+    cut, d_x, d_weight, d_bias = _Cut(x, entries), None, None, None
+    if for_parameters or own:
+        d_bias, d_weight = cut.reduce(_slab_sums, cut.statistic(), grad, x, mean, var, eps, None)
+    if for_x:
+        d_x = empty(x.shape, x.dtype)
+        cut.launch(_affine, x if own else None, grad, mean, var, eps, weight, d_bias, d_weight, d_x)
+    return (d_x, _over_entries(d_weight), _over_entries(d_bias)) if for_parameters else (d_x, None, None)
 
 
-def _sums(grad: Array, x: Array | None, mean: Array | None, var: Array | None, eps: float) -> Any:
-    """The column sums of `grad`, and of `grad` times the normalised `x`."""
-    return _reduce(_slab_sums, grad, empty(grad.shape[1], np.float64), 0, x, mean, var, eps)
-
-
-def _cut(rows: int, channels: int) -> tuple[int, int, int]:
-    """The number of strips, the number of slabs, and the rows in a slab: whole runs for every thread."""
-    strips, unit = -(-channels // _STRIP), _RUN * (BLOCK // min(channels, _STRIP))
-    slab_rows = unit * max(2, -(-rows * strips // (unit * _MOST_BLOCKS)))
-    return strips, -(-rows // slab_rows), slab_rows
-
-
-def _reduce(kernel: Kernel, x: Array, first: Array, moment_rows: int, *rest: Any) -> tuple[Array, Array]:
-    """Run a kernel that gives two sums for each slab of `x`, and join them into `first` and a new array."""
-    rows, channels = x.shape
-    if not rows:
-        return full(channels, 0, np.float64), full(channels, 0, np.float64)
-    (strips, slabs, slab_rows), second = _cut(rows, channels), empty(channels, np.float64)
-    partial = empty((slabs, channels), np.float64), empty((slabs, channels), np.float64)
-    kernel.launch(strips * slabs, BLOCK, rows, channels, slab_rows, x, *rest, *partial)
-    _join_slabs.launch(strips, BLOCK, slabs, channels, moment_rows, *partial, first, second)
-    return first, second
-
-
-def _map(like: Array, *arguments: Any) -> Array:
-    y, (strips, slabs, slab_rows) = empty(like.shape, like.dtype), _cut(*like.shape)
-    _affine.launch(strips * slabs, BLOCK, *like.shape, slab_rows, *arguments, y)
-    return y
+def _over_entries(parts: Array) -> Array:
+    return parts.reshape(parts.shape[1]) if len(parts) == 1 else column_sums(parts)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .. import _backend, _types
+from .. import _backend, _checks, _types
 from .._gradients import Backward, differentiable
 from .._tensor import like, rows_of
 
@@ -16,3 +16,29 @@ def relu(x: Any) -> tuple[Any, Backward]:
     return like(x, backend.activations.relu(rows)), lambda grad, wrt: (
         backend.activations.relu_backward(rows, grad),
     )
+
+
+@differentiable("x")
+def leaky_relu(x: Any, negative_slope: float = 0.01) -> tuple[Any, Backward]:
+    """`x` where it is positive, else `negative_slope * x`. The slope at 0 is `negative_slope`."""
+    return _activate(x, "leaky_relu", _checks.real(negative_slope, "negative_slope"))
+
+
+@differentiable("x")
+def elu(x: Any, alpha: float = 1.0) -> tuple[Any, Backward]:
+    """`x` where it is positive, else `alpha * (exp(x) - 1)`. The slope at 0 is `alpha`."""
+    return _activate(x, "elu", _checks.real(alpha, "alpha"))
+
+
+@differentiable("x")
+def gelu(x: Any) -> tuple[Any, Backward]:
+    """`x * (1 + erf(x / sqrt(2))) / 2`: the exact form, and not the approximation by `tanh`."""
+    return _activate(x, "gelu", 0.0)
+
+
+def _activate(x: Any, kind: str, parameter: float) -> tuple[Any, Backward]:
+    backend = _backend.of(x=x)
+    rows, activate = rows_of(x, "x", backend), backend.activations.activate
+    rows = backend.arrays.astype(rows, _types.promote(rows.dtype))
+    y = activate(rows, None, kind, parameter)
+    return like(x, y), lambda grad, wrt: (activate(rows, grad, kind, parameter),)

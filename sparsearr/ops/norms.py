@@ -1,22 +1,29 @@
 """Normalisation, on tensors or plain `(N, C)` arrays."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from .. import _backend, _checks, _types
 from .._backend import Array
 from .._gradients import Backward, differentiable
-from .._tensor import like, rows_of
+from .._grid import Grid
+from .._tensor import SparseTensor, like, rows_of
+
+# Batch ids are renumbered without gaps unless there are few, or there are several rows for each.
+_FEW_ENTRIES, _FEW_ROWS = 256, 16
 
 
 def batch_stats(x: Any) -> tuple[Array, Array]:
     """The `(C,)` mean and biased variance over all rows, as `batch_norm` takes them. No rows give zeros."""
-    backend = _backend.of(x=x)
-    rows = rows_of(x, "x", backend)
-    dtype = _types.promote(rows.dtype)
-    mean, var = backend.norms.moments(backend.arrays.astype(rows, dtype))
-    return backend.arrays.astype(mean, _types.wide(dtype)), backend.arrays.astype(var, _types.wide(dtype))
+    norm = _Operands(x)
+    mean, var = (
+        norm.backend.arrays.astype(moment.reshape(moment.size), _types.wide(norm.rows.dtype))
+        for moment in norm.backend.norms.moments(norm.rows)
+    )
+    return mean, var
 
 
 @differentiable("x", "weight", "bias")
@@ -28,37 +35,93 @@ def batch_norm(
     The statistics are those of all the rows, unless `mean` and `var` are both given, as they are for
     inference.
     """
-    given = {"weight": weight, "bias": bias, "mean": mean, "var": var}
-    backend, eps, own = _backend.of(x=x, **given), _checks.real(eps, "eps", 0), mean is None
-    if own != (var is None):
+    if (mean is None) != (var is None):
         raise ValueError("give both mean and var, or neither")
-    arrays, source = backend.arrays, rows_of(x, "x", backend)
-    given = {
-        name: _checks.shaped(v, name, backend, source.shape[1:]) for name, v in given.items() if v is not None
-    }
-    dtype = _types.promote(source.dtype, *(value.dtype for value in given.values()))
-    rows = arrays.astype(source, dtype)
+    y, backward = _over_rows(_Operands(x, weight=weight, bias=bias, mean=mean, var=var), None, eps)
+    return like(x, y), backward
 
-    def vector(name: str, default: float) -> Array:
-        return (
-            arrays.astype(given[name], np.float64)
-            if name in given
-            else arrays.full(rows.shape[1], default, np.float64)
-        )
 
-    mean, var = backend.norms.moments(rows) if own else (vector("mean", 0), vector("var", 1))
-    scale = vector("weight", 1)
+@differentiable("x", "weight", "bias")
+def instance_norm(x: Any, weight: Any = None, bias: Any = None, *, eps: float = 1e-5) -> tuple[Any, Backward]:
+    """`batch_norm` of each batch entry by its own statistics. A plain array is one entry."""
+    norm = _Operands(x, weight=weight, bias=bias)
+    y, backward = _over_rows(norm, _entries(x.grid) if isinstance(x, SparseTensor) else None, eps)
+    return like(x, y), backward
+
+
+@differentiable("x", "weight", "bias")
+def layer_norm(x: Any, weight: Any = None, bias: Any = None, *, eps: float = 1e-5) -> tuple[Any, Backward]:
+    """`(x - mean) / sqrt(var + eps) * weight + bias`, with each row's statistics over its own channels."""
+    norm, eps = _Operands(x, weight=weight, bias=bias), _checks.real(eps, "eps", 0)
+    kernels, wide = norm.backend.layer_norm, _types.wide(norm.rows.dtype)
+    scale = norm.vector("weight", 1, wide)
 
     def backward(grad: Array, wrt: frozenset[str]) -> list[Array | None]:
-        names = wrt & given.keys()
-        d_x, *d_parameters = backend.norms.normalise_backward(
-            rows, grad, mean, var, eps, scale, own, "x" in wrt, bool(names)
-        )
-        return [None if d_x is None else arrays.astype(d_x, _types.of_gradient(source.dtype, dtype))] + [
-            arrays.astype(gradient, _types.of_parameter_gradient(given[name].dtype, dtype))
-            if name in names
-            else None
-            for name, gradient in zip(("weight", "bias"), d_parameters, strict=True)
+        return norm.typed(kernels.backward(norm.rows, grad, eps, scale, *norm.wanted(wrt)), wrt)
+
+    return like(x, kernels.forward(norm.rows, eps, scale, norm.vector("bias", 0, wide))), backward
+
+
+class _Operands:
+    """A norm's `rows`, in the type of its result, and those of its `(C,)` vectors that were `given`."""
+
+    def __init__(self, x: Any, **vectors: Any) -> None:
+        self.backend = backend = _backend.of(x=x, **vectors)
+        source = rows_of(x, "x", backend)
+        self.given = {
+            name: _checks.shaped(value, name, backend, source.shape[1:])
+            for name, value in vectors.items()
+            if value is not None
+        }
+        dtype = _types.promote(source.dtype, *(value.dtype for value in self.given.values()))
+        self.rows, self._source_type = backend.arrays.astype(source, dtype), source.dtype
+
+    def vector(self, name: str, default: float, dtype: DTypeLike = np.float64) -> Array:
+        if name in self.given:
+            return self.backend.arrays.astype(self.given[name], dtype)
+        return self.backend.arrays.full(self.rows.shape[1], default, dtype)
+
+    def wanted(self, wrt: frozenset[str]) -> tuple[bool, bool]:
+        """Whether the gradient of `x` is wanted, and whether that of any parameter is."""
+        return "x" in wrt, bool(wrt & self.given.keys())
+
+    def typed(self, gradients: Sequence[Array | None], wrt: frozenset[str]) -> list[Array | None]:
+        """The wanted gradients of `x`, `weight` and `bias`, each in its proper type."""
+        types = {"x": _types.of_gradient(self._source_type, self.rows.dtype)} | {
+            name: _types.of_parameter_gradient(value.dtype, self.rows.dtype)
+            for name, value in self.given.items()
+        }
+        return [
+            self.backend.arrays.astype(gradient, types[name]) if name in wrt and name in types else None
+            for name, gradient in zip(("x", "weight", "bias"), gradients, strict=True)
         ]
 
-    return like(x, backend.norms.normalise(rows, mean, var, eps, scale, vector("bias", 0))), backward
+
+def _over_rows(norm: _Operands, entries: Any, eps: float) -> tuple[Array, Backward]:
+    """Normalise each channel, by given statistics or by those of each entry's rows."""
+    kernels, rows, own = norm.backend.norms, norm.rows, "mean" not in norm.given
+    eps, scale = _checks.real(eps, "eps", 0), norm.vector("weight", 1)
+    if own:
+        mean, var = kernels.moments(rows, entries)
+    else:
+        mean, var = (norm.vector(name, 0).reshape(1, rows.shape[1]) for name in ("mean", "var"))
+
+    def backward(grad: Array, wrt: frozenset[str]) -> list[Array | None]:
+        gradients = kernels.normalise_backward(
+            rows, entries, grad, mean, var, eps, scale, own, *norm.wanted(wrt)
+        )
+        return norm.typed(gradients, wrt)
+
+    return kernels.normalise(rows, entries, mean, var, eps, scale, norm.vector("bias", 0)), backward
+
+
+def _entries(grid: Grid) -> Any:
+    """The rows of each batch entry as segments, some perhaps empty; or `None` if one entry has them all."""
+    backend, low, high = grid._backend, grid._box[0][0], grid._box[1][0]
+    if low == high or not len(grid):
+        return None
+    ids = backend.arrays.copy(grid._sites[:, :1])
+    if high < max(_FEW_ENTRIES, len(grid) // _FEW_ROWS):
+        return backend.segments.group(ids.reshape(len(ids)), high + 1)
+    distinct, index, _ = backend.sites.unique(ids)
+    return backend.segments.group(index, len(distinct))

@@ -1,0 +1,119 @@
+"""Normalisation of each row over its channels. Parameters have the type that `x` is computed in.
+
+Memory is passed over once, forward and backward: a row's statistics come from the cache.
+"""
+
+import math
+
+import numpy as np
+
+from ._jit import In, Out, inline, kernel
+from ._lanes import head, lane_sum
+from ._simd import fma, lanes, load, prefetch, splat, store
+from .arrays import astype, empty, full, widen
+from .norms import column_sums
+from .threads import parallel
+
+# The parameters' gradients are summed in blocks of this many rows, whatever the thread count.
+_BLOCK = 128
+# Each step is taken for this many rows in turn, so that their long chains of results overlap.
+_GROUP = 8
+_CENTRE, _SHIFT, _INVERSE, _PULL, _PRODUCT = range(5)
+
+
+def forward(x: np.ndarray, eps: float, weight: np.ndarray, bias: np.ndarray) -> np.ndarray:
+    """`(x - mean) / sqrt(var + eps) * weight + bias`, in `x`'s type."""
+    source = widen(x)
+    y = empty(x.shape, source.dtype)
+
+    def work(start: int, stop: int) -> None:
+        _forward(start, stop, source, eps, weight[None], bias[None], np.empty((5, _GROUP), y.dtype), y)
+
+    parallel(work, len(x), ns=x.size / 3 + 10 * len(x))
+    return astype(y, x.dtype)
+
+
+def backward(
+    x: np.ndarray, grad: np.ndarray, eps: float, weight: np.ndarray, for_x: bool, for_parameters: bool
+) -> tuple[np.ndarray | None, np.ndarray | None, np.ndarray | None]:
+    """The gradient of `x`, and in float64 those of `weight` and `bias`, where wanted."""
+    source, grad, blocks = widen(x), widen(grad), -(-len(x) // _BLOCK)
+    d_x = empty((len(x) * for_x, x.shape[1]), source.dtype)
+    parts = [full((blocks * for_parameters, x.shape[1]), 0, source.dtype) for _ in range(2)]
+
+    def work(start: int, stop: int) -> None:
+        _backward(start, stop, source, grad, eps, weight[None], np.empty((5, _GROUP), d_x.dtype), d_x, *parts)
+
+    parallel(work, blocks, ns=x.size / 2 + 20 * len(x))
+    d_weight, d_bias = map(column_sums, parts) if for_parameters else (None, None)
+    return astype(d_x, x.dtype) if for_x else None, d_weight, d_bias
+
+
+@inline
+def _measure(rows: In, eps: float, terms: Out) -> None:
+    """A row normalises as `(x - centre - shift) * inverse`. The shift is what the rounded mean lost."""
+    channels = rows.shape[1]
+    for i in range(len(rows)):
+        total = splat(rows, 0)
+        for c in range(0, channels, lanes(rows)):
+            total = total + load(rows, i, c, channels)
+        terms[_CENTRE, i] = lane_sum(total) * (1 / channels)
+    for i in range(len(rows)):
+        centre, total, squares = splat(rows, terms[_CENTRE, i]), splat(rows, 0), splat(rows, 0)
+        for c in range(0, channels, lanes(rows)):
+            prefetch(rows, (i + 2 * _GROUP) * channels + c)
+            offset = head(load(rows, i, c, channels) - centre, channels - c, 0)
+            total, squares = total + offset, fma(offset, offset, squares)
+        terms[_SHIFT, i], terms[_INVERSE, i] = lane_sum(total), lane_sum(squares)
+    for i in range(len(rows)):
+        shift = terms[_SHIFT, i] / channels
+        var = terms[_INVERSE, i] * (1 / channels) - shift * shift
+        terms[_SHIFT, i], terms[_INVERSE, i] = shift, 1 / math.sqrt((0.0 if var < 0 else var) + eps)
+
+
+@kernel
+def _forward(start: int, stop: int, x: In, eps: float, weight: In, bias: In, terms: Out, y: Out) -> None:
+    channels = x.shape[1]
+    for first in range(start, stop, _GROUP):
+        rows = x[first : min(first + _GROUP, stop)]
+        _measure(rows, eps, terms)
+        for i in range(len(rows)):
+            centre, shift = splat(x, terms[_CENTRE, i]), splat(x, terms[_SHIFT, i])
+            inverse = splat(x, terms[_INVERSE, i])
+            for c in range(0, channels, lanes(x)):
+                unit = (load(rows, i, c, channels) - centre - shift) * inverse
+                value = fma(unit, load(weight, 0, c, channels), load(bias, 0, c, channels))
+                store(y, first + i, c, channels, value)
+
+
+@kernel
+def _backward(
+    start: int, stop: int, x: In, grad: In, eps: float, weight: In, terms: Out, d_x: Out, d_w: Out, d_b: Out
+) -> None:
+    """`d_w` and `d_b` have a row for each block. An output that is not wanted has no rows."""
+    channels = x.shape[1]
+    for first in range(start * _BLOCK, min(stop * _BLOCK, len(x)), _GROUP):
+        rows, grads, block = x[first : first + _GROUP], grad[first : first + _GROUP], first // _BLOCK
+        _measure(rows, eps, terms)
+        for i in range(len(rows)):
+            centre, shift = splat(x, terms[_CENTRE, i]), splat(x, terms[_SHIFT, i])
+            inverse, pulls, products = splat(x, terms[_INVERSE, i]), splat(x, 0), splat(x, 0)
+            for c in range(0, channels, lanes(x)):
+                prefetch(grads, (i + 2 * _GROUP) * channels + c)
+                unit = head((load(rows, i, c, channels) - centre - shift) * inverse, channels - c, 0)
+                g = load(grads, i, c, channels)
+                pull = g * load(weight, 0, c, channels)
+                pulls, products = pulls + pull, fma(pull, unit, products)
+                if len(d_w):
+                    store(d_w, block, c, channels, fma(g, unit, load(d_w, block, c, channels)))
+                    store(d_b, block, c, channels, g + load(d_b, block, c, channels))
+            terms[_PULL, i] = lane_sum(pulls) * (1 / channels)
+            terms[_PRODUCT, i] = lane_sum(products) * (1 / channels)
+        for i in range(len(rows) if len(d_x) else 0):
+            centre, shift = splat(x, terms[_CENTRE, i]), splat(x, terms[_SHIFT, i])
+            inverse, pulls = splat(x, terms[_INVERSE, i]), splat(x, terms[_PULL, i])
+            slope = splat(x, -terms[_PRODUCT, i] * terms[_INVERSE, i])
+            for c in range(0, channels, lanes(x)):
+                pull = load(grads, i, c, channels) * load(weight, 0, c, channels) - pulls
+                value = fma(load(rows, i, c, channels) - centre - shift, slope, pull)
+                store(d_x, first + i, c, channels, value * inverse)

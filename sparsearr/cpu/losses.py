@@ -1,0 +1,171 @@
+"""Losses and their gradients, each in one pass over memory.
+
+Terms are summed in blocks of a fixed size and the blocks in float64, so the thread count cannot change a bit.
+A loss is a 0-D float64 array, and `grad` is 0-D too.
+"""
+
+import math
+
+import numpy as np
+
+from ._jit import In, Out, inline, kernel
+from ._lanes import Lanes, formula, head, lane_max, lane_sum, larger
+from ._simd import fma, lanes, load, splat, store
+from ._special import exp, log1p
+from .arrays import astype, empty, full, widen
+from .threads import parallel
+
+_BLOCK = 256  # rows, or for the binary loss values
+
+
+def cross_entropy(
+    logits: np.ndarray, labels: np.ndarray, ignored: int, weight: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The weighted mean loss, and the sum of the weights. `labels` is int64, and `weight` float64."""
+    x = widen(logits)
+    sums = _run_softmax(x, labels, ignored, weight, 0.0, empty((0, x.shape[1]), x.dtype))
+    with np.errstate(all="ignore"):
+        loss, total = sums.sum(0)
+        return full((), loss / total if total else 0, np.float64), full((), total, np.float64)
+
+
+def cross_entropy_backward(
+    logits: np.ndarray,
+    labels: np.ndarray,
+    ignored: int,
+    weight: np.ndarray | None,
+    total: np.ndarray,
+    grad: np.ndarray,
+) -> np.ndarray:
+    x = widen(logits)
+    d_x = empty(x.shape, x.dtype)
+    _run_softmax(x, labels, ignored, weight, float(grad) / float(total) if total else 0.0, d_x)
+    return astype(d_x, logits.dtype)
+
+
+def binary_cross_entropy(logits: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, int]:
+    """The mean loss, and how many labels are not from 0 to 1. They have the type that `logits` widens to."""
+    sums = _run_binary(logits, labels, 1.0, empty((0, logits.size), labels.dtype))
+    with np.errstate(all="ignore"):
+        loss, strays = sums.sum(0)
+    return full((), loss, np.float64), int(strays)
+
+
+def binary_cross_entropy_backward(logits: np.ndarray, labels: np.ndarray, grad: np.ndarray) -> np.ndarray:
+    d_x = empty((1, logits.size), labels.dtype)
+    _run_binary(logits, labels, float(grad), d_x)
+    return astype(d_x, logits.dtype).reshape(logits.shape)
+
+
+def _run_softmax(
+    x: np.ndarray, labels: np.ndarray, ignored: int, weight: np.ndarray | None, scale: float, d_x: np.ndarray
+) -> np.ndarray:
+    sums = empty((-(-len(x) // _BLOCK), 2), np.float64)
+    weight = np.ones(x.shape[1]) if weight is None else weight
+
+    def work(start: int, stop: int) -> None:
+        _softmax(start, stop, x, labels, ignored, weight, scale, np.empty((2, _BLOCK), x.dtype), sums, d_x)
+
+    parallel(work, len(sums), ns=x.size / 2 + 15 * len(x))
+    return sums
+
+
+def _run_binary(logits: np.ndarray, labels: np.ndarray, scale: float, d_x: np.ndarray) -> np.ndarray:
+    x, sums = widen(logits).reshape(1, logits.size), empty((-(-logits.size // _BLOCK), 2), np.float64)
+    parallel(_binary, len(sums), x, labels.reshape(x.shape), scale / max(x.size, 1), sums, d_x, ns=x.size)
+    return sums
+
+
+_exp = formula(exp)
+
+
+@inline
+def _weight_of(label: int, ignored: int, weight: In) -> float:
+    """A label that is no class is left out too, as the caller may have changed it since it was checked."""
+    return weight[label] if label != ignored and 0 <= label < len(weight) else 0.0
+
+
+@kernel
+def _softmax(
+    start: int,
+    stop: int,
+    x: In,
+    labels: In,
+    ignored: int,
+    weight: In,
+    scale: float,
+    scratch: Out,
+    sums: Out,
+    d_x: Out,
+) -> None:
+    """Each block's sums of weighted losses and of weights; or if `d_x` has rows, `scale` times the gradient.
+
+    Each step is taken for all of a block's rows in turn, so that their long chains of results overlap.
+    """
+    channels, tops, totals = x.shape[1], scratch[0], scratch[1]
+    for block in range(start, stop):
+        first, rows = block * _BLOCK, min(_BLOCK, len(x) - block * _BLOCK)
+        for i in range(rows):
+            top = splat(x, -math.inf)
+            for c in range(0, channels, lanes(x)):
+                top = larger(top, head(load(x, first + i, c, channels), channels - c, -math.inf))
+            tops[i] = lane_max(top)
+        for i in range(rows):
+            total = splat(x, 0)
+            for c in range(0, channels, lanes(x)):
+                odds = _exp(
+                    head(load(x, first + i, c, channels) - splat(x, tops[i]), channels - c, -math.inf)
+                )
+                total = total + odds
+                if len(d_x):
+                    store(d_x, first + i, c, channels, odds)
+            totals[i] = lane_sum(total)
+        loss = weights = 0.0
+        for i in range(rows):
+            row, label = first + i, labels[first + i]
+            w = _weight_of(label, ignored, weight)
+            if len(d_x):
+                factor = splat(x, w * scale / totals[i])
+                own = (d_x[row, label] / np.float64(totals[i]) - 1) * w * scale if w else 0.0
+                for c in range(0, channels, lanes(x)):
+                    store(d_x, row, c, channels, load(d_x, row, c, channels) * factor if w else splat(x, 0))
+                if w:
+                    d_x[row, label] = own
+            elif w:
+                loss += w * (np.float64(tops[i]) - x[row, label] + math.log(totals[i]))
+                weights += w
+        sums[block, 0], sums[block, 1] = loss, weights
+
+
+@formula
+def _binary_loss(x: Lanes, y: Lanes) -> Lanes:
+    wrong = (x > 0).choose(1 - y, y)  # an infinite logit on the right side costs 0
+    return (wrong > 0).choose(wrong * abs(x), 0) + log1p(exp(-abs(x)))
+
+
+@formula
+def _binary_slope(x: Lanes, y: Lanes) -> Lanes:
+    odds = exp(-abs(x))
+    lesser = odds / (odds + 1)
+    return (x > 0).choose(1 - y - lesser, lesser - y)
+
+
+@formula
+def _stray(y: Lanes) -> Lanes:
+    """0 from 0 to 1, and else 1, as for NaN."""
+    return (y < 2).choose((y < 0).choose(1, (y > 1).choose(1, 0)), 1)
+
+
+@kernel
+def _binary(start: int, stop: int, x: In, labels: In, scale: float, sums: Out, d_x: Out) -> None:
+    """On one long row: each block's loss and stray labels; or if `d_x` has a row, the gradient."""
+    factor = splat(x, scale)
+    for block in range(start, stop):
+        end, loss, strays = min((block + 1) * _BLOCK, x.size), splat(x, 0), splat(x, 0)
+        for i in range(block * _BLOCK, end, lanes(x)):
+            logit, y = load(x, 0, i, end), load(labels, 0, i, end)
+            if len(d_x):
+                store(d_x, 0, i, end, _binary_slope(logit, y) * factor)
+            else:
+                loss, strays = fma(head(_binary_loss(logit, y), end - i, 0), factor, loss), strays + _stray(y)
+        sums[block, 0], sums[block, 1] = lane_sum(loss), lane_sum(strays)

@@ -1,0 +1,102 @@
+"""Space-filling curves, which put sites that are near in space near in a list."""
+
+from typing import Any
+
+import numpy as np
+
+from .. import _backend, _checks
+from .._backend import Array
+from .._grid import grid_of
+
+_CODE_BITS, _AXIS_BITS = 63, 31  # codes are int64 and coordinates int32, and neither is negative
+
+
+def morton_encode(coords: Any, *, bits: int | None = None) -> Array:
+    """The `(N,)` int64 Z-order codes of `(N, D)` coordinates: their bits interleaved, axis 0 highest.
+
+    Coordinates are from 0 to `2**bits - 1`. `bits` defaults to the most that fit, `min(31, 63 // D)`.
+    """
+    return _encode(coords, bits, False)
+
+
+def morton_decode(codes: Any, ndim: int, *, bits: int | None = None) -> Array:
+    """The `(N, ndim)` int32 coordinates that `morton_encode` gives these codes."""
+    return _decode(codes, ndim, bits, False)
+
+
+def hilbert_encode(coords: Any, *, bits: int | None = None) -> Array:
+    """The `(N,)` int64 places of `(N, D)` coordinates on a Hilbert curve, whose every step is to a neighbour.
+
+    The curve fills a cube of `2**bits` a side from the origin, and which way it turns depends on `bits`.
+    That defaults to the most that fit, `min(31, 63 // D)`.
+    """
+    return _encode(coords, bits, True)
+
+
+def hilbert_decode(codes: Any, ndim: int, *, bits: int | None = None) -> Array:
+    """The `(N, ndim)` int32 coordinates that `hilbert_encode` gives these codes, with the same `bits`."""
+    return _decode(codes, ndim, bits, True)
+
+
+def spatial_order(x: Any, curve: str = "hilbert") -> Array:
+    """The int32 permutation that sorts a grid's or tensor's rows by batch entry, then along a curve.
+
+    `curve` is `"hilbert"` or `"morton"`. Sites may be negative or far from the origin, but may span at most
+    `2**min(31, 63 // D)` along an axis.
+
+        order = sa.spatial_order(x)
+        in_sequence = x.features[order]
+    """
+    grid, hilbert = grid_of(x, "x"), _checks.choice(curve, "curve", ("hilbert", "morton")) == "hilbert"
+    backend, bits, (low, high) = grid._backend, _bits(None, grid.ndim), grid._box
+    corner = [_corner(low[d + 1], high[d + 1], bits, d) for d in range(grid.ndim)]
+    codes = backend.order.encode(grid._sites, np.array(corner, np.int64), bits, hilbert)
+    keys = backend.arrays.concatenate([grid._sites[:, :1], codes.reshape(len(codes), 1)], 1, np.int64)
+    return backend.sites.sort_order(keys, ((low[0], 0), (high[0], 2 ** (bits * grid.ndim) - 1)))
+
+
+def _corner(low: int, high: int, bits: int, axis: int) -> int:
+    """Where the curve's cube starts: at the roundest number that will do, so that aligned cells stay whole."""
+    for power in range(bits, -1, -1):
+        if high - (corner := low >> power << power) < 2**bits:
+            return corner
+    raise ValueError(
+        f"the sites span {high - low + 1:,} voxels along axis {axis}, but a code has room for {2**bits:,} on "
+        "each of this many axes; use larger voxels, or order the parts of the cloud one by one"
+    )
+
+
+def _bits(bits: int | None, ndim: int) -> int:
+    most = min(_AXIS_BITS, _CODE_BITS // ndim)
+    return most if bits is None else _checks.integer(bits, f"bits, for {ndim} axes,", 1, most)
+
+
+def _encode(coords: Any, bits: int | None, hilbert: bool) -> Array:
+    backend = _backend.of(coords=coords)
+    coords = _checks.signed(_checks.integers(coords, "coords", backend), backend)
+    if coords.ndim != 2:
+        raise ValueError(f"coords must have shape (sites, axes), not {coords.shape}")
+    bits = _bits(bits, _checks.axes(coords.shape[1], "coords"))
+    low, high = backend.sites.bounds(coords)
+    if min(low) < 0 or max(high) >= 2**bits:
+        raise ValueError(
+            f"coords holds {min(low) if min(low) < 0 else max(high):,}, but with {bits} bits an axis runs from "
+            f"0 to {2**bits - 1:,}; subtract each axis's least coordinate, or use spatial_order, which does"
+        )
+    origin = np.zeros(coords.shape[1], np.int64)
+    return backend.order.encode(backend.arrays.astype(coords, np.int32), origin, bits, hilbert)
+
+
+def _decode(codes: Any, ndim: int, bits: int | None, hilbert: bool) -> Array:
+    backend, ndim = _backend.of(codes=codes), _checks.integer(ndim, "ndim", 1, _checks.MOST_AXES)
+    codes, bits = _checks.integers(codes, "codes", backend), _bits(bits, ndim)
+    if codes.ndim != 1:
+        raise ValueError(f"codes must be 1-D, not of shape {codes.shape}")
+    unsigned, codes = codes.dtype.kind == "u", backend.arrays.astype(codes, np.int64)
+    (low,), (high,) = backend.sites.bounds(codes.reshape(len(codes), 1))
+    if low < 0 or high >= 2 ** (bits * ndim):
+        stray = high if low >= 0 else low + 2**64 * unsigned
+        raise ValueError(
+            f"codes holds {stray:,}, but those of {ndim} axes of {bits} bits run from 0 to 2**{bits * ndim} - 1"
+        )
+    return backend.order.decode(codes, ndim, bits, hilbert)
