@@ -1,6 +1,7 @@
 """Dense convolution against a NumPy reference and SciPy, in one slab and in many."""
 
 import tracemalloc
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import scipy.signal
 
 import sparsearr as sa
 from sparsearr import _backend
+from sparsearr.cuda import conv as cuda_conv
 from tests import emulator, reference_dense
 from tests.checks import assert_close, assert_equal, assert_same_bits
 from tests.devices import Emulated
@@ -144,14 +146,17 @@ def test_no_operand_is_narrowed(device, data, weight, out_dtype, want):
     assert_equal(device.get(y), [[[1]]], want)
 
 
-def test_halves_on_a_card_without_tensor_cores():
-    if reason := emulator.missing():
-        pytest.skip(reason)
-    device = Emulated()
-    with emulator.installed(capability=75):
+@pytest.mark.parametrize(("capability", "launches"), [(75, 0), (80, 2)])
+def test_halves_use_tensor_cores_where_there_are_any(cupy, capability, launches):
+    device, kernel = Emulated(), cuda_conv._on_tensor_cores
+    with (
+        emulator.installed(capability=capability),
+        mock.patch.object(kernel, "launch", wraps=kernel.launch) as spy,
+    ):
         x, weight = device.put(np.array([[[2048], [1]]], "f2")), device.put(np.ones((1, 2, 1), "f2"))
         for dtype, want in ("f2", 2048), ("f4", 2049):
             assert_equal(device.get(sa.dense.conv(x, weight, out_dtype=dtype)), [[[want]]], dtype)
+    assert spy.call_count == launches
 
 
 @pytest.mark.parametrize("function", [sa.dense.conv, sa.dense.conv_transpose], ids=lambda f: f.__name__)

@@ -21,7 +21,7 @@ def examples(page, cuda=False):
     ]
 
 
-PAGES = [ROOT / "README.md", *filter(examples, sorted(ROOT.glob("docs/*.md")))]
+PAGES = [ROOT / "README.md", *filter(examples, sorted(ROOT.glob("docs/**/*.md")))]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
