@@ -11,6 +11,25 @@ def test_to_dense(device, case):
     case.check("out_dense", device.get(case.tensor(device).todense(channels_first=True)))
 
 
+@cases.each("spconv", "voxelize")
+def test_group_points(device, case):
+    params, points, ndim = case.params, case["points"], case.params["ndim"]
+    grid, groups, counts, voxel_of_point = sa.group_points(
+        device.put(points[:, :ndim][:, ::-1]),
+        params["voxel_size"][::-1],
+        device.put(points),
+        max_points=params["max_points"],
+        max_voxels=params["max_voxels"],
+        origin=params["range"][:ndim][::-1],
+        spatial_shape=case["out_shape"],
+    )
+    case.check("out_coords", device.sites(grid))
+    case.check("out_voxels", device.get(groups))
+    case.check("out_num_points", device.get(counts))
+    case.check("out_point_voxel", index := device.get(voxel_of_point))
+    case.check("out_rank", np.unique(index[index >= 0], return_index=True)[1].argsort().argsort())
+
+
 @cases.each("minkowski", "quantize")
 def test_quantize(device, case):
     points, mode = case["points"], case.params["mode"]

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+import sparsearr as sa
 from sparsearr.cuda import _cupy
 from tests.processes import ROOT
 
@@ -31,6 +32,13 @@ def test_examples_run(page, tmp_path, monkeypatch, set_threads):
     assert examples(page)
     for example in examples(page):
         exec(compile(example, page, "exec"), namespace)
+
+
+def test_the_reference_names_every_public_name():
+    pages = [page.read_text(encoding="utf-8") for page in ROOT.glob("docs/reference/*.md")]
+    code = " ".join(span for page in pages for span in re.findall(r"```.*?```|`[^`]+`", page, re.DOTALL))
+    names = [*sa.__all__, *(f"dense.{name}" for name in sa.dense.__all__)]
+    assert [name for name in names if not re.search(rf"\b{re.escape(name)}\b", code)] == []
 
 
 @pytest.mark.parametrize("device", ["emulated", "cuda"], indirect=True)

@@ -10,32 +10,60 @@ from .threads import parallel
 _NO_BATCH = np.empty(0, np.int64)
 # Cells are clamped to this before they become integers. It is beyond int32, so the caller can tell.
 _FAR = 2.0**40
+# This many points stay in cache for all their axes.
+_BLOCK = 512
 
 
 def quantise(
     points: np.ndarray, batch: np.ndarray | None, size: np.ndarray, origin: np.ndarray, limit: Box
 ) -> tuple[np.ndarray, np.ndarray]:
-    """int64 rows `(batch, floor((point - origin) / size))`, and whether each is finite and inside `limit`.
+    """Rows `(batch, floor((point - origin) / size))`, and whether each is finite and inside `limit`.
 
     `points` is float32 or float64, and `size` and `origin` are host arrays of the same type. `batch` is
-    int64.
+    int64. The rows are int32 if all fit, and else int64. Of a row that is not kept, only the id counts.
     """
-    rows, keep = empty((len(points), 1 + points.shape[1]), np.int64), empty(len(points), bool)
-    arguments = points, _NO_BATCH if batch is None else batch, size, origin, np.array(limit)
-    parallel(_quantise, len(points), *arguments, rows, keep, ns=3 * points.size)
+    arguments = points, _NO_BATCH if batch is None else batch, size, origin, np.array(limit, np.float64)
+    keep, wrapped = empty(len(points), bool), np.zeros(1, bool)
+    for dtype in np.int32, np.int64:
+        rows = empty((len(points), 1 + points.shape[1]), dtype)
+        parallel(_quantise, len(points), *arguments, rows, keep, wrapped, ns=2 * points.size)
+        if not wrapped[0]:
+            break
     return rows, keep
 
 
 @kernel
 def _quantise(
-    start: int, stop: int, points: In, batch: In, size: In, origin: In, limit: In, rows: Out, keep: Out
+    start: int,
+    stop: int,
+    points: In,
+    batch: In,
+    size: In,
+    origin: In,
+    limit: In,
+    rows: Out,
+    keep: Out,
+    wrapped: Out,
 ) -> None:
-    for i in range(start, stop):
-        rows[i, 0], inside = batch[i] if len(batch) else 0, True
+    for first in range(start, stop, _BLOCK):
+        last, lost = min(first + _BLOCK, stop), False
+        block, cells, kept = points[first:last], rows[first:last], keep[first:last]
+        for i in range(len(block)):
+            entry = batch[first + i] if len(batch) else 0
+            cells[i, 0], kept[i] = entry, True
+            lost |= cells[i, 0] != entry
         for d in range(points.shape[1]):
-            finite = np.isfinite(points[i, d])
-            position = np.floor((points[i, d] - origin[d]) / size[d])
-            cell = np.int64(min(max(position, -_FAR), _FAR) if finite else 0.0)
-            rows[i, d + 1] = cell
-            inside &= finite & (limit[0, d + 1] <= cell) & (cell <= limit[1, d + 1])
-        keep[i] = inside
+            corner, step, low, high = origin[d], size[d], limit[0, d + 1], limit[1, d + 1]
+            for i in range(len(block)):
+                position = np.float64(np.floor((block[i, d] - corner) / step))
+                cell = 0
+                if max(low, -_FAR) <= position <= min(high, _FAR):
+                    cell = np.int64(position)
+                elif np.isfinite(block[i, d]) and low <= min(max(position, -_FAR), _FAR) <= high:
+                    cell = np.int64(np.copysign(_FAR, position))
+                else:
+                    kept[i] = False
+                cells[i, d + 1] = cell
+                lost |= cells[i, d + 1] != cell
+        if lost:
+            wrapped[0] = True

@@ -4,9 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ._contest import if_beats, if_tagged, tag
 from ._jit import In, Out, inline, kernel
+from ._simd import lanes, load, prefetch_row, splat, store
 from .arrays import astype, empty, full
 from .threads import parallel
+
+# Rows are fetched this many members ahead.
+_AHEAD = 16
 
 
 class Segments(NamedTuple):
@@ -55,22 +60,24 @@ def total(segments: Segments, values: np.ndarray, mean: bool = False) -> np.ndar
 
 def extreme(segments: Segments, values: np.ndarray, largest: bool) -> np.ndarray:
     """Each segment's maximum or minimum; NaN if it holds one, and 0 if it is empty."""
-    source = _computable(values)
-    result = empty((len(segments.starts) - 1, values.shape[1]), source.dtype)
-    parallel(_extreme, len(result), *segments, source, largest, result, ns=_cost(segments, values))
-    return astype(result, values.dtype)
+    return astype(_contest(segments, values, largest, False)[0], values.dtype)
 
 
 def winners(segments: Segments, values: np.ndarray, largest: bool) -> np.ndarray:
     """For each segment and channel, the first member that holds `extreme`'s value, or -1."""
-    source = _computable(values)
-    result = empty((len(segments.starts) - 1, values.shape[1]), np.int32)
+    return astype(_contest(segments, values, largest, True)[1], np.int32)
 
-    def work(start: int, stop: int) -> None:
-        _winners(start, stop, *segments, source, largest, empty(values.shape[1], source.dtype), result)
 
-    parallel(work, len(result), ns=2 * _cost(segments, values))
-    return result
+def _contest(
+    segments: Segments, values: np.ndarray, largest: bool, with_winners: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """The extremes, and if asked their rows. Those are as wide as the values, to fit the same vectors."""
+    source, size = _computable(values), len(segments.starts) - 1
+    best = empty((size, values.shape[1]), source.dtype)
+    won = empty((size * with_winners, values.shape[1]), f"i{source.itemsize}")
+    work, tags = (_float_contest, won.view(best.dtype)) if best.dtype.kind == "f" else (_integer_contest, won)
+    parallel(work, size, *segments, source, largest, best, tags, ns=_cost(segments, values))
+    return best, won
 
 
 def route(users: Segments, won: np.ndarray, grad: np.ndarray) -> np.ndarray:
@@ -80,7 +87,8 @@ def route(users: Segments, won: np.ndarray, grad: np.ndarray) -> np.ndarray:
     """
     source = _computable(grad)
     result = empty((len(users.starts) - 1, grad.shape[1]), source.dtype)
-    parallel(_route, len(result), *users, won, source, result, ns=2 * _cost(users, grad))
+    tags = astype(won, f"i{source.itemsize}").view(source.dtype)
+    parallel(_route, len(result), *users, tags, source, result, ns=_cost(users, grad))
     return astype(result, grad.dtype)
 
 
@@ -122,6 +130,11 @@ def _leading(starts: In, members: In, result: Out) -> None:
             result[s, k] = members[np.uint64(starts[s] + k)] if starts[s] + k < starts[s + 1] else -1
 
 
+@inline
+def _fetch_ahead(members: In, p: int, values: In) -> None:
+    prefetch_row(values, members[np.uint64(min(p + _AHEAD, len(members) - 1))], 0, values.shape[1])
+
+
 @kernel
 def _total(
     start: int, stop: int, starts: In, members: In, values: In, mean: bool, sums: Out, result: Out
@@ -130,6 +143,7 @@ def _total(
         for c in range(len(sums)):
             sums[c] = 0
         for p in range(starts[s], starts[s + 1]):
+            _fetch_ahead(members, p, values)
             row = values[members[p]]
             for c in range(len(sums)):
                 sums[c] += row[c]
@@ -140,50 +154,58 @@ def _total(
             result[s, c] = sums[c]
 
 
-@inline
-def _beats(value: float, best: float, largest: bool) -> bool:
-    """Whether `value` replaces `best`. The first NaN beats everything."""
-    return (best == best) & (not (value <= best if largest else value >= best))
-
-
 @kernel
-def _extreme(start: int, stop: int, starts: In, members: In, values: In, largest: bool, result: Out) -> None:
+def _float_contest(
+    start: int, stop: int, starts: In, members: In, values: In, largest: bool, best: Out, won: Out
+) -> None:
+    width, step = values.shape[1], lanes(values)
     for s in range(start, stop):
-        best = result[s]
-        for c in range(len(best)):
-            best[c] = 0
-        for p in range(starts[s], starts[s + 1]):
-            row, opening = values[members[p]], p == starts[s]
-            for c in range(len(best)):
-                best[c] = row[c] if opening | _beats(row[c], best[c], largest) else best[c]
+        first, last, row = starts[s], starts[s + 1], -1
+        if first < last:
+            _fetch_ahead(members, first, values)
+            row = members[np.uint64(first)]
+        for c in range(0, width, step):
+            store(best, s, c, width, load(values, row, c, width) if first < last else splat(best, 0))
+            if len(won):
+                store(won, s, c, width, tag(won, row))
+        for p in range(first + 1, last):
+            _fetch_ahead(members, p, values)
+            row = members[np.uint64(p)]
+            for c in range(0, width, step):
+                new, old = load(values, row, c, width), load(best, s, c, width)
+                store(best, s, c, width, if_beats(new, old, largest, new, old))
+                if len(won):
+                    store(
+                        won, s, c, width, if_beats(new, old, largest, tag(won, row), load(won, s, c, width))
+                    )
 
 
 @kernel
-def _winners(
-    start: int, stop: int, starts: In, members: In, values: In, largest: bool, best: Out, result: Out
+def _integer_contest(
+    start: int, stop: int, starts: In, members: In, values: In, largest: bool, best: Out, won: Out
 ) -> None:
     for s in range(start, stop):
-        won = result[s]
-        for c in range(len(best)):
-            won[c] = -1
-        for p in range(starts[s], starts[s + 1]):
-            row, opening = values[members[p]], p == starts[s]
-            for c in range(len(best)):
-                if opening | _beats(row[c], best[c], largest):
-                    best[c], won[c] = row[c], members[p]
+        for c in range(values.shape[1]):
+            best[s, c], row = 0, -1
+            for p in range(starts[s], starts[s + 1]):
+                value = values[members[p], c]
+                if row < 0 or (value > best[s, c] if largest else value < best[s, c]):
+                    best[s, c], row = value, members[p]
+            if len(won):
+                won[s, c] = row
 
 
 @kernel
 def _route(start: int, stop: int, starts: In, members: In, won: In, grad: In, result: Out) -> None:
+    width = grad.shape[1]
     for i in range(start, stop):
-        row = result[i]
-        for c in range(len(row)):
-            row[c] = 0
-        for p in range(starts[i], starts[i + 1]):
-            if members[p] >= 0:
-                for c in range(len(row)):
-                    if won[members[p], c] == i:
-                        row[c] += grad[members[p], c]
+        for c in range(0, width, lanes(grad)):
+            total = splat(grad, 0)
+            for p in range(starts[i], starts[i + 1]):
+                s = members[np.uint64(p)]
+                if s >= 0:
+                    total = total + if_tagged(load(won, s, c, width), tag(won, i), load(grad, s, c, width))
+            store(result, i, c, width, total)
 
 
 @kernel

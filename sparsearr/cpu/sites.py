@@ -13,6 +13,8 @@ from .threads import parallel
 Box = tuple[tuple[int, ...], tuple[int, ...]]
 
 _EVERY_ROW = np.empty(0, bool)
+# This many rows stay in cache for all their columns.
+_BLOCK = 1024
 
 
 def bounds(rows: np.ndarray, keep: np.ndarray | None = None) -> Box:
@@ -93,8 +95,8 @@ def _digits(box: Box, room: int) -> list[np.ndarray]:
 
 @kernel
 def _bounds(rows: In, keep: In, low: Out, high: Out) -> None:
-    for first in range(0, len(rows), 1024):  # a block stays in cache for all its columns
-        block, kept = rows[first : first + 1024], keep[first : first + 1024]
+    for first in range(0, len(rows), _BLOCK):
+        block, kept = rows[first : first + _BLOCK], keep[first : first + _BLOCK]
         for d in range(rows.shape[1]):
             least, most, every = low[d], high[d], d == 0 or len(keep) == 0
             for i in range(len(block)):
@@ -105,12 +107,17 @@ def _bounds(rows: In, keep: In, low: Out, high: Out) -> None:
 
 @kernel
 def _pack(start: int, stop: int, rows: In, order: In, corner: In, fields: In, bits: int, words: Out) -> None:
-    for i in range(start, stop):
-        row, word = rows[order[i]], np.uint64(0)
+    u = np.uint64
+    for first in range(start, stop, _BLOCK):
+        last = min(first + _BLOCK, stop)
+        chosen, block = order[first:last], words[first:last]
+        for i in range(len(block)):
+            block[i] = first + i
         for f in range(len(fields)):
-            value = np.uint64(np.int64(row[fields[f, 0]])) - np.uint64(np.int64(corner[fields[f, 0]]))
-            word |= ((value >> fields[f, 1]) & fields[f, 2]) << fields[f, 3]
-        words[i] = word << np.uint64(bits) | np.uint64(i)
+            column, down, mask, up = fields[f, 0], fields[f, 1], fields[f, 2], fields[f, 3] + u(bits)
+            least = u(np.int64(corner[column]))
+            for i in range(len(block)):
+                block[i] |= ((u(np.int64(rows[u(chosen[i]), column])) - least) >> down & mask) << up
 
 
 @kernel
@@ -124,8 +131,8 @@ def _unpack(words: In, bits: int, previous: In, order: Out, fresh: Out) -> None:
 def _number(order: In, fresh: In, first: Out, inverse: Out) -> None:
     group = len(first) - 1
     for i in range(len(order) - 1, -1, -1):  # backwards, so that the first occurrence is written last
-        first[group] = order[i]
-        inverse[order[i]] = group
+        first[np.uint64(group)] = order[i]
+        inverse[np.uint64(order[i])] = group
         group -= fresh[i]
 
 
