@@ -48,6 +48,15 @@ def test_ragged_channels(device, cin, cout, groups, dtype):
 
 @pytest.mark.simd
 @pytest.mark.parametrize(
+    ("cin", "cout", "groups"), [(2, 2, 1), (34, 70, 1), (12, 6, 2), (7, 4, 1), (83, 83, 83)]
+)
+def test_bfloat16_with_even_and_odd_channels(device, cin, cout, groups):
+    sites = random_sites(np.random.default_rng(0), 131, (13, 13))
+    check_conv(device, sites, 3, channels=(cin, cout), groups=groups, dtype=BFLOAT16)
+
+
+@pytest.mark.simd
+@pytest.mark.parametrize(
     ("rows", "options"),
     [
         (1024, {}),

@@ -1,13 +1,14 @@
 """The register tile under every matrix product: `rows` by `vectors` accumulators, updated by outer products.
 
-    c[r][0 : vectors * lanes] += sum over d < depth of a[r][d * a_step] * b[d * b_step :][0 : vectors * lanes]
+    c[r][0 : vectors * lanes] += sum over d < depth of a[r][d] * b[d][0 : vectors * lanes]
 
 `vectors` is 1 up to the target's most, and the target gives `rows` for each. Each sum starts at zero, runs in
 order of `d` and is then added to `c`, row after row, so rows of `c` may coincide. There are no edge cases
 here: callers pad `b` and `c`.
 """
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from llvmlite import ir
@@ -22,20 +23,22 @@ from ._target import target
 # Input rows are fetched this many pairs before they are used.
 _AHEAD = 16
 
+_Operands = Callable[[Value], tuple[list[Value], Value]]
+"""From `d` to the address of each `a[r][d]`, and that of `b[d]`."""
+
 
 def _emit_tile(
-    e: Emitter, a: list[Value], a_step: Value, b: Value, b_step: Value, depth: Value, vectors: int
+    e: Emitter, operands: _Operands, depth: Value, rows: int, vectors: int, paired: bool = False
 ) -> list[list[Value]]:
-    builder = e.builder
-    sums = [[cgutils.alloca_once_value(builder, e.zero) for _ in range(vectors)] for _ in a]
+    builder, multiply_add = e.builder, e.dot_bfloat16 if paired else e.fma
+    sums = [[cgutils.alloca_once_value(builder, e.zero) for _ in range(vectors)] for _ in range(rows)]
     with cgutils.for_range(builder, depth) as loop:
-        b_row = builder.gep(b, [builder.mul(loop.index, b_step)])
+        a, b_row = operands(loop.index)
         weights = [e.load(b_row, v) for v in range(vectors)]
-        offset = builder.mul(loop.index, a_step)
-        for a_row, row in zip(a, sums, strict=True):
-            value = e.splat(builder.load(builder.gep(a_row, [offset])))
+        for address, row in zip(a, sums, strict=True):
+            value = e.splat(builder.bitcast(builder.load(address), e.type.element))
             for weight, total in zip(weights, row, strict=True):
-                builder.store(e.fma(value, weight, builder.load(total)), total)
+                builder.store(multiply_add(value, weight, builder.load(total)), total)
     return sums
 
 
@@ -61,17 +64,21 @@ def multiply_gathered(
         sums[slots[p], column - left :][:width] += x[sources[p], x_column :][:depth] @ matrix
 
     `matrix` is `weights[tap, column * depth :]` seen as `(depth, width)`, and `width` is `vectors * lanes`.
-    The first `fetch` of those values of later rows are prefetched.
+    The first `fetch` of those values of later rows are prefetched. If `x` is uint32, each value of it and
+    of `weights` is two bfloat16, which are multiplied as a dot product.
     """
 
     def emit(context: Any, b: ir.IRBuilder, signature: Any, args: Any) -> None:
-        e = Emitter(context, b, x.dtype)
+        e = Emitter(context, b, signature.args[2].dtype)
         inputs, weights, sums, sources, slots = map(e.array, signature.args[:5], args)
         start, stop, tap, fetch = cgutils.unpack_tuple(b, args[5])
         x_column, depth, column, left, vectors = cgutils.unpack_tuple(b, args[6])
 
         def source(pair: Value) -> Value:
             return e.address(inputs, b.sext(b.load(b.gep(sources.data, [pair])), I64), x_column, depth)
+
+        def operands(rows: list[Value], matrix: Value, width: Value, d: Value) -> tuple[list[Value], Value]:
+            return [b.gep(row, [d]) for row in rows], b.gep(matrix, [b.mul(d, width)])
 
         for rows, count in _shapes(b, vectors):
             width = I64(count * e.lanes)
@@ -84,7 +91,8 @@ def multiply_gathered(
                             e.prefetch(b.gep(row, [line]))
                 real = [b.icmp_signed("<", I64(r), b.sub(stop, first)) for r in range(rows)]
                 pairs = [b.select(real[r], b.add(first, I64(r)), first) for r in range(rows)]
-                tile = _emit_tile(e, [source(pair) for pair in pairs], I64(1), matrix, width, depth, count)
+                step = functools.partial(operands, [source(pair) for pair in pairs], matrix, width)
+                tile = _emit_tile(e, step, depth, rows, count, x.dtype == types.uint32)
                 for r, row_sums in enumerate(tile):
                     with b.if_then(b.icmp_signed("<", b.add(first, I64(r)), stop), True):
                         slot = b.zext(b.load(b.gep(slots.data, [b.add(first, I64(r))])), I64)
@@ -96,28 +104,36 @@ def multiply_gathered(
 
 
 @intrinsic
-def multiply_transposed(
-    typing: Any, x: Any, x_column: Any, g: Any, column: Any, vectors: Any, depth: Any, sums: Any, row: Any
-) -> Any:
-    """With the tile's `rows` for these `vectors`, and `columns = column : column + vectors * lanes`:
+def multiply_transposed(typing: Any, x: Any, g: Any, offsets: Any, sums: Any, span: Any, panel: Any) -> Any:
+    """With `count, x_fetch, g_fetch = span` and `x_column, g_column, row, column, vectors = panel`, for each
+    `i, o` in `offsets.T[:count]`:
 
-    sums[row : row + rows, columns] += x[:depth, x_column : x_column + rows].T @ g[:depth, columns]
+        sums[row:, column:][:rows, :width] += outer(x[0, i + x_column :][:rows], g[0, o + g_column :][:width])
+
+    `x` and `g` have all their rows in one. Each step prefetches for the pair `count` further on, a line of
+    each at `x_fetch` and `g_fetch`: spread so thinly, the waits for memory hide behind the arithmetic.
     """
 
     def emit(context: Any, b: ir.IRBuilder, signature: Any, args: Any) -> None:
         e = Emitter(context, b, x.dtype)
-        _, x_column, _, column, vectors, depth, _, row = args
-        left, right, sums = (e.array(signature.args[i], args[i]) for i in (0, 2, 6))
-        for rows, count in _shapes(b, vectors):
-            width, corner = I64(count * e.lanes), e.address(left, I64(0), x_column, I64(rows))
-            a, matrix = (
-                [b.gep(corner, [I64(r)]) for r in range(rows)],
-                e.address(right, I64(0), column, width),
-            )
-            for r, row_sums in enumerate(
-                _emit_tile(e, a, e.width(left), matrix, e.width(right), depth, count)
-            ):
-                _emit_add(e, e.address(sums, b.add(row, I64(r)), column, width), row_sums)
+        left, right, offsets, sums = map(e.array, signature.args[:4], args)
+        count, *fetch = cgutils.unpack_tuple(b, args[4])
+        x_column, g_column, row, column, vectors = cgutils.unpack_tuple(b, args[5])
 
-    i = types.int64
-    return types.void(x, i, g, i, i, i, sums, i), emit
+        def address(side: int, pair: Value, start: Value, size: int) -> Value:
+            offset = b.load(e.address(offsets, I64(side), pair, I64(1)))
+            e.address((left, right)[side], I64(0), b.add(offset, start), I64(size))  # for bounds checking
+            return b.gep(b.gep((left, right)[side].data, [start]), [offset])
+
+        def operands(rows: int, width: int, pair: Value) -> tuple[list[Value], Value]:
+            for side, start in enumerate(fetch):
+                e.prefetch(address(side, b.add(pair, count), start, 1))
+            corner = address(0, pair, x_column, rows)
+            return [b.gep(corner, [I64(r)]) for r in range(rows)], address(1, pair, g_column, width)
+
+        for rows, size in _shapes(b, vectors):
+            tile = _emit_tile(e, functools.partial(operands, rows, size * e.lanes), count, rows, size)
+            for r, row_sums in enumerate(tile):
+                _emit_add(e, e.address(sums, b.add(row, I64(r)), column, I64(size * e.lanes)), row_sums)
+
+    return types.void(x, g, offsets, sums, *(types.UniTuple(types.int64, n) for n in (3, 5))), emit

@@ -15,11 +15,12 @@ class Panels(NamedTuple):
     """Each panel is `WIDTH` output channels from `CHANNEL` on, all of one `GROUP`.
 
     In packed arrays, `columns` wide, it is padded to `VECTORS` whole vectors and starts at `COLUMN`. Its
-    register tile has `ROWS` rows.
+    register tile has `ROWS` rows. The widest takes `widest` columns.
     """
 
     table: np.ndarray
     columns: int
+    widest: int
 
 
 @functools.lru_cache(256)
@@ -44,4 +45,4 @@ def cut(channels: int, groups: int, itemsize: int) -> Panels:
                     target().rows[last - first - 1],
                 )
             )
-    return Panels(np.array(table, np.int64), groups * vectors * lanes)
+    return Panels(np.array(table, np.int64), groups * vectors * lanes, -(-vectors // count) * lanes)

@@ -86,6 +86,11 @@ class Emitter:
         # llvm.fma would become a library call for each lane where the hardware lacks it.
         return self.call(f"llvm.fmuladd.{self.suffix}", self.type, a, b, c)
 
+    def dot_bfloat16(self, a: ir.Value, b: ir.Value, c: ir.Value) -> ir.Value:
+        """Like `fma`, where each lane of `a` and `b` holds two bfloat16. Subnormal values count as zero."""
+        words = [self.builder.bitcast(operand, ir.VectorType(I32, self.lanes)) for operand in (a, b)]
+        return self.call("llvm.x86.avx512bf16.dpbf16ps.512", self.type, c, *words)
+
     def prefetch(self, address: ir.Value) -> None:
         # Data to read, into the second level only: the first is better spent on weights.
         pointer = self.builder.bitcast(address, cgutils.voidptr_t)
@@ -105,6 +110,19 @@ class Emitter:
             whole,
         )
 
+    def load_padded(self, array: Any, row: ir.Value, column: ir.Value, stop: ir.Value) -> ir.Value:
+        address, count, whole = self.span(array, row, column, stop)
+        result = cgutils.alloca_once(self.builder, self.type)
+        with self.builder.if_else(whole, likely=True) as (plain, masked):
+            with plain:
+                self.builder.store(self.load(address), result)
+            with masked:
+                operands = self.pointer(address), I32(self.align), self.mask(count), self.zero
+                self.builder.store(
+                    self.call(f"llvm.masked.load.{self.suffix}.p0", self.type, *operands), result
+                )
+        return self.builder.load(result)
+
 
 @intrinsic
 def lanes(typing: Any, array: Any) -> Any:
@@ -118,15 +136,7 @@ def load(typing: Any, array: Any, row: Any, column: Any, stop: Any) -> Any:
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
         e = Emitter(context, builder, array.dtype)
-        address, count, whole = e.span(e.array(array, args[0]), *args[1:])
-        result = cgutils.alloca_once(builder, e.type)
-        with builder.if_else(whole, likely=True) as (plain, masked):
-            with plain:
-                builder.store(e.load(address), result)
-            with masked:
-                operands = e.pointer(address), I32(e.align), e.mask(count), e.zero
-                builder.store(e.call(f"llvm.masked.load.{e.suffix}.p0", e.type, *operands), result)
-        return builder.load(result)
+        return e.load_padded(e.array(array, args[0]), *args[1:])
 
     return Vector(array.dtype)(array, types.int64, types.int64, types.int64), emit
 
@@ -146,6 +156,34 @@ def store(typing: Any, array: Any, row: Any, column: Any, stop: Any, value: Any)
                 e.call(f"llvm.masked.store.{e.suffix}.p0", ir.VoidType(), *operands)
 
     return types.void(array, types.int64, types.int64, types.int64, Vector(array.dtype)), emit
+
+
+@intrinsic
+def transpose_block(typing: Any, source: Any, column: Any, stop: Any, result: Any, at: Any) -> Any:
+    """`result[:lanes, at:][:, :lanes] = source[:lanes, column:stop][:, :lanes].T`, in registers.
+
+    Past the last row of `source` that row repeats, and rows that `result` lacks are left out.
+    """
+
+    def emit(context: Any, b: ir.IRBuilder, signature: Any, args: Any) -> None:
+        e = Emitter(context, b, source.dtype)
+        old, new, half = e.array(source, args[0]), e.array(result, args[3]), e.lanes // 2
+        last = b.sub(b.extract_value(old.shape, 0), I64(1))
+        numbers = [b.select(b.icmp_signed("<", I64(r), last), I64(r), last) for r in range(e.lanes)]
+        rows = [e.load_padded(old, number, args[1], args[2]) for number in numbers]
+        zips = [
+            ir.Constant(
+                ir.VectorType(I32, e.lanes), [first + i // 2 + i % 2 * e.lanes for i in range(e.lanes)]
+            )
+            for first in (0, half)
+        ]
+        for _ in range(half.bit_length()):  # each perfect shuffle rotates the bits of (row, lane) by one
+            rows = [b.shuffle_vector(rows[r], rows[r + half], lanes) for r in range(half) for lanes in zips]
+        for r, row in enumerate(rows):
+            with b.if_then(b.icmp_signed("<", I64(r), b.extract_value(new.shape, 0)), True):
+                e.store(row, e.address(new, I64(r), args[4], I64(e.lanes)))
+
+    return types.void(source, types.int64, types.int64, result, types.int64), emit
 
 
 @intrinsic

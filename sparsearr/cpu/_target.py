@@ -44,6 +44,14 @@ def target() -> Target:
     )
 
 
+@functools.cache
+def has_bfloat16_dot() -> bool:
+    """Whether the target multiplies pairs of bfloat16. Asking LLVM for that on any other ends the process."""
+    features = numba.config.CPU_FEATURES
+    listed = (get_host_cpu_features() if features is None else features).split(",")
+    return target() is _AVX512 and "+avx512bf16" in listed
+
+
 def identify(triple: str, cpu: str, features: str) -> Target:
     """See which instructions LLVM picks for a multiply-add: a CPU's name implies unlisted features."""
     machine = llvm.Target.from_triple(triple).create_target_machine(cpu=cpu, features=features)

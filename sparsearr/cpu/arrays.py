@@ -1,5 +1,6 @@
 """Allocating, converting and moving NumPy arrays. Every new array is C-contiguous and 64-byte aligned."""
 
+import ctypes
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -22,7 +23,8 @@ def empty(shape: int | tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     dtype = np.dtype(dtype)
     size = math.prod(shape) if isinstance(shape, tuple) else int(shape)
     memory = borrow(int(size) * dtype.itemsize + CACHE_LINE)
-    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % CACHE_LINE)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(memory))  # a third of the time of `.ctypes.data`
+    return np.ndarray(shape, dtype, memory, -address % CACHE_LINE)
 
 
 def full(shape: int | tuple[int, ...], value: float, dtype: DTypeLike) -> np.ndarray:

@@ -7,17 +7,16 @@ How the work is cut among threads does not enter into it.
 
 import numpy as np
 
+from ._depthwise import convolve_depthwise
 from ._jit import In, Out, inline, kernel
 from ._microkernel import multiply_gathered
 from ._panels import CHANNEL, COLUMN, GROUP, VECTORS, WIDTH, Panels, cut
-from ._simd import clear, fma, lanes, load, prefetch_row, store
-from ._target import target
-from .arrays import astype, empty, full, widen
+from ._simd import clear, lanes, load, store, transpose_block
+from ._target import has_bfloat16_dot
+from .arrays import astype, contiguous, empty, full, widen
 from .maps import TILE, Pairs
 from .threads import get_num_threads, parallel
 
-# Input rows are fetched this many pairs before they are used.
-_AHEAD = 12
 # The widest band of output channels that one task sums, in bytes a row: half of a 1 MiB second-level cache.
 _BAND_BYTES = 512
 
@@ -38,19 +37,36 @@ def forward(
     reversed map gives the input gradient. `tf32` matters only on a GPU. `out` takes the result if it is
     given. Beside half features it may be float32, and then gets the sums unrounded.
     """
-    dtype, x = x.dtype, widen(x)
-    weight = astype(weight, x.dtype)
+    dtype, wide = x.dtype, np.dtype(np.float32) if x.itemsize == 2 else x.dtype
     channels = weight.shape[1] * groups if transposed else weight.shape[2]
-    offset = full((1, channels), 0, x.dtype) if bias is None else astype(bias, x.dtype).reshape(1, channels)
-    y = out if out is not None and out.dtype == x.dtype else empty((len(pairs.order), channels), x.dtype)
+    offset = full((1, channels), 0, wide) if bias is None else astype(bias, wide).reshape(1, channels)
+    y = out if out is not None and out.dtype == wide else empty((len(pairs.order), channels), wide)
     if groups == channels == x.shape[1]:
-        _run_depthwise(pairs, x, weight.reshape(len(weight), channels), offset, y)
+        convolve_depthwise(pairs, widen(x), astype(weight, wide).reshape(len(weight), channels), offset, y)
     else:
-        panels = cut(channels, groups, x.itemsize)
+        panels = cut(channels, groups, wide.itemsize)
+        x, weight = _operands(x, weight, groups, transposed)
         _run(pairs, x, _pack(weight, panels, groups, transposed), panels, offset, y)
     if out is not None and out is not y:
         out[...] = astype(y, dtype)
     return astype(y, dtype) if out is None else out
+
+
+def _operands(
+    x: np.ndarray, weight: np.ndarray, groups: int, transposed: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Both in the type of the sums or, for the bfloat16 dot product, as words of two input channels each.
+
+    The words of `x` are uint32, which tells the register tile. Those of `weight` are only moved, as float32.
+    """
+    bfloat16 = x.itemsize == 2 and x.dtype.type.__name__ == "bfloat16" and weight.dtype == x.dtype
+    if bfloat16 and x.shape[1] // groups % 2 == 0 and has_bfloat16_dot():
+        if not transposed:
+            halves = weight.view(np.uint16)
+            weight = halves[:, 1::2].astype(np.uint32) << 16 | halves[:, ::2]
+        return contiguous(x.view(np.uint32)), contiguous(weight.view(np.float32))
+    x = widen(x)
+    return x, astype(weight, x.dtype)
 
 
 def _pack(weight: np.ndarray, panels: Panels, groups: int, transposed: bool) -> np.ndarray:
@@ -72,21 +88,13 @@ def _run(
         count = max(count, -(-4 * threads // pairs.tiles))
     per_band = -(-len(table) // min(count, len(table)))
     bands, depth = -(-len(table) // per_band), packed.shape[1] // panels.columns
-    width = min(panels.columns, per_band * int(table[:, VECTORS].max()) * target().vector_bytes // x.itemsize)
+    width = min(panels.columns, per_band * panels.widest)
 
     def work(start: int, stop: int) -> None:
-        sums = empty((min(TILE, len(y)), width), x.dtype)
+        sums = empty((min(TILE, len(y)), width), y.dtype)
         _convolve(start, stop, *pairs, x, packed, bias, table, per_band, depth, sums, y)
 
     parallel(work, pairs.tiles * bands, ns=ns + y.size / 4)
-
-
-def _run_depthwise(pairs: Pairs, x: np.ndarray, weight: np.ndarray, bias: np.ndarray, y: np.ndarray) -> None:
-    def work(start: int, stop: int) -> None:
-        sums = empty((min(TILE, len(y)), y.shape[1]), x.dtype)
-        _convolve_depthwise(start, stop, *pairs, x, weight, bias, sums, y)
-
-    parallel(work, pairs.tiles, ns=len(pairs.sources) * (2 + y.shape[1] / 8))
 
 
 @kernel
@@ -99,10 +107,11 @@ def _pack_taps(
             width, base = panel[VECTORS] * lanes(packed), panel[COLUMN] * depth
             if transposed:
                 first = panel[CHANNEL] - panel[GROUP] * len(matrix)
-                for j in range(width):
-                    values = matrix[first + min(j, panel[WIDTH] - 1)][panel[GROUP] * depth :]
-                    for d in range(depth):
-                        row[np.uint64(base + d * width + j)] = values[d] if j < panel[WIDTH] else 0
+                target, left = row[base : base + depth * width].reshape(depth, width), panel[GROUP] * depth
+                for j in range(0, width, lanes(packed)):
+                    rows = matrix[first + j : first + panel[WIDTH]]
+                    for d in range(0, depth, lanes(packed)):
+                        transpose_block(rows, left + d, left + depth, target[d:], j)
             else:
                 for d in range(depth):
                     for j in range(0, width, lanes(packed)):
@@ -153,33 +162,3 @@ def _convolve(
                 multiply_gathered(x, packed, sums, sources, slots, span, place)
         for panel in chosen:
             _finish(sums, panel[COLUMN] - left, bias, y, rows, panel[CHANNEL], panel[WIDTH])
-
-
-@kernel
-def _convolve_depthwise(
-    start: int,
-    stop: int,
-    starts: In,
-    taps: In,
-    sources: In,
-    slots: In,
-    order: In,
-    x: In,
-    weight: In,
-    bias: In,
-    sums: Out,
-    y: Out,
-) -> None:
-    channels = x.shape[1]
-    for tile in range(start, stop):
-        rows = order[tile * TILE : (tile + 1) * TILE]
-        clear(sums[: len(rows)])
-        for j in range(len(taps)):
-            tap = taps[j]
-            for p in range(starts[tile * len(taps) + j], starts[tile * len(taps) + j + 1]):
-                prefetch_row(x, sources[np.uint64(min(p + _AHEAD, len(sources) - 1))], 0, channels)
-                source, slot = sources[np.uint64(p)], slots[np.uint64(p)]
-                for c in range(0, channels, lanes(x)):
-                    value, factor = load(x, source, c, channels), load(weight, tap, c, channels)
-                    store(sums, slot, c, channels, fma(value, factor, load(sums, slot, c, channels)))
-        _finish(sums, 0, bias, y, rows, 0, channels)

@@ -9,13 +9,13 @@ import numpy as np
 from ._jit import In, Out, inline, kernel
 from ._microkernel import multiply_transposed
 from ._panels import CHANNEL, COLUMN, GROUP, ROWS, VECTORS, WIDTH, cut
-from ._simd import CACHE_LINE, clear, fma, lanes, load, prefetch, splat, store
+from ._simd import CACHE_LINE, clear, fma, lanes, load, splat, store
 from .arrays import empty, full, widen
 from .maps import TILE, Pairs
 from .threads import get_num_threads, parallel
 
-# Pairs whose rows are copied side by side and multiplied at once.
-_CHUNK = 64
+# Pairs that are multiplied at once. Their rows are read many times, so must stay in the first-level cache.
+_CHUNK = 32
 # A slice's partial sums cost as much as some 60 pairs a tap, so it gets at least this many.
 _PAIRS_PER_SLICE = 4096
 _MOST_SLICES = 64
@@ -28,48 +28,38 @@ def gradient(pairs: Pairs, x: np.ndarray, grad: np.ndarray, groups: int, tf32: b
     slices = max(1, min(_MOST_SLICES, pairs.tiles, len(pairs.sources) // (taps * _PAIRS_PER_SLICE)))
     threads = get_num_threads()
     parts = 1 if threads == 1 else min(taps, -(-8 * threads // slices))
-    panels = cut(channels, groups, x.itemsize)
-    ns = len(pairs.sources) * (4 + depth * panels.columns / 100)
+    result = empty((taps, depth, channels), x.dtype)
 
     if groups == channels == x.shape[1]:
-        table, padded_depth = cut(channels, 1, x.itemsize).table, 1
-        partial = empty((slices, taps, cut(channels, 1, x.itemsize).columns), x.dtype)
+        partial = empty((slices, taps, channels), x.dtype)
+        ns = len(pairs.sources) * (4 + channels / 8)
         parallel(_accumulate_depthwise, slices * parts, parts, *pairs, x, grad, partial, ns=ns)
-    else:
-        table, padded_depth = (
-            panels.table,
-            int((-(-depth // panels.table[:, ROWS]) * panels.table[:, ROWS]).max()),
+        np.add.reduce(partial, axis=0, out=result[:, 0])
+        return result
+
+    table, columns, widest = cut(channels, groups, x.itemsize)
+    rows = table[:, ROWS]
+    padded_depth = int((-(-depth // rows) * rows).max())
+    x, grad = _at_least(x, int(rows.max())), _at_least(grad, widest)
+    partial = empty((slices, taps * padded_depth, columns), x.dtype)
+
+    def work(start: int, stop: int) -> None:
+        _accumulate(
+            start, stop, parts, *pairs, x, grad, table, depth, empty((2, 2 * _CHUNK), np.int64), partial
         )
-        partial = empty((slices, taps * padded_depth, panels.columns), x.dtype)
 
-        def work(start: int, stop: int) -> None:
-            xs, gs = _chunk(x.shape[1] + padded_depth - depth, x.dtype), _chunk(panels.columns, x.dtype)
-            _accumulate(
-                start,
-                stop,
-                parts,
-                *pairs,
-                x,
-                grad,
-                table,
-                depth,
-                empty(2 * _CHUNK, np.int32),
-                xs,
-                gs,
-                partial,
-            )
-
-        parallel(work, slices * parts, ns=ns + partial.size / 4)
-
-    result = empty((taps, depth, channels), x.dtype)
-    parallel(_add_slices, taps, partial, table, padded_depth, result, ns=partial.size / 4)
+    parallel(work, slices * parts, ns=len(pairs.sources) * (4 + depth * columns / 100) + partial.size / 4)
+    parallel(_add_slices, taps, partial, table, x.shape[1], grad.shape[1], result, ns=partial.size / 4)
     return result
 
 
-def _chunk(columns: int, dtype: np.dtype) -> np.ndarray:
-    """Zeroed room for a chunk's rows, an odd number of cache lines apart so that they use every cache set."""
-    line = CACHE_LINE // dtype.itemsize
-    return full((_CHUNK, (-(-columns // line) | 1) * line), 0, dtype)
+def _at_least(rows: np.ndarray, columns: int) -> np.ndarray:
+    """The rows, padded with zeros if they are narrower than a register tile."""
+    if rows.shape[1] >= columns:
+        return rows
+    padded = full((len(rows), columns), 0, rows.dtype)
+    padded[:, : rows.shape[1]] = rows
+    return padded
 
 
 @inline
@@ -77,22 +67,6 @@ def _share(task: int, parts: int, slices: int, tiles: int, taps: int) -> tuple[i
     """A task's slice, its first and last tile, and its first and last list of pairs in each."""
     s, part = divmod(task, parts)
     return s, tiles * s // slices, tiles * (s + 1) // slices, taps * part // parts, taps * (part + 1) // parts
-
-
-@inline
-def _copy(source: In, rows: In, first: int, last: int, target: Out, column: int) -> None:
-    """Copy `source[rows, first:last]` to `target[:, column:]`, padded with zeros to whole vectors."""
-    for c in range(first, last, lanes(source)):
-        at = column + c - first
-        for i in range(len(rows)):
-            store(target, i, at, at + lanes(source), load(source, rows[i], c, last))
-
-
-@inline
-def _fetch(source: In, rows: In) -> None:
-    for c in range(0, source.shape[1], CACHE_LINE // source.itemsize):
-        for i in range(len(rows)):
-            prefetch(source, rows[i] * source.shape[1] + c)
 
 
 @kernel
@@ -109,15 +83,13 @@ def _accumulate(
     grad: In,
     panels: In,
     depth: int,
-    outputs: Out,
-    xs: Out,
-    gs: Out,
+    offsets: Out,
     partial: Out,
 ) -> None:
-    padded, groups = partial.shape[1] // len(taps), x.shape[1] // depth
-    width, columns = grad.shape[1] // groups, partial.shape[2] // groups
-    # While one chunk is multiplied, each call of the register tile fetches this many pairs of the next.
-    fetched = max(8, -(-_CHUNK // (len(panels) * -(-depth // panels[0, ROWS]))))
+    """The rows are read where they lie. A register tile that would overhang their end is moved back."""
+    u, padded, line = np.uint64, partial.shape[1] // len(taps), CACHE_LINE // x.itemsize
+    inputs, outputs = x.shape[1], grad.shape[1]
+    xs, gs = x.reshape(1, x.size), grad.reshape(1, grad.size)
     for task in range(start, stop):
         s, first_tile, last_tile, first, last = _share(
             task, parts, len(partial), (len(starts) - 1) // len(taps), len(taps)
@@ -126,28 +98,23 @@ def _accumulate(
         for j in range(first, last):
             clear(sums[taps[j] * padded : (taps[j] + 1) * padded])
         for tile in range(first_tile, last_tile):
-            tile_end = starts[tile * len(taps) + last]
+            rows, tile_end = order[tile * TILE :], starts[tile * len(taps) + last]
             for j in range(first, last):
-                begin, end = starts[tile * len(taps) + j], starts[tile * len(taps) + j + 1]
-                for p in range(begin, end, _CHUNK):
-                    count, seen = min(_CHUNK, end - p), slots[p : min(p + 2 * _CHUNK, tile_end)]
-                    for i in range(len(seen)):
-                        outputs[i] = order[np.uint64(tile * TILE + seen[i])]
-                    _copy(x, sources[p : p + count], 0, x.shape[1], xs, 0)
-                    for g in range(groups):
-                        _copy(grad, outputs[:count], g * width, (g + 1) * width, gs, g * columns)
-                    ahead = count
+                p, end = starts[tile * len(taps) + j], starts[tile * len(taps) + j + 1]
+                for left in range(-(-(end - p) // _CHUNK), 0, -1):
+                    count, fetch = (end - p) // left, 0
+                    for i in range(2 * count):
+                        q = u(min(p + i, tile_end - 1))
+                        offsets[0, i], offsets[1, i] = sources[q] * inputs, rows[slots[q]] * outputs
                     for panel in panels:
+                        g_column = min(panel[CHANNEL], outputs - panel[VECTORS] * lanes(x))
                         for c in range(0, depth, panel[ROWS]):
-                            until = min(ahead + fetched, count + _CHUNK, len(seen))
-                            if ahead < until:
-                                _fetch(x, sources[p + ahead : p + until])
-                                _fetch(grad, outputs[ahead:until])
-                            ahead = until
-                            x_column, row = panel[GROUP] * depth + c, taps[j] * padded + c
-                            multiply_transposed(
-                                xs, x_column, gs, panel[COLUMN], panel[VECTORS], count, sums, row
-                            )
+                            x_column = min(panel[GROUP] * depth + c, inputs - panel[ROWS])
+                            span = count, min(fetch, inputs - 1), min(fetch, outputs - 1)
+                            place = x_column, g_column, taps[j] * padded + c, panel[COLUMN], panel[VECTORS]
+                            multiply_transposed(xs, gs, offsets, sums, span, place)
+                            fetch += line
+                    p += count
 
 
 @kernel
@@ -184,14 +151,19 @@ def _accumulate_depthwise(
 
 
 @kernel
-def _add_slices(start: int, stop: int, partial: In, panels: In, padded: int, result: Out) -> None:
+def _add_slices(
+    start: int, stop: int, partial: In, panels: In, inputs: int, outputs: int, result: Out
+) -> None:
+    """Add the slices in order. The sums of a tile that was moved back lie that much further on."""
+    depth, padded = result.shape[1], partial.shape[1] // len(result)
     for tap in range(start, stop):
-        for d in range(result.shape[1]):
+        for d in range(depth):
             for panel in panels:
+                end = panel[GROUP] * depth + (d // panel[ROWS] + 1) * panel[ROWS]
+                row = tap * padded + d + max(0, end - inputs)
+                column = panel[COLUMN] + max(0, panel[CHANNEL] + panel[VECTORS] * lanes(result) - outputs)
                 for c in range(0, panel[WIDTH], lanes(result)):
                     total = splat(result, 0)
                     for s in range(len(partial)):
-                        total = total + load(
-                            partial[s], tap * padded + d, panel[COLUMN] + c, partial.shape[2]
-                        )
+                        total = total + load(partial[s], row, column + c, column + panel[WIDTH])
                     store(result[tap], d, panel[CHANNEL] + c, panel[CHANNEL] + panel[WIDTH], total)
