@@ -70,6 +70,22 @@ CALLS = {
     ),
     "splat": lambda x, new, put: (sa.splat, (new(40, 2), x.features, x.batch), {}, "features"),
     "correlate": lambda x, new, put: (sa.correlate, (x, new(3, 2)), {"expand": True}, "x kernel"),
+    "max_pool": lambda x, new, put: (sa.max_pool, (x, 3), {"stride": 2}, "x"),
+    "avg_pool": lambda x, new, put: (sa.avg_pool, (x, 3), {"stride": 1}, "x"),
+    "sum_pool": lambda x, new, put: (sa.sum_pool, (x, 2), {}, "x"),
+    "unpool": lambda x, new, put: (sa.unpool, (x, 3), {"stride": 2}, "x"),
+    "global_pool": lambda x, new, put: (sa.global_pool, (x, "max"), {}, "x"),
+    "broadcast": lambda x, new, put: (sa.broadcast, (x, new(2, 4), "mul"), {}, "x rows"),
+    "union": lambda x, new, put: (sa.union, (x, sa.sum_pool(x, 2, stride=1, expand=True)), {}, "x y"),
+    "prune": lambda x, new, put: (sa.prune, (x, put(np.arange(40) % 3 > 0)), {}, "x"),
+    "reindex": lambda x, new, put: (sa.reindex, (x, sa.Grid(put(np.argwhere(np.ones((4, 7)))))), {}, "x"),
+    "concatenate": lambda x, new, put: (sa.concatenate, ([x, x.with_features(new(40, 2))],), {}, "tensors"),
+    "segment_reduce": lambda x, new, put: (
+        sa.segment_reduce,
+        (x.features, put(np.arange(40) % 7 - 1), 8, "min"),
+        {},
+        "values",
+    ),
     "devoxelize": lambda x, new, put: (sa.devoxelize, (x, put(np.arange(90) % 31 - 1)), {}, "x"),
 }
 
@@ -114,7 +130,7 @@ def test_no_public_submodule_is_out_of_sight():
 
 def values(result):
     """The array that holds a result's values, or its first result's."""
-    first = result[0] if isinstance(result, tuple) else result
+    first = result[0] if isinstance(result, tuple | list) else result
     return first.features if isinstance(first, sa.SparseTensor) else first
 
 
@@ -134,10 +150,10 @@ def test_a_pullback_repeats_selects_and_changes_nothing(device, call):
     grad = device.put(plain)
     everything = pullback(grad)
     assert isinstance(everything, tuple)
-    everything = [device.get(gradient) for gradient in everything]
+    everything = [device.get(values(gradient)) for gradient in everything]
     for name, want in zip(names.split(), everything, strict=True):
         got = dict(zip(names.split(), pullback(grad, wrt=(name,)), strict=True))
-        assert_same_bits(device.get(got.pop(name)), want)
+        assert_same_bits(device.get(values(got.pop(name))), want)
         assert all(other is None for other in got.values())
     for array, want in zip([grad, *arrays], [plain, *before], strict=True):
         assert_same_bits(device.get(array), want)

@@ -237,3 +237,15 @@ def test_the_thread_count_changes_no_bit(set_threads):
             runs.append([y := getattr(y, "features", y), *pullback(y)])
         for got, want in zip(*runs, strict=True):
             assert_same_bits(got, want)
+
+
+@pytest.mark.simd
+@pytest.mark.parametrize("function", [sa.instance_norm, sa.layer_norm])
+@pytest.mark.parametrize("channels", [256, 260])
+def test_results_too_large_for_the_cpu_cache(function, channels):
+    block, copies = normal(np.random.default_rng(0), 130, channels), 128
+    y, pullback = function.vjp(np.tile(block, (copies, 1)))
+    wanted = normalised(block.astype(float), block**2, int(function is sa.layer_norm), 1e-5)
+    for got, want in zip([y, pullback(np.tile(block**2, (copies, 1)))[0]], wanted, strict=True):
+        assert (got.reshape(copies, *block.shape) == got[: len(block)]).all()
+        assert_close(got[: len(block)], want, np.float32)

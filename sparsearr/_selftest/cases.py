@@ -79,6 +79,36 @@ def _voxelize(on: Inputs, reduce: str) -> Any:
     return {"voxelize": there, "devoxelize": on.both_ways(sa.devoxelize, *there["result"])}
 
 
+def _pools(on: Inputs) -> Any:
+    x = on.tensor(5)
+    coarse = sa.max_pool(x, 2)
+    return {
+        "windows": [on.both_ways(f, x, 3, stride=2) for f in (sa.max_pool, sa.avg_pool, sa.sum_pool)],
+        "unpool": on.both_ways(sa.unpool, coarse, 2, onto=x),
+        "global_pool": [on.both_ways(sa.global_pool, x, mode) for mode in ("mean", "max")],
+        "broadcast": [on.both_ways(sa.broadcast, x, on.floats(2, 5), mode) for mode in ("mul", "cat")],
+    }
+
+
+def _site_sets(on: Inputs) -> Any:
+    x, y = on.tensor(3), on.tensor(3)
+    return {
+        "union": on.both_ways(sa.union, x, y),
+        "prune": on.both_ways(sa.prune, x, on.put(on.keys()[:, 1] % 3 > 0)),
+        "reindex": on.both_ways(sa.reindex, x, y),
+        "concatenate": on.both_ways(sa.concatenate, [x, x]),
+    }
+
+
+def _point_groups(on: Inputs) -> Any:
+    keys = on.keys(distinct=False)
+    points, batch = on.put(keys[:, 1:].astype(np.float32)), on.put(keys[:, 0])
+    return {
+        "group_points": sa.group_points(points, 2, batch=batch, max_points=2, max_voxels=on.side),
+        "segment_reduce": on.both_ways(sa.segment_reduce, points, on.put(keys[:, 1] - 1), on.side, "min"),
+    }
+
+
 def _volumes(on: Inputs) -> Any:
     x = on.tensor(3, spatial_shape=(on.side,) * 3)
     return {"todense": on.both_ways(sa.todense, x), "from_dense": sa.from_dense(x.todense())}
@@ -175,6 +205,9 @@ CASES = [
     *_cases("grid", _grid),
     *_cases("voxelize by mean", _voxelize, "mean", types=FLOATS),
     *_cases("voxelize by max", _voxelize, "max"),
+    *_cases("groups of points", _point_groups),
+    *_cases("pooling", _pools, types=_MAIN),
+    *_cases("sets of sites", _site_sets),
     *_cases("dense volumes", _volumes),
     *_cases("batches", _batches),
     *_cases("interpolate and splat", _interpolation),

@@ -1,5 +1,6 @@
 """Formulas on vectors, written as plain Python that emits LLVM instructions, and reductions across lanes."""
 
+import functools
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,60 +8,67 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
-from ._simd import I32, I64, Emitter, Vector
+from ._jit import In, Out, inline
+from ._simd import I32, I64, Emitter, Vector, lanes, load, prefetch, splat, store
+
+# Long formulas leave the processor no room to run ahead, so memory is fetched this many values early.
+_AHEAD = 1024
 
 
 class Lanes:
-    """A vector inside a `formula`. It has arithmetic and comparisons, with other vectors or with numbers."""
+    """The values inside a `formula`. It has arithmetic and comparisons, with other values or with numbers.
 
-    def __init__(self, emitter: Emitter, value: ir.Value) -> None:
-        self._emitter, self._builder, self.value = emitter, emitter.builder, value
+    It may hold several vectors. Their instructions then alternate, so that one's wait is another's turn.
+    """
+
+    def __init__(self, emitter: Emitter, vectors: Sequence[ir.Value]) -> None:
+        self._emitter, self._builder, self.vectors = emitter, emitter.builder, vectors
         self.info = np.finfo(f"f{emitter.align}")
-        self._integers = ir.VectorType(ir.IntType(self.info.bits), emitter.lanes)
 
-    def _operand(self, other: "Lanes | float") -> ir.Value:
-        if isinstance(other, Lanes):
-            return other.value
-        return ir.Constant(self._emitter.type, [float(other)] * self._emitter.lanes)
-
-    def _new(self, value: ir.Value) -> "Lanes":
-        return Lanes(self._emitter, value)
+    def _each(self, instruction: Callable[..., ir.Value], *operands: "Lanes | float") -> "Lanes":
+        e, count = self._emitter, len(self.vectors)
+        columns = [
+            x.vectors if isinstance(x, Lanes) else [ir.Constant(e.type, [float(x)] * e.lanes)] * count
+            for x in operands
+        ]
+        return Lanes(e, [instruction(*row) for row in zip(*columns, strict=True)])
 
     def __add__(self, other: "Lanes | float") -> "Lanes":
-        return self._new(self._builder.fadd(self.value, self._operand(other)))
+        return self._each(self._builder.fadd, self, other)
 
     def __sub__(self, other: "Lanes | float") -> "Lanes":
-        return self._new(self._builder.fsub(self.value, self._operand(other)))
+        return self._each(self._builder.fsub, self, other)
 
     def __rsub__(self, other: float) -> "Lanes":
-        return self._new(self._operand(other)) - self
+        return self._each(self._builder.fsub, other, self)
 
     def __mul__(self, other: "Lanes | float") -> "Lanes":
-        return self._new(self._builder.fmul(self.value, self._operand(other)))
+        return self._each(self._builder.fmul, self, other)
 
     def __truediv__(self, other: "Lanes | float") -> "Lanes":
-        return self._new(self._builder.fdiv(self.value, self._operand(other)))
+        return self._each(self._builder.fdiv, self, other)
 
     def __rtruediv__(self, other: float) -> "Lanes":
-        return self._new(self._operand(other)) / self
+        return self._each(self._builder.fdiv, other, self)
 
     def __neg__(self) -> "Lanes":
-        return self._new(self._builder.fneg(self.value))
+        return self._each(self._builder.fneg, self)
 
     def __abs__(self) -> "Lanes":
         return self._on_bits(self._builder.and_, 2 ** (self.info.bits - 1) - 1)
 
     def __lt__(self, other: "Lanes | float") -> "Lanes":
-        return self._new(self._builder.fcmp_ordered("<", self.value, self._operand(other)))
+        return self._each(functools.partial(self._builder.fcmp_ordered, "<"), self, other)
 
     def __gt__(self, other: "Lanes | float") -> "Lanes":
-        return self._new(self._builder.fcmp_ordered(">", self.value, self._operand(other)))
+        return self._each(functools.partial(self._builder.fcmp_ordered, ">"), self, other)
 
     def choose(self, yes: "Lanes | float", no: "Lanes | float") -> "Lanes":
         """`yes` where this comparison holds, else `no`. None holds for NaN."""
-        return self._new(self._builder.select(self.value, self._operand(yes), self._operand(no)))
+        return self._each(self._builder.select, self, yes, no)
 
     def at_least(self, bound: "Lanes | float") -> "Lanes":
         """The maximum. NaN in `self` stays."""
@@ -68,19 +76,17 @@ class Lanes:
 
     def fma(self, factor: "Lanes | float", term: "Lanes | float") -> "Lanes":
         """`self * factor + term`, fused where the hardware can."""
-        return self._new(self._emitter.fma(self.value, self._operand(factor), self._operand(term)))
+        return self._each(self._emitter.fma, self, factor, term)
 
     def polynomial(self, coefficients: Sequence[float]) -> "Lanes":
-        """Lowest power first. Even and odd powers make two chains, which halves the wait for results."""
-        square, chains = self * self, []
-        for part in coefficients[0::2], coefficients[1::2]:
-            chains.append(self._new(self._operand(part[-1])))
-            for coefficient in reversed(part[:-1]):
-                chains[-1] = square.fma(chains[-1], coefficient)
-        return self.fma(chains[1], chains[0])
+        """By Horner's rule, from two or more coefficients with the lowest power's first."""
+        result = self.fma(coefficients[-1], coefficients[-2])
+        for coefficient in reversed(coefficients[:-2]):
+            result = result.fma(self, coefficient)
+        return result
 
     def leading_half(self) -> "Lanes":
-        """The value cut to so few digits that its square is exact."""
+        """The value cut to so few digits that the product of two such is exact."""
         return self._on_bits(self._builder.and_, -(1 << self.info.nmant // 2 + 1))
 
     def as_exponent(self) -> "Lanes":
@@ -88,17 +94,21 @@ class Lanes:
         return self._on_bits(self._builder.shl, self.info.nmant)
 
     def _on_bits(self, instruction: Callable[..., ir.Value], operand: int) -> "Lanes":
-        bits = self._builder.bitcast(self.value, self._integers)
-        bits = instruction(bits, ir.Constant(self._integers, [operand] * self._emitter.lanes))
-        return self._new(self._builder.bitcast(bits, self._emitter.type))
+        e, cast = self._emitter, self._builder.bitcast
+        bits = ir.Constant(ir.VectorType(ir.IntType(self.info.bits), e.lanes), [operand] * e.lanes)
+        return self._each(lambda vector: cast(instruction(cast(vector, bits.type), bits), e.type), self)
 
 
 def formula(function: Callable[..., Lanes]) -> Any:
-    """Let kernels call a function of one or two `Lanes` on their vectors."""
+    """Let kernels call a function of one or two `Lanes` on vectors, or on equally long tuples of vectors."""
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
-        emitter = Emitter(context, builder, signature.return_type.dtype)
-        return function(*[Lanes(emitter, arg) for arg in args]).value
+        kind = signature.return_type
+        if isinstance(kind, Vector):
+            return function(*[Lanes(Emitter(context, builder, kind.dtype), [arg]) for arg in args]).vectors[0]
+        e = Emitter(context, builder, kind[0].dtype)
+        result = function(*[Lanes(e, cgutils.unpack_tuple(builder, arg)) for arg in args])
+        return context.make_tuple(builder, kind, result.vectors)
 
     if len(inspect.signature(function).parameters) == 1:
         return intrinsic(lambda typing, a: (a(a), emit))
@@ -116,8 +126,10 @@ def head(typing: Any, vector: Any, count: Any, filler: Any) -> Any:
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
         e = Emitter(context, builder, vector.dtype)
-        used = builder.select(builder.icmp_signed("<", args[1], I64(e.lanes)), args[1], I64(e.lanes))
-        return builder.select(e.mask(used), args[0], e.splat(args[2]))
+        result = cgutils.alloca_once_value(builder, args[0])
+        with builder.if_then(builder.icmp_signed("<", args[1], I64(e.lanes)), likely=False):
+            builder.store(builder.select(e.mask(args[1]), args[0], e.splat(args[2])), result)
+        return builder.load(result)
 
     return vector(vector, types.int64, vector.dtype), emit
 
@@ -129,7 +141,9 @@ def _across_lanes(join: Callable[[Lanes, Lanes], Lanes]) -> Any:
         e, value = Emitter(context, builder, signature.return_type), args[0]
         for step in reversed(range(e.lanes.bit_length() - 1)):
             partners = ir.Constant(ir.VectorType(I32, e.lanes), [i ^ 1 << step for i in range(e.lanes)])
-            value = join(Lanes(e, value), Lanes(e, builder.shuffle_vector(value, value, partners))).value
+            (value,) = join(
+                Lanes(e, [value]), Lanes(e, [builder.shuffle_vector(value, value, partners)])
+            ).vectors
         return builder.extract_element(value, I32(0))
 
     return intrinsic(lambda typing, a: (a.dtype(a), emit) if isinstance(a, Vector) else None)
@@ -137,3 +151,30 @@ def _across_lanes(join: Callable[[Lanes, Lanes], Lanes]) -> Any:
 
 lane_sum = _across_lanes(Lanes.__add__)
 lane_max = _across_lanes(Lanes.at_least)
+
+
+@inline
+def load_four(row: In, start: int, stop: int) -> tuple[Any, ...]:
+    """Four vectors of a `(1, N)` array from `start` on, with zeros from `stop` on."""
+    return (
+        _part(row, start, 0, stop),
+        _part(row, start, 1, stop),
+        _part(row, start, 2, stop),
+        _part(row, start, 3, stop),
+    )
+
+
+@inline
+def _part(row: In, start: int, k: int, stop: int) -> Any:
+    start += k * lanes(row)
+    prefetch(row, start + _AHEAD)
+    return load(row, 0, start, stop) if start < stop else splat(row, 0)
+
+
+@inline
+def store_four(row: Out, start: int, stop: int, vectors: tuple[Any, ...]) -> None:
+    """The inverse of `load_four`."""
+    for k in range(4):
+        prefetch(row, start + k * lanes(row) + _AHEAD)
+        if start + k * lanes(row) < stop:
+            store(row, 0, start + k * lanes(row), stop, vectors[k])

@@ -6,6 +6,7 @@ The C library's versions are calls, one value at a time. Results below the least
 import math
 
 from ._lanes import Lanes
+from ._target import target
 
 _LOG_2 = math.log(2)
 # The same in two parts. The first is short, so that its product with an exponent is exact.
@@ -53,10 +54,9 @@ def normal_tail(x: Lanes) -> tuple[Lanes, Lanes, Lanes]:
     """`(a, bell, ratio)`: `|x|` capped where `bell = exp(-a^2 / 2)` is 0, and `P(Z > a) / bell`."""
     a, cap = abs(x), math.sqrt(-2 * _underflow(x))
     a = (a > cap).choose(cap, a)
-    short = a.leading_half()  # a rounded square would cost the tail about a^2 roundings
-    power, rest = _exp_parts(short * short * -0.5, (short - a) * (short + a) * 0.5)
+    power, rest = _exp_parts(a, a * -0.5)
     inverse = 1 / (a + 4)
-    return a, power.fma(rest, power), inverse * ((a - 4) * inverse).polynomial(_NORMAL_TAIL[x.info.bits])
+    return a, power.fma(rest, power), inverse * inverse.fma(-8, 1).polynomial(_NORMAL_TAIL[x.info.bits])
 
 
 def _underflow(x: Lanes) -> float:
@@ -64,13 +64,22 @@ def _underflow(x: Lanes) -> float:
     return (1 - x.info.maxexp) * _LOG_2
 
 
-def _exp_parts(x: Lanes, small: Lanes | None = None) -> tuple[Lanes, Lanes]:
-    """`exp(x + small)` as `power * (1 + rest)`, with the nearest power of two and a Taylor series."""
+def _exp_parts(x: Lanes, factor: Lanes | None = None) -> tuple[Lanes, Lanes]:
+    """`exp(x * factor)` as `power * (1 + rest)`, with the nearest power of two and a Taylor series.
+
+    The product is never rounded, which would cost as many roundings as its size.
+    """
     # Adding this rounds to an integer, and leaves that in the lowest bits with the exponent's bias.
     rounder = 1.5 * 2**x.info.nmant + x.info.maxexp - 1
-    biased = (x if small is None else x + small).fma(1 / _LOG_2, rounder)
+    biased = (x if factor is None else x * factor).fma(1 / _LOG_2, rounder)
     exponent = biased - rounder
-    r = exponent.fma(-_LOG_2_HEAD, x)
-    r = exponent.fma(-_LOG_2_TAIL, r if small is None else r + small)
-    series = r.polynomial([1 / math.factorial(n) for n in range(2, 8 if x.info.bits == 32 else 14)])
-    return biased.as_exponent(), (r * r).fma(series, r)
+    if factor is None:
+        r = exponent.fma(-_LOG_2_HEAD, x)
+    elif target().name != "generic":
+        r = x.fma(factor, exponent * -_LOG_2_HEAD)
+    else:  # no fused multiply-add
+        a, b = x.leading_half(), factor.leading_half()
+        r = exponent.fma(-_LOG_2_HEAD, a * b) + (a * (factor - b) + (x - a) * factor)
+    r = exponent.fma(-_LOG_2_TAIL, r)
+    series = r.polynomial([1 / math.factorial(n) for n in range(1, 8 if x.info.bits == 32 else 14)])
+    return biased.as_exponent(), r * series

@@ -10,14 +10,15 @@ import numpy as np
 from ._jit import In, Out, inline, kernel
 from ._lanes import head, lane_sum
 from ._simd import fma, lanes, load, prefetch, splat, store
-from .arrays import astype, empty, full, widen
+from ._streaming import flush, rows_ahead, write
+from .arrays import astype, copy, empty, full, widen
 from .norms import column_sums
 from .threads import parallel
 
 # The parameters' gradients are summed in blocks of this many rows, whatever the thread count.
 _BLOCK = 128
 # Each step is taken for this many rows in turn, so that their long chains of results overlap.
-_GROUP = 8
+_GROUP = 16
 _CENTRE, _SHIFT, _INVERSE, _PULL, _PRODUCT = range(5)
 
 
@@ -25,9 +26,10 @@ def forward(x: np.ndarray, eps: float, weight: np.ndarray, bias: np.ndarray) -> 
     """`(x - mean) / sqrt(var + eps) * weight + bias`, in `x`'s type."""
     source = widen(x)
     y = empty(x.shape, source.dtype)
+    weight, bias = copy(weight[None]), copy(bias[None])  # aligned, as every row reads them
 
     def work(start: int, stop: int) -> None:
-        _forward(start, stop, source, eps, weight[None], bias[None], np.empty((5, _GROUP), y.dtype), y)
+        _forward(start, stop, source, eps, weight, bias, np.empty((5, _GROUP), y.dtype), y)
 
     parallel(work, len(x), ns=x.size / 3 + 10 * len(x))
     return astype(y, x.dtype)
@@ -38,11 +40,11 @@ def backward(
 ) -> tuple[np.ndarray | None, np.ndarray | None, np.ndarray | None]:
     """The gradient of `x`, and in float64 those of `weight` and `bias`, where wanted."""
     source, grad, blocks = widen(x), widen(grad), -(-len(x) // _BLOCK)
-    d_x = empty((len(x) * for_x, x.shape[1]), source.dtype)
+    d_x, weight = empty((len(x) * for_x, x.shape[1]), source.dtype), copy(weight[None])
     parts = [full((blocks * for_parameters, x.shape[1]), 0, source.dtype) for _ in range(2)]
 
     def work(start: int, stop: int) -> None:
-        _backward(start, stop, source, grad, eps, weight[None], np.empty((5, _GROUP), d_x.dtype), d_x, *parts)
+        _backward(start, stop, source, grad, eps, weight, np.empty((5, _GROUP), d_x.dtype), d_x, *parts)
 
     parallel(work, blocks, ns=x.size / 2 + 20 * len(x))
     d_weight, d_bias = map(column_sums, parts) if for_parameters else (None, None)
@@ -52,7 +54,7 @@ def backward(
 @inline
 def _measure(rows: In, eps: float, terms: Out) -> None:
     """A row normalises as `(x - centre - shift) * inverse`. The shift is what the rounded mean lost."""
-    channels = rows.shape[1]
+    channels, lead = rows.shape[1], _GROUP + rows_ahead(rows)
     for i in range(len(rows)):
         total = splat(rows, 0)
         for c in range(0, channels, lanes(rows)):
@@ -61,7 +63,7 @@ def _measure(rows: In, eps: float, terms: Out) -> None:
     for i in range(len(rows)):
         centre, total, squares = splat(rows, terms[_CENTRE, i]), splat(rows, 0), splat(rows, 0)
         for c in range(0, channels, lanes(rows)):
-            prefetch(rows, (i + 2 * _GROUP) * channels + c)
+            prefetch(rows, (i + lead) * channels + c)
             offset = head(load(rows, i, c, channels) - centre, channels - c, 0)
             total, squares = total + offset, fma(offset, offset, squares)
         terms[_SHIFT, i], terms[_INVERSE, i] = lane_sum(total), lane_sum(squares)
@@ -83,7 +85,8 @@ def _forward(start: int, stop: int, x: In, eps: float, weight: In, bias: In, ter
             for c in range(0, channels, lanes(x)):
                 unit = (load(rows, i, c, channels) - centre - shift) * inverse
                 value = fma(unit, load(weight, 0, c, channels), load(bias, 0, c, channels))
-                store(y, first + i, c, channels, value)
+                write(y, first + i, c, value, first + i + 2 * _GROUP)
+    flush()
 
 
 @kernel
@@ -91,7 +94,7 @@ def _backward(
     start: int, stop: int, x: In, grad: In, eps: float, weight: In, terms: Out, d_x: Out, d_w: Out, d_b: Out
 ) -> None:
     """`d_w` and `d_b` have a row for each block. An output that is not wanted has no rows."""
-    channels = x.shape[1]
+    channels, lead = x.shape[1], _GROUP + rows_ahead(x)
     for first in range(start * _BLOCK, min(stop * _BLOCK, len(x)), _GROUP):
         rows, grads, block = x[first : first + _GROUP], grad[first : first + _GROUP], first // _BLOCK
         _measure(rows, eps, terms)
@@ -99,7 +102,7 @@ def _backward(
             centre, shift = splat(x, terms[_CENTRE, i]), splat(x, terms[_SHIFT, i])
             inverse, pulls, products = splat(x, terms[_INVERSE, i]), splat(x, 0), splat(x, 0)
             for c in range(0, channels, lanes(x)):
-                prefetch(grads, (i + 2 * _GROUP) * channels + c)
+                prefetch(grads, (i + lead) * channels + c)
                 unit = head((load(rows, i, c, channels) - centre - shift) * inverse, channels - c, 0)
                 g = load(grads, i, c, channels)
                 pull = g * load(weight, 0, c, channels)
@@ -116,4 +119,5 @@ def _backward(
             for c in range(0, channels, lanes(x)):
                 pull = load(grads, i, c, channels) * load(weight, 0, c, channels) - pulls
                 value = fma(load(rows, i, c, channels) - centre - shift, slope, pull)
-                store(d_x, first + i, c, channels, value * inverse)
+                write(d_x, first + i, c, value * inverse, first + i + 2 * _GROUP)
+    flush()

@@ -9,6 +9,7 @@ import numpy as np
 
 from ._jit import In, Out, inline, kernel
 from ._simd import fma, lanes, load, prefetch, splat, store
+from ._streaming import flush, rows_ahead, write
 from .arrays import astype, copy, empty, full, widen
 from .segments import Segments
 from .threads import parallel
@@ -102,7 +103,7 @@ def _weighted_sums(
 def _affine(entries: Segments, offset: np.ndarray | float, *parts: tuple[np.ndarray, ...]) -> np.ndarray:
     """`offset`, plus `(x - mean) * scale` for each of one or two such triples."""
     x, extra = parts[0][0], parts[1][0] if len(parts) > 1 else parts[0][0][:0]
-    terms, y = np.empty((len(entries.starts) - 1, 5, x.shape[1]), x.dtype), empty(x.shape, x.dtype)
+    terms, y = empty((len(entries.starts) - 1, 5, x.shape[1]), x.dtype), empty(x.shape, x.dtype)
     for k, (_, mean, scale) in enumerate(parts):
         terms[:, 2 * k], terms[:, 2 * k + 1] = mean, scale
         offset = offset + (terms[:, 2 * k] - mean) * scale  # what rounding took from the mean
@@ -145,12 +146,14 @@ def _block_moments(start: int, stop: int, starts: In, members: In, x: In, partia
     for block in range(start, stop):
         _, first, last = _block(starts, block)
         sums, part = partial[block], splat(x, 1 / max(-((first - last) // _SAMPLE), 1))
+        ahead, column = first + _BLOCK, 0  # the next block is fetched in the order of memory
         for c in range(0, channels, lanes(x)):
             centre = total = squares = splat(x, 0)
             for p in range(first, last, _SAMPLE):
                 centre = fma(load(x, _row(members, p), c, channels), part, centre)
             for p in range(first, last):
-                prefetch(x, _row(members, p + _BLOCK) * channels + c)
+                prefetch(x, _row(members, ahead) * channels + column)
+                ahead, column = (ahead, column + lanes(x)) if column + lanes(x) < channels else (ahead + 1, 0)
                 offset = load(x, _row(members, p), c, channels) - centre
                 total, squares = total + offset, fma(offset, offset, squares)
             store(sums, 0, c, channels, centre)
@@ -176,15 +179,17 @@ def _join_moments(starts: In, partial: In, mean: Out, var: Out) -> None:
 def _block_sums(
     start: int, stop: int, starts: In, members: In, x: In, grad: In, centre: In, partial: Out
 ) -> None:
-    channels = x.shape[1]
+    channels, lead = x.shape[1], rows_ahead(x)
     for block in range(start, stop):
         (e, first, last), sums = _block(starts, block), partial[block]
         for k in range(2):
             for c in range(0, channels, lanes(x)):
                 store(sums, k, c, channels, splat(x, 0))
         for p in range(first, last):
-            i = _row(members, p)
+            i, ahead = _row(members, p), _row(members, p + lead)
             for c in range(0, channels, lanes(x)):
+                prefetch(x, ahead * channels + c)
+                prefetch(grad, ahead * channels + c)
                 g, offset = load(grad, i, c, channels), load(x, i, c, channels) - load(centre, e, c, channels)
                 store(sums, 0, c, channels, load(sums, 0, c, channels) + g)
                 store(sums, 1, c, channels, fma(g, offset, load(sums, 1, c, channels)))
@@ -201,16 +206,19 @@ def _join_sums(starts: In, partial: In, plain: Out, weighted: Out) -> None:
 
 @kernel
 def _apply(start: int, stop: int, starts: In, members: In, x: In, extra: In, by_entry: In, y: Out) -> None:
-    channels = x.shape[1]
+    channels, lead = x.shape[1], rows_ahead(x)
     for block in range(start, stop):
         e, first, last = _block(starts, block)
         terms = by_entry[e]
         for p in range(first, last):
-            i = _row(members, p)
+            i, ahead = _row(members, p), _row(members, p + lead)
             for c in range(0, channels, lanes(x)):
+                prefetch(x, ahead * channels + c)
                 offset = load(x, i, c, channels) - load(terms, 0, c, channels)
                 value = fma(offset, load(terms, 1, c, channels), load(terms, 4, c, channels))
                 if len(extra):
+                    prefetch(extra, ahead * channels + c)
                     offset = load(extra, i, c, channels) - load(terms, 2, c, channels)
                     value = fma(offset, load(terms, 3, c, channels), value)
-                store(y, i, c, channels, value)
+                write(y, i, c, value, ahead)
+    flush()

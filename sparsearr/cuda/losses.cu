@@ -28,7 +28,9 @@ __global__ void softmax_loss(i64 threads, i32 size, i64 channels, const T* x, co
   }
 }
 
-__global__ void weighted_mean(const double* sums, double* mean) { *mean = sums[1] != 0 ? sums[0] / sums[1] : 0; }
+__global__ void weighted_mean(const double* sums, double* mean) {
+  *mean = sums[1] != 0 ? sums[0] / sums[1] : 0;
+}
 
 // The terms are the row's part of the mean, and how many of its labels are not from 0 to 1.
 template <typename T>

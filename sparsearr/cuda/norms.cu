@@ -4,8 +4,8 @@
 // those lists, all rows make one entry.
 //
 // A block takes a slab of one entry's rows and a strip of up to STRIP channels, with adjacent threads on
-// adjacent channels. A thread adds RUN values at a time in Wide<T>, and those sums in double. The blocks' sums
-// are joined by a second launch. The shape and the entries alone fix the order.
+// adjacent channels. A thread adds RUN values at a time in Wide<T>, and those sums in double. The blocks'
+// sums are joined by a second launch. The shape and the entries alone fix the order.
 
 #include "common.cuh"
 

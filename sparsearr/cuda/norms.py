@@ -1,4 +1,4 @@
-"""Statistics over rows, and batch and instance normalisation. The shape and the entries fix every sum's order."""
+"""Statistics over rows, and batch and instance normalisation. Shape and entries fix every sum's order."""
 
 from typing import Any
 
@@ -23,7 +23,7 @@ class _Cut:
 
     def __init__(self, x: Array, entries: Segments | None) -> None:
         rows, self.channels = x.shape
-        starts, self.members = entries or (None, None)
+        starts, self.members = (None, None) if entries is None else entries
         self.entries = 1 if starts is None else len(starts) - 1
         self.strips, unit = -(-self.channels // _STRIP), _RUN * (BLOCK // min(self.channels, _STRIP))
         slab_rows = unit * max(2, -(-rows * self.strips // (unit * _MOST_BLOCKS)))

@@ -9,7 +9,8 @@ struct Team {
   bool writes;
 
   __device__ Team(i64 threads, int size)
-      : row(lesser(item(), threads - 1) / size), size(size), lane(threadIdx.x % size), writes(item() < threads) {}
+      : row(lesser(item(), threads - 1) / size), size(size), lane(threadIdx.x % size),
+        writes(item() < threads) {}
 
   template <typename F>
   __device__ F sum(F value) const {
@@ -19,7 +20,8 @@ struct Team {
 
   template <typename F>
   __device__ F largest(F value) const {
-    for (int step = size / 2; step; step /= 2) value = greater(value, __shfl_xor_sync(WHOLE_WARP, value, step));
+    for (int step = size / 2; step; step /= 2)
+      value = greater(value, __shfl_xor_sync(WHOLE_WARP, value, step));
     return value;
   }
 };

@@ -56,7 +56,7 @@ def spatial_order(x: Any, curve: str = "hilbert") -> Array:
 
 
 def _corner(low: int, high: int, bits: int, axis: int) -> int:
-    """Where the curve's cube starts: at the roundest number that will do, so that aligned cells stay whole."""
+    """Where the curve's cube starts: the roundest number that will do, so aligned cells stay whole."""
     for power in range(bits, -1, -1):
         if high - (corner := low >> power << power) < 2**bits:
             return corner
@@ -80,8 +80,8 @@ def _encode(coords: Any, bits: int | None, hilbert: bool) -> Array:
     low, high = backend.sites.bounds(coords)
     if min(low) < 0 or max(high) >= 2**bits:
         raise ValueError(
-            f"coords holds {min(low) if min(low) < 0 else max(high):,}, but with {bits} bits an axis runs from "
-            f"0 to {2**bits - 1:,}; subtract each axis's least coordinate, or use spatial_order, which does"
+            f"coords holds {min(low) if min(low) < 0 else max(high):,}, but with {bits} bits an axis runs "
+            f"from 0 to {2**bits - 1:,}; subtract a corner first, or use spatial_order, which does"
         )
     origin = np.zeros(coords.shape[1], np.int64)
     return backend.order.encode(backend.arrays.astype(coords, np.int32), origin, bits, hilbert)
@@ -97,6 +97,6 @@ def _decode(codes: Any, ndim: int, bits: int | None, hilbert: bool) -> Array:
     if low < 0 or high >= 2 ** (bits * ndim):
         stray = high if low >= 0 else low + 2**64 * unsigned
         raise ValueError(
-            f"codes holds {stray:,}, but those of {ndim} axes of {bits} bits run from 0 to 2**{bits * ndim} - 1"
+            f"codes holds {stray:,}, but for {ndim} axes of {bits} bits they are 0 to 2**{bits * ndim} - 1"
         )
     return backend.order.decode(codes, ndim, bits, hilbert)
