@@ -104,6 +104,8 @@ class Network:
 
 def modules(stage: "Stage") -> list[torch.nn.Module]:
     """A stage as spconv's modules, on the CPU."""
+    if stage.kind == "pool":
+        return [spconv.SparseMaxPool3d(2, 2)]
     inputs, outputs = stage.weight.shape[-2:]
     if stage.kind == "conv":
         conv = spconv.SubMConv3d(inputs, outputs, 3, bias=False, indice_key=f"on {stage.level}")

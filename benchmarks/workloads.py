@@ -1,12 +1,13 @@
-"""The input that the suites share: a LiDAR sweep in 0.1 m voxels."""
+"""The work that the suites share: a LiDAR sweep in 0.1 m voxels, and the network of spconv's record."""
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import sparsearr as sa
-from sparsearr._demo import clouds, street
+from sparsearr._demo import clouds, net, street
 
 VOXEL_SIZE = 0.1
 ORIGIN = (-80.0, -80.0, -2.0)
@@ -41,3 +42,23 @@ def load_scan(path: str | None) -> Scan:
 def tensor(coords: np.ndarray, features: np.ndarray) -> sa.SparseTensor:
     """A tensor on a new grid, which has no index or map yet."""
     return sa.SparseTensor(coords, features, spatial_shape=SHAPE)
+
+
+class Pool(NamedTuple):
+    """2x2x2 max pooling down to `level`. It stands among a network's stages, and has no parameters."""
+
+    level: int
+    kind: str = "pool"
+    norm: None = None
+
+    def flops(self, before: sa.Grid, after: sa.Grid) -> int:
+        return 0
+
+    def steps(self, grids: dict[int, sa.Grid]) -> list[tuple[Any, tuple[Any, ...], dict[str, Any]]]:
+        return [(sa.max_pool, (), {"kernel_size": 2, "padding": 0, "expand": True})]
+
+
+def record(like: sa.SparseTensor) -> list[net.Stage | Pool]:
+    """What spconv's published times are for: Net's fourteen 3x3x3 layers, with max pooling between levels."""
+    down = [stage for stage in net.net(like) if stage.kind != "up"]
+    return [Pool(stage.level) if stage.kind == "down" else stage._replace(norm=None) for stage in down]

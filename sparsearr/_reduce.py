@@ -54,10 +54,11 @@ def by_index(
         result = arrays.concatenate(columns, 1, values.dtype)
         return result, lambda grad: arrays.full((rows, grad.shape[1]), 0, grad.dtype)
 
-    groups = segments.group(index, size)
     if mode == "first":
-        first = segments.leading(groups, 1).reshape(size)
+        first = segments.earliest(index, size)
         return arrays.take(values, first), lambda grad: arrays.put(grad, first, rows)
+
+    groups = segments.group(index, size)
     result, backward = by_segments(
         backend, values, groups, lambda: segments.Segments(arrays.arange(rows + 1, np.int64), index), mode
     )

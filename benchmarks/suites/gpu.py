@@ -16,22 +16,23 @@ from .. import on_gpu
 from ..gather_scatter import BASELINE, GatherScatter
 from ..harness import OURS, SPCONV, Options, Row, check
 from ..on_gpu import host
-from ..workloads import SHAPE, tensor
+from ..workloads import SHAPE, record, tensor
 
-NETWORKS = {"Net": net.net}
+NETWORKS = {"Net": net.net, "the record's workload": record}
 CHANNELS = (32, 64, 128)
 
 
 class _Precision(NamedTuple):
-    """How close to the CPU's float32 results must be: `after_relu` is for gradients through a ReLU."""
+    """How close to the CPU's float32 results must be: `after_kink` is for a ReLU's or maximum's gradient."""
 
     name: str
     dtype: type
     tolerance: float
-    after_relu: float
+    after_kink: float
 
 
-# Rounding can put an activation on the other side of a ReLU, which changes its whole gradient.
+# Rounding can put an activation on the other side of a ReLU or of a rival in a maximum, which changes its
+# whole gradient.
 _PRECISIONS = (
     _Precision("float32", np.float32, 1e-4, 1e-2),
     _Precision("TF32", np.float32, 1e-2, 0.15),
@@ -122,12 +123,14 @@ def _contest(
     cpu = _Ours(stages, coords, features, single)
     grids = [cpu.input().grid]
     y, _ = net.vjp(stages, sa.SparseTensor(grids[0], features), grids.append)
-    flops = sum(map(net.Stage.flops, stages, grids, grids[1:]))
+    flops = sum(stage.flops(*ends) for stage, ends in zip(stages, itertools.pairwise(grids), strict=True))
     grad = np.random.default_rng(0).standard_normal(y.features.shape, np.float32)
     features, rounded = features.astype(precision.dtype), grad.astype(precision.dtype)
 
     moved = [
         s._replace(weight=put(s.weight), norm=s.norm and net.Norm(*map(put, s.norm)), tf32=tf32)
+        if s.kind != "pool"
+        else s
         for s in stages
     ]
     ours = _Ours(moved, put(coords), put(features), single)
@@ -142,7 +145,8 @@ def _contest(
         field[SPCONV] = peer, spconv.to_card(rounded[rows]), rows
 
     name, gradients = f"{name}, {precision.name}", cpu.gradients(grad)
-    loose = precision.after_relu if any(stage.norm for stage in stages) else precision.tolerance
+    kinked = any(stage.norm or stage.kind == "pool" for stage in stages)
+    loose = precision.after_kink if kinked else precision.tolerance
     for who, (network, its_grad, rows) in field.items():
         check(f"{name}, output of {who}", host(network.forward()[0]), y.features[rows], precision.tolerance)
         for index, (found, expected) in enumerate(zip(network.gradients(its_grad), gradients, strict=True)):

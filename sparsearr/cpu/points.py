@@ -54,16 +54,16 @@ def _quantise(
             lost |= cells[i, 0] != entry
         for d in range(points.shape[1]):
             corner, step, low, high = origin[d], size[d], limit[0, d + 1], limit[1, d + 1]
+            least, most = max(low, -(2.0**31)), min(high, 2.0**31 - 1)
             for i in range(len(block)):
                 position = np.float64(np.floor((block[i, d] - corner) / step))
-                cell = 0
-                if max(low, -_FAR) <= position <= min(high, _FAR):
-                    cell = np.int64(position)
-                elif np.isfinite(block[i, d]) and low <= min(max(position, -_FAR), _FAR) <= high:
-                    cell = np.int64(np.copysign(_FAR, position))
-                else:
-                    kept[i] = False
-                cells[i, d + 1] = cell
-                lost |= cells[i, d + 1] != cell
+                if least <= position <= most:
+                    cells[i, d + 1] = np.int64(position)
+                    continue
+                cell = min(max(float(position), -_FAR), _FAR)
+                inside = np.isfinite(block[i, d]) and low <= cell <= high
+                cells[i, d + 1] = np.int64(cell) if inside else 0
+                kept[i] &= inside
+                lost |= inside
         if lost:
             wrapped[0] = True

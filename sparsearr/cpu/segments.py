@@ -45,6 +45,13 @@ def leading(segments: Segments, width: int) -> np.ndarray:
     return result
 
 
+def earliest(index: np.ndarray, size: int) -> np.ndarray:
+    """For each of `range(size)`, the first position in an int32 index that holds it, or -1."""
+    result = full(size + 1, -1, np.int32)
+    _earliest(index, result)
+    return result[1:]
+
+
 def total(segments: Segments, values: np.ndarray, mean: bool = False) -> np.ndarray:
     """Each segment's sum or mean; 0 if it is empty. Integers are 64 bits wide, and have no mean."""
     source = _computable(values)
@@ -121,6 +128,12 @@ def _place(index: In, cursors: Out, members: Out) -> None:
         if index[i] >= 0:
             members[np.uint64(cursors[np.uint64(index[i])])] = i
             cursors[np.uint64(index[i])] += 1
+
+
+@kernel
+def _earliest(index: In, result: Out) -> None:
+    for i in range(len(index) - 1, -1, -1):
+        result[np.uint64(index[np.uint64(i)] + 1)] = i
 
 
 @kernel

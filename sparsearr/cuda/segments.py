@@ -51,6 +51,10 @@ def leading(segments: Segments, width: int) -> Array:
     return result
 
 
+def earliest(index: Array, size: int) -> Array:
+    return leading(group(index, size), 1).reshape(size)
+
+
 def total(segments: Segments, values: Array, mean: bool = False) -> Array:
     return _sums(segments, values, None, mean)
 

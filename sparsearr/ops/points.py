@@ -97,7 +97,7 @@ def _earliest(grid: Grid, index: Array, most: int) -> tuple[Grid, Array]:
     """Cut a sorted grid down to the `most` voxels of each batch entry that come first in `index`."""
     backend, size, ((low, *_), (high, *_)) = grid._backend, len(grid), grid._box
     arrays, batch = backend.arrays, grid._sites[:, :1]
-    first = backend.segments.leading(backend.segments.group(index, size), 1)
+    first = backend.segments.earliest(index, size).reshape(size, 1)
     order = backend.sites.sort_order(
         arrays.concatenate([batch, first], 1, np.int32), ((low, 0), (high, len(index)))
     )
