@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from ._jit import In, Out, inline, kernel
+from ._pairs import TILE, Pairs
 from ._simd import CACHE_LINE, fma, lanes, load, prefetch, splat, store
 from .arrays import empty
-from .maps import TILE, Pairs
 from .threads import parallel
 
 # Input rows are fetched this many pairs before they are used.

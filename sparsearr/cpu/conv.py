@@ -10,11 +10,11 @@ import numpy as np
 from ._depthwise import convolve_depthwise
 from ._jit import In, Out, inline, kernel
 from ._microkernel import multiply_gathered
+from ._pairs import TILE, Pairs
 from ._panels import CHANNEL, COLUMN, GROUP, VECTORS, WIDTH, Panels, cut
 from ._simd import clear, lanes, load, store, transpose_block
 from ._target import has_bfloat16_dot
 from .arrays import astype, contiguous, empty, full, widen
-from .maps import TILE, Pairs
 from .threads import get_num_threads, parallel
 
 # The widest band of output channels that one task sums, in bytes a row: half of a 1 MiB second-level cache.

@@ -8,10 +8,10 @@ import numpy as np
 
 from ._jit import In, Out, inline, kernel
 from ._microkernel import multiply_transposed
+from ._pairs import TILE, Pairs
 from ._panels import CHANNEL, COLUMN, GROUP, ROWS, VECTORS, WIDTH, cut
 from ._simd import CACHE_LINE, clear, fma, lanes, load, splat, store
 from .arrays import empty, full, widen
-from .maps import TILE, Pairs
 from .threads import get_num_threads, parallel
 
 # Pairs that are multiplied at once. Their rows are read many times, so must stay in the first-level cache.

@@ -1,49 +1,26 @@
-"""Kernel maps: which input row each tap brings to each output row.
-
-Output rows are taken in sorted site order and cut into tiles, so that a tile's sums stay in cache and one
-thread owns them. Each tile lists its pairs tap by tap.
-"""
+"""Kernel maps: which input row each tap brings to each output row. Building and converting them."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
-from ._jit import In, Out, inline, kernel
+from ._jit import In, Out, kernel
+from ._pairs import TILE, Pairs
+from ._sweep import WINDOW, pack_keys, sweep, unfold
 from .arrays import arange, concatenate, empty, full, take
 from .hashing import find_slot, home_slot
 from .segments import Segments
 from .threads import parallel
 
-TILE = 1024
 # Tiles are searched in batches of about this many (row, tap) candidates, which bounds the scratch memory.
 _BATCH = 1 << 18
-# A cursor looks at this many keys at once. As many sentinels end the sorted keys.
-_WINDOW = 4
-
-
-class Pairs(NamedTuple):
-    """List `j` of tile `t` is `starts[t * K + j] : starts[t * K + j + 1]`, and belongs to tap `taps[j]`.
-
-    Pair `p` of it brings input row `sources[p]` to output row `order[t * TILE + slots[p]]`.
-    """
-
-    starts: np.ndarray  # int64
-    taps: np.ndarray  # int64
-    sources: np.ndarray  # int32
-    slots: np.ndarray  # uint16
-    order: np.ndarray  # int32
-
-    @property
-    def tiles(self) -> int:
-        return (len(self.starts) - 1) // len(self.taps)
 
 
 def pack(sites: np.ndarray, order: np.ndarray, corner: np.ndarray, scale: np.ndarray) -> np.ndarray:
     """The int64 keys `(sites[order] - corner) @ scale`."""
-    keys = empty(len(sites) + _WINDOW, np.int64)
+    keys = empty(len(sites) + WINDOW, np.int64)
     keys[len(sites) :] = np.iinfo(np.int64).max
-    parallel(_pack, len(sites), sites, order, corner, scale, keys, ns=3 * len(sites))
+    parallel(pack_keys, len(sites), sites, order, corner, scale, keys, ns=3 * len(sites))
     return keys
 
 
@@ -51,14 +28,35 @@ def search_sorted(
     keys: np.ndarray, order: np.ndarray, out_keys: np.ndarray, out_order: np.ndarray, offsets: np.ndarray
 ) -> Pairs:
     """Pair each output with the input whose key is its own plus a tap's offset. Keys come from `pack`."""
+    if keys is out_keys and len(offsets) % 2 and len(offsets) > 1 and (offsets == -offsets[::-1]).all():
+        positions = arange(len(order))
+        return _unfolded(_search(keys, positions, keys, positions, offsets[: len(offsets) // 2]), order)
+    return _search(keys, order, out_keys, out_order, offsets)
+
+
+def _search(
+    keys: np.ndarray, order: np.ndarray, out_keys: np.ndarray, out_order: np.ndarray, offsets: np.ndarray
+) -> Pairs:
     # Taps with consecutive offsets, such as a row of a box, share one search.
     runs = np.flatnonzero(np.concatenate([[True], np.diff(offsets) != 1, [True]]))
 
     def search(start: int, stop: int, *lists: np.ndarray) -> int:
         scratch = empty((2, TILE), np.int32)
-        return _sweep(keys, order, out_keys[start:stop], offsets, runs, scratch, *lists)
+        return sweep(keys, order, out_keys[start:stop], offsets, runs, scratch, *lists)
 
     return _collect(search, out_order, len(offsets), ns=2)
+
+
+def _unfolded(half: Pairs, order: np.ndarray) -> Pairs:
+    """A symmetric kernel's map, from that of the taps before its centre, between sorted positions."""
+    taps, count = 2 * len(half.taps) + 1, 2 * len(half.sources) + len(order)
+    starts = full(half.tiles * taps + 1, 0, np.int64)
+    lists = empty(count, np.int32), empty(count, np.uint16)
+    arguments = half.starts, half.sources, half.slots, order, taps
+    parallel(unfold, taps // 2 + 1, *arguments, False, starts, *lists, ns=count / 4)
+    np.cumsum(starts, out=starts)
+    parallel(unfold, taps // 2 + 1, *arguments, True, starts, *lists, ns=count)
+    return Pairs(starts, arange(taps, np.int64), *lists, order)
 
 
 def search_hashed(
@@ -106,64 +104,6 @@ def _collect(search: Callable[..., int], order: np.ndarray, taps: int, ns: float
     np.cumsum(starts, out=starts)
     joined = concatenate(sources, 0, np.int32), concatenate(slots, 0, np.uint16)
     return Pairs(starts, arange(taps, np.int64), *joined, order)
-
-
-@kernel
-def _pack(start: int, stop: int, sites: In, order: In, corner: In, scale: In, keys: Out) -> None:
-    for i in range(start, stop):
-        site, key = sites[order[i]], 0
-        for d in range(len(site)):
-            key += (site[d] - corner[d]) * scale[d]
-        keys[i] = key
-
-
-@inline
-def _gallop(keys: In, low: int, wanted: int) -> int:
-    """The first position from `low` on whose key is not below `wanted`."""
-    high, step = low, _WINDOW
-    while keys[high] < wanted:
-        low, high, step = high + 1, min(high + step, len(keys) - 1), 2 * step
-    while low < high:
-        middle = (low + high) >> 1
-        low, high = (middle + 1, high) if keys[middle] < wanted else (low, middle)
-    return low
-
-
-@kernel
-def _sweep(
-    keys: In, order: In, out_keys: In, offsets: In, runs: In, near: Out, counts: Out, sources: Out, slots: Out
-) -> int:
-    """Merge each tile's keys with the inputs', once for each run of taps.
-
-    Whether a site is present cannot be predicted, so every candidate is written and only a hit advances.
-    """
-    u, found, inputs = np.uint64, 0, len(order)
-    for first in range(0, len(out_keys) if inputs else 0, TILE):
-        tile = out_keys[first : first + TILE]
-        for run in range(len(runs) - 1):
-            least, length = offsets[runs[run]], runs[run + 1] - runs[run]
-            cursor, rows = 0, 0
-            for slot in range(len(tile)):
-                wanted, skipped = tile[slot] + least, 0
-                for ahead in range(_WINDOW):
-                    skipped += keys[u(cursor + ahead)] < wanted
-                cursor += skipped
-                if skipped == _WINDOW:
-                    cursor = _gallop(keys, cursor, wanted)
-                near[0, u(rows)], near[1, u(rows)] = slot, cursor
-                rows += keys[u(cursor)] < wanted + length
-            for tap in range(runs[run], runs[run + 1]):
-                before, offset = found, offsets[tap]
-                for i in range(rows):
-                    slot, cursor = near[0, i], near[1, i]
-                    hit = keys[u(cursor)] == tile[u(slot)] + offset
-                    sources[u(found)], slots[u(found)] = cursor, slot
-                    near[1, i] = cursor + hit
-                    found += hit
-                counts[first // TILE * len(offsets) + tap] = found - before
-    for p in range(found):
-        sources[p] = order[u(sources[p])]
-    return found
 
 
 @kernel

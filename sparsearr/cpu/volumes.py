@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from ._jit import In, Out, inline, kernel
+from ._pairs import TILE, Pairs
 from .arrays import arange, empty, full
-from .maps import TILE, Pairs
 from .threads import parallel
 
 SLAB = 1 << 22
