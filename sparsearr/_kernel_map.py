@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from . import _backend, _checks, _types
+from . import _backend, _checks, _room, _types
 from ._backend import Array, Backend
 from ._geometry import Geometry, geometry
 from ._grid import Grid, grid_of
@@ -72,6 +72,8 @@ class KernelMap:
 
     def neighbors(self) -> Array:
         """A new `(N_out, K)` int32 table of input rows, with -1 where a site is absent."""
+        rows, taps = len(self._output), len(self._geometry.taps)
+        _room.require(self._backend, 4 * rows * taps, f"a table of {rows:,} by {taps:,}", "use pairs(k)")
         return self._backend.maps.to_table(self._pairs())
 
     def to_scipy(self, values: Any = None) -> Any:

@@ -3,11 +3,13 @@
 import math
 from typing import Any
 
-from . import _backend, _checks
+from . import _backend, _checks, _room
 from ._checks import INT32_MAX, INT32_MIN
 from ._frame import Frame
 from ._geometry import Geometry, Ints
 from ._grid import Grid, grid_of
+
+_SAMPLED_PAIRS = 1 << 19
 
 
 def output_grid(
@@ -36,6 +38,7 @@ def output_grid(
     if by_taps:
         if shape is None and len(grid):
             _require_int32(grid, geometry, transposed)
+        _require_room(grid, geometry, frame, transposed)
         rows, keep = backend.sites.reach(grid._sites, stride, taps, frame.limit, transposed)
     else:
         rows, keep = backend.sites.cells(grid._sites, stride, frame.limit)
@@ -44,6 +47,18 @@ def output_grid(
     (first, last), (low, high) = grid._box, derived._box
     derived._box = (first[0], *low[1:]), (last[0], *high[1:])
     return grid._derived.setdefault(key, derived)
+
+
+def _require_room(grid: Grid, geometry: Geometry, frame: Frame, transposed: bool) -> None:
+    """Refuse a kernel that reaches too many sites. Even counting them takes long, so a sample is counted."""
+    backend, most = grid._backend, len(grid) * len(geometry.taps)
+    pair_bytes = 4 * grid.ndim + 32  # a site, and what sorting it takes
+    if most * pair_bytes > _room.SURELY_FITS:
+        sample = backend.arrays.copy(grid._sites[:: most // _SAMPLED_PAIRS + 1])
+        rows, _ = backend.sites.reach(sample, *geometry.with_batch, frame.limit, transposed)
+        pairs = len(rows) * len(grid) // len(sample)
+        what = f"a kernel map of about {pairs:,} pairs"
+        _room.require(backend, pairs * pair_bytes, what, "use fewer taps, or give the output sites as onto=")
 
 
 def _scaled(frame: Frame, geometry: Geometry, transposed: bool) -> Frame:

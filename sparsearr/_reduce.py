@@ -5,11 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from . import _types
+from . import _room, _types
 from ._backend import Array, Backend
 
 MODES = ("mean", "sum", "max", "min", "first", "mode")
-_SURELY_FITS = 1 << 30
 
 
 def by_segments(
@@ -71,16 +70,8 @@ def by_index(
 def require_room(backend: Backend, values: Array, size: int, advice: str) -> None:
     """Refuse at once to make `size` rows like those of `values`, if they and their index cannot fit."""
     needed = size * (values.shape[1] * values.dtype.itemsize + 8)
-    try:
-        if needed >= 2**62:
-            raise MemoryError
-        if needed > _SURELY_FITS:
-            backend.arrays.empty(needed, np.uint8)  # never touched, so it costs nothing
-    except MemoryError:
-        raise ValueError(
-            f"a result of {size:,} rows and {values.shape[1]:,} {values.dtype} channels does not fit in "
-            f"memory; {advice}"
-        ) from None
+    what = f"a result of {size:,} rows and {values.shape[1]:,} {values.dtype} channels"
+    _room.require(backend, needed, what, advice)
 
 
 def _working_type(dtype: np.dtype, mode: str) -> np.dtype:

@@ -122,7 +122,7 @@ def test_memory_does_not_follow_points_times_corners():
 
 
 def test_a_splat_that_cannot_fit_is_refused():
-    with pytest.raises(ValueError, match="do not fit in memory"):
+    with pytest.raises(ValueError, match="does not fit in memory"):
         sa.splat(np.random.default_rng(0).uniform(0, 1000, (40_000, 16)), np.ones(40_000))
 
 

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from ._half import narrow_bfloat16, narrow_float16, widen_bfloat16, widen_float16
 from ._jit import In, Out, kernel
 from ._memory import borrow
-from ._simd import CACHE_LINE
+from ._simd import CACHE_LINE, prefetch
 from .threads import parallel
 
 _SINGLE = np.dtype(np.float32)
@@ -23,7 +23,7 @@ def empty(shape: int | tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     dtype = np.dtype(dtype)
     size = math.prod(shape) if isinstance(shape, tuple) else int(shape)
     memory = borrow(int(size) * dtype.itemsize + CACHE_LINE)
-    address = ctypes.addressof(ctypes.c_char.from_buffer(memory))  # a third of the time of `.ctypes.data`
+    address = ctypes.addressof(ctypes.c_char.from_buffer(memory.data))  # quicker than `.ctypes.data`
     return np.ndarray(shape, dtype, memory, -address % CACHE_LINE)
 
 
@@ -132,12 +132,13 @@ def _words(array: np.ndarray) -> np.ndarray:
 @kernel
 def _take(start: int, stop: int, source: In, index: In, target: Out) -> None:
     for i in range(start, stop):
-        row = target[i]
+        prefetch(source, index[np.uint64(min(i + 32, stop - 1))] * source.shape[1])
+        row = target[np.uint64(i)]
         if index[i] < 0:
             for c in range(len(row)):
                 row[c] = 0
         else:
-            values = source[index[i]]
+            values = source[np.uint64(index[i])]
             for c in range(len(row)):
                 row[c] = values[c]
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import _backend, _checks, _types
+from .. import _backend, _checks, _room, _types
 from .._backend import Array, Backend
 from .._gradients import Backward, differentiable
 from .._slabs import Axis, slabs, spatial_axes
@@ -208,13 +208,14 @@ def _along(
         math.prod(axis.outputs for axis in axes),
         matrices.shape[1] * groups if back else matrices.shape[2],
     )
-    try:
-        y = backend.arrays.empty(shape, dtype if dtype == x.dtype else _types.wide(x.dtype))
-    except MemoryError:
-        raise ValueError(
-            f"a {dtype} result of {shape[0]:,} cells and {shape[1]:,} channels does not fit in memory; "
-            "convolve a part of the batch or of the volume at a time"
-        ) from None
+    stored = dtype if dtype == x.dtype else _types.wide(x.dtype)
+    _room.require(
+        backend,
+        math.prod(shape) * stored.itemsize,
+        f"a {dtype} result of {shape[0]:,} cells and {shape[1]:,} channels",
+        "convolve a part of the batch or of the volume at a time",
+    )
+    y = backend.arrays.empty(shape, stored)
     for pairs, inputs, outputs in slabs(backend, axes):
         backend.conv.forward(pairs, x[inputs], matrices, bias, groups, back, False, y[outputs])
     return backend.arrays.astype(y, dtype)

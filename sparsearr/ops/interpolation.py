@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import _backend, _checks, _frame, _types
+from .. import _backend, _checks, _frame, _room, _types
 from .._backend import Array, Backend
 from .._gradients import Backward, differentiable
 from .._grid import Grid, batch_ids
@@ -160,12 +160,8 @@ def _require_room(backend: Backend, cells: Array, box: _frame.Box, channels: int
     entries, *sides, _ = (high - low + 1 for low, high in zip(*box, strict=True))
     spans = np.bitwise_count(backend.arrays.to_host(backend.arrays.copy(cells[:, -1])))
     most = min(int(np.sum(1 << spans.astype(np.int64))), entries * math.prod(side + 1 for side in sides))
-    try:
-        if most > _checks.INT32_MAX:
-            raise MemoryError
-        backend.arrays.empty((most, 2 * (cells.shape[1] + channels)), np.int32)
-    except MemoryError:
-        raise ValueError(
-            f"the points reach up to {most:,} sites in {len(sides)} axes, which do not fit in memory; "
-            "splat fewer at a time, or use voxelize"
-        ) from None
+    what = f"a result of up to {most:,} sites in {len(sides)} axes"
+    _room.require(
+        backend, 8 * most * (cells.shape[1] + channels), what, "splat fewer points, or use voxelize"
+    )
+    _checks.integer(most, "the number of sites that the points may reach", 0)

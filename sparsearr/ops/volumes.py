@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from .. import _backend, _checks, _frame
+from .. import _backend, _checks, _frame, _room
 from .._backend import Array
 from .._gradients import Backward, differentiable
 from .._grid import Grid
@@ -21,15 +21,10 @@ def todense(x: SparseTensor, channels_first: bool = False) -> tuple[Array, Backw
         )
     arrays, shape, channels = backend.arrays, (x.batch_size, *x.spatial_shape), x.features.shape[1]
     cells, last = math.prod(shape), x.ndim + 1
-    try:
-        if math.prod(max(n, 1) for n in shape) * channels * x.dtype.itemsize >= 2**62:
-            raise MemoryError
-        positions = backend.sites.ravel(x.grid._sites, shape)
-        dense = arrays.put(x.features, positions, cells).reshape(*shape, channels)
-    except MemoryError:
-        raise ValueError(
-            f"a dense {x.dtype} array of shape {(*shape, channels)} does not fit in memory; crop it first"
-        ) from None
+    size = math.prod(max(n, 1) for n in shape) * channels * x.dtype.itemsize * (1 + channels_first)
+    _room.require(backend, size, f"a dense {x.dtype} array of shape {(*shape, channels)}", "crop it first")
+    positions = backend.sites.ravel(x.grid._sites, shape)
+    dense = arrays.put(x.features, positions, cells).reshape(*shape, channels)
 
     def backward(grad: Array, wrt: frozenset[str]) -> tuple[Array]:
         if channels_first:

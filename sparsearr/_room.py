@@ -1,0 +1,41 @@
+"""Refusing at once a result that cannot fit in memory, where the system would end the process much later."""
+
+import contextlib
+import functools
+import os
+from pathlib import Path
+
+import numpy as np
+
+from ._backend import CPU, Backend
+
+SURELY_FITS = 1 << 28
+"""Requests of up to this many bytes are not looked into."""
+
+
+def require(backend: Backend, size: int, what: str, advice: str) -> None:
+    """Raise "`what` does not fit in memory; `advice`" unless the device has `size` bytes to give."""
+    if size > SURELY_FITS and not _fits(backend, size):
+        raise ValueError(f"{what} does not fit in memory ({size / 2**30:,.1f} GiB); {advice}")
+
+
+def _fits(backend: Backend, size: int) -> bool:
+    if size >= (_host_memory() if backend is CPU else 2**62):
+        return False
+    try:
+        backend.arrays.empty(size, np.uint8)  # never touched, so it costs nothing
+    except MemoryError:
+        return False
+    return True
+
+
+@functools.cache
+def _host_memory(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+    """The machine's memory, or a container's share. Allocation succeeds beyond either."""
+    limits = [2**62]
+    with contextlib.suppress(AttributeError, ValueError, OSError):  # Windows, which never overcommits
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    for name in "memory.max", "memory/memory.limit_in_bytes":
+        with contextlib.suppress(OSError, ValueError):  # no such file, or "max"
+            limits.append(int((cgroup / name).read_text()))
+    return min(limit for limit in limits if limit > 0)
