@@ -14,9 +14,6 @@ from numba.extending import intrinsic
 from ._jit import In, Out, inline
 from ._simd import I32, I64, Emitter, Vector, lanes, load, prefetch, splat, store
 
-# Long formulas leave the processor no room to run ahead, so memory is fetched this many values early.
-_AHEAD = 1024
-
 
 class Lanes:
     """The values inside a `formula`. It has arithmetic and comparisons, with other values or with numbers.
@@ -154,27 +151,47 @@ lane_max = _across_lanes(Lanes.at_least)
 
 
 @inline
-def load_four(row: In, start: int, stop: int) -> tuple[Any, ...]:
-    """Four vectors of a `(1, N)` array from `start` on, with zeros from `stop` on."""
+def load_four(array: In, row: int, start: int, stop: int) -> tuple[Any, ...]:
+    """Four vectors from `array[row, start:stop]`, padded with zeros where that is shorter."""
+    n = lanes(array)
+    b, c, d, end = start + n, start + 2 * n, start + 3 * n, start + 4 * n
+    if end <= stop:  # each load is then seen to be whole, and needs no test of its own
+        return (
+            load(array, row, start, b),
+            load(array, row, b, c),
+            load(array, row, c, d),
+            load(array, row, d, end),
+        )
     return (
-        _part(row, start, 0, stop),
-        _part(row, start, 1, stop),
-        _part(row, start, 2, stop),
-        _part(row, start, 3, stop),
+        load(array, row, start, stop),
+        load(array, row, b, stop) if b < stop else splat(array, 0),
+        load(array, row, c, stop) if c < stop else splat(array, 0),
+        load(array, row, d, stop) if d < stop else splat(array, 0),
     )
 
 
 @inline
-def _part(row: In, start: int, k: int, stop: int) -> Any:
-    start += k * lanes(row)
-    prefetch(row, start + _AHEAD)
-    return load(row, 0, start, stop) if start < stop else splat(row, 0)
+def store_four(array: Out, row: int, start: int, stop: int, vectors: tuple[Any, ...]) -> None:
+    """The inverse of `load_four`."""
+    n = lanes(array)
+    if start + 4 * n <= stop:
+        for k in range(4):
+            store(array, row, start + k * n, start + k * n + n, vectors[k])
+    else:
+        for k in range(-((start - stop) // n)):
+            store(array, row, start + k * n, stop, vectors[k])
 
 
 @inline
-def store_four(row: Out, start: int, stop: int, vectors: tuple[Any, ...]) -> None:
-    """The inverse of `load_four`."""
+def prefetch_four(array: In, offset: int) -> None:
     for k in range(4):
-        prefetch(row, start + k * lanes(row) + _AHEAD)
-        if start + k * lanes(row) < stop:
-            store(row, 0, start + k * lanes(row), stop, vectors[k])
+        prefetch(array, offset + k * lanes(array))
+
+
+@inline
+def splat_four(like: In, value: float) -> tuple[Any, ...]:
+    vector = splat(like, value)
+    return vector, vector, vector, vector
+
+
+plus, minus, times = formula(Lanes.__add__), formula(Lanes.__sub__), formula(Lanes.__mul__)

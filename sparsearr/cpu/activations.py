@@ -5,14 +5,16 @@ import math
 import numpy as np
 
 from ._jit import In, Out, kernel
-from ._lanes import Lanes, formula, load_four, store_four
-from ._simd import lanes, splat
+from ._lanes import Lanes, formula, load_four, prefetch_four, splat_four, store_four, times
+from ._simd import lanes
 from ._special import exp, expm1, normal_tail
 from .arrays import astype, empty, widen
 from .threads import parallel
 
 _KINDS = ("leaky_relu", "elu", "gelu")
 _LEAKY_RELU, _ELU = 0, 1
+# Long formulas leave the processor no room to run ahead, so memory is fetched this many values early.
+_AHEAD = 2048
 
 
 def relu(x: np.ndarray) -> np.ndarray:
@@ -84,26 +86,23 @@ def _gelu_slope(x: Lanes) -> Lanes:
     return (x > 0).choose(1 - below, below)
 
 
-@formula
-def _times(a: Lanes, b: Lanes) -> Lanes:
-    return a * b
-
-
 @kernel
 def _activate(start: int, stop: int, x: In, grad: In, kind: int, parameter: float, y: Out) -> None:
     """The arrays are one long row. Forward, `grad` has no row."""
-    one = splat(x, parameter)
-    p = one, one, one, one
+    p = splat_four(x, parameter)
     for i in range(start, stop, 4 * lanes(x)):
-        v = load_four(x, i, stop)
+        prefetch_four(x, i + _AHEAD)
+        prefetch_four(y, i + _AHEAD)
+        v = load_four(x, 0, i, stop)
         if len(grad):
+            prefetch_four(grad, i + _AHEAD)
             if kind == _LEAKY_RELU:
                 v = _leaky_relu_slope(v, p)
             else:
                 v = _elu_slope(v, p) if kind == _ELU else _gelu_slope(v)
-            v = _times(v, load_four(grad, i, stop))
+            v = times(v, load_four(grad, 0, i, stop))
         elif kind == _LEAKY_RELU:
             v = _leaky_relu(v, p)
         else:
             v = _elu(v, p) if kind == _ELU else _gelu(v)
-        store_four(y, i, stop, v)
+        store_four(y, 0, i, stop, v)

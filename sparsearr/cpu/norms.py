@@ -8,6 +8,7 @@ float64. So long columns stay accurate, and the thread count cannot change a bit
 import numpy as np
 
 from ._jit import In, Out, inline, kernel
+from ._lanes import load_four, minus, plus, prefetch_four, splat_four, store_four, times
 from ._simd import fma, lanes, load, prefetch, splat, store
 from ._streaming import flush, rows_ahead, write
 from .arrays import astype, copy, empty, full, widen
@@ -145,20 +146,18 @@ def _block_moments(start: int, stop: int, starts: In, members: In, x: In, partia
     channels = x.shape[1]
     for block in range(start, stop):
         _, first, last = _block(starts, block)
-        sums, part = partial[block], splat(x, 1 / max(-((first - last) // _SAMPLE), 1))
-        ahead, column = first + _BLOCK, 0  # the next block is fetched in the order of memory
-        for c in range(0, channels, lanes(x)):
-            centre = total = squares = splat(x, 0)
+        sums, part = partial[block], splat_four(x, 1 / max(-((first - last) // _SAMPLE), 1))
+        for c in range(0, channels, 4 * lanes(x)):
+            centre = total = squares = splat_four(x, 0)
             for p in range(first, last, _SAMPLE):
-                centre = fma(load(x, _row(members, p), c, channels), part, centre)
+                centre = plus(centre, times(load_four(x, _row(members, p), c, channels), part))
             for p in range(first, last):
-                prefetch(x, _row(members, ahead) * channels + column)
-                ahead, column = (ahead, column + lanes(x)) if column + lanes(x) < channels else (ahead + 1, 0)
-                offset = load(x, _row(members, p), c, channels) - centre
-                total, squares = total + offset, fma(offset, offset, squares)
-            store(sums, 0, c, channels, centre)
-            store(sums, 1, c, channels, total)
-            store(sums, 2, c, channels, squares)
+                prefetch_four(x, _row(members, p + _BLOCK) * channels + c)
+                offset = minus(load_four(x, _row(members, p), c, channels), centre)
+                total, squares = plus(total, offset), plus(squares, times(offset, offset))
+            store_four(sums, 0, c, channels, centre)
+            store_four(sums, 1, c, channels, total)
+            store_four(sums, 2, c, channels, squares)
 
 
 @kernel

@@ -23,7 +23,8 @@ class _Cut:
 
     def __init__(self, x: Array, entries: Segments | None) -> None:
         rows, self.channels = x.shape
-        starts, self.members = (None, None) if entries is None else entries
+        starts = None if entries is None else entries.starts
+        self.members = None if entries is None else entries.members
         self.entries = 1 if starts is None else len(starts) - 1
         self.strips, unit = -(-self.channels // _STRIP), _RUN * (BLOCK // min(self.channels, _STRIP))
         slab_rows = unit * max(2, -(-rows * self.strips // (unit * _MOST_BLOCKS)))
