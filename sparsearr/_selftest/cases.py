@@ -235,6 +235,6 @@ CASES = [
     ),
     *_cases("dense conv, transposed", _dense_conv, sa.dense.conv_transpose, (16, 24, 3, 2), stride=2),
     *_cases("batch norm and relu", _norm, types=FLOATS),
-    *_cases("activations, norms and losses", _features, types=_MAIN),
+    *_cases("row by row layers", _features, types=_MAIN),
     *_cases("curves", _curves),
 ]
