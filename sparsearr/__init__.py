@@ -1,6 +1,6 @@
 """Fast, repeatable computing on sparse voxel data. The arrays that you pass choose the device."""
 
-from . import dense
+from . import csr, dense, nn
 from ._files import load, save
 from ._geometry import cross_taps
 from ._gradcheck import gradcheck
@@ -13,6 +13,7 @@ from .cpu.threads import get_num_threads, set_num_threads
 from .ops.activations import elu, gelu, leaky_relu, relu
 from .ops.batches import stack, unstack
 from .ops.conv import conv, conv_backward, conv_forward, conv_transpose
+from .ops.deform import deform_conv
 from .ops.fields import correlate, label
 from .ops.interpolation import interpolate, splat
 from .ops.linear import linear
@@ -21,7 +22,9 @@ from .ops.norms import batch_norm, batch_stats, instance_norm, layer_norm
 from .ops.order import hilbert_decode, hilbert_encode, morton_decode, morton_encode, spatial_order
 from .ops.points import devoxelize, group_points, segment_reduce, voxelize
 from .ops.pooling import avg_pool, broadcast, global_pool, max_pool, sum_pool, unpool
+from .ops.sampling import ms_deform_attn, msmv_sampling
 from .ops.sites import concatenate, prune, reindex, union
+from .ops.sorting import argsort, sort, topk
 from .ops.volumes import from_dense, todense
 
 __version__ = "0.1.0"
@@ -31,6 +34,7 @@ __all__ = [
     "HashTable",
     "KernelMap",
     "SparseTensor",
+    "argsort",
     "avg_pool",
     "batch_norm",
     "batch_stats",
@@ -44,6 +48,8 @@ __all__ = [
     "correlate",
     "cross_entropy",
     "cross_taps",
+    "csr",
+    "deform_conv",
     "dense",
     "devoxelize",
     "differentiable",
@@ -67,17 +73,22 @@ __all__ = [
     "max_pool",
     "morton_decode",
     "morton_encode",
+    "ms_deform_attn",
+    "msmv_sampling",
+    "nn",
     "prune",
     "reindex",
     "relu",
     "save",
     "segment_reduce",
     "set_num_threads",
+    "sort",
     "spatial_order",
     "splat",
     "stack",
     "sum_pool",
     "todense",
+    "topk",
     "union",
     "unique",
     "unpool",

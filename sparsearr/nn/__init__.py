@@ -1,0 +1,47 @@
+"""Layers and optimisers. They compute with the public functions alone, and their gradients are explicit.
+
+net = sa.nn.UNet(4, 5)
+optimizer = sa.nn.AdamW(net, 1e-3)
+
+logits, pullback = net.vjp(x)
+loss, loss_pullback = sa.cross_entropy.vjp(logits, labels)
+d_x, grads = pullback(*loss_pullback())
+optimizer.step(grads)
+"""
+
+from ._containers import Hourglass, Residual, Sequential, Skip
+from ._layer import Function, Layer
+from ._networks import ResidualBlock, UNet
+from ._optimizers import SGD, AdamW, cosine, one_cycle
+from ._rowwise import ELU, GELU, BatchNorm, InstanceNorm, LayerNorm, LeakyReLU, Linear, ReLU
+from ._windows import AvgPool, Conv, ConvTranspose, GlobalPool, MaxPool, SumPool, Unpool
+
+__all__ = [
+    "ELU",
+    "GELU",
+    "SGD",
+    "AdamW",
+    "AvgPool",
+    "BatchNorm",
+    "Conv",
+    "ConvTranspose",
+    "Function",
+    "GlobalPool",
+    "Hourglass",
+    "InstanceNorm",
+    "Layer",
+    "LayerNorm",
+    "LeakyReLU",
+    "Linear",
+    "MaxPool",
+    "ReLU",
+    "Residual",
+    "ResidualBlock",
+    "Sequential",
+    "Skip",
+    "SumPool",
+    "UNet",
+    "Unpool",
+    "cosine",
+    "one_cycle",
+]

@@ -1,0 +1,50 @@
+"""The little that layers do to plain arrays, on either device."""
+
+import contextlib
+import itertools
+from typing import Any
+
+import numpy as np
+
+import sparsearr as sa
+
+Array = Any
+"""A NumPy or CuPy array."""
+
+_unseeded = itertools.count()
+
+
+def device_of(array: Array) -> str:
+    return f"cuda:{array.device.id}" if hasattr(getattr(array, "device", None), "id") else "cpu"
+
+
+def current(array: Array) -> contextlib.AbstractContextManager[Any]:
+    """The context for arithmetic on an array: CuPy computes on the current device."""
+    return contextlib.nullcontext() if isinstance(array, np.ndarray) else array.device
+
+
+def add(a: Array, b: Array) -> Array:
+    with current(a):
+        return a + b
+
+
+def converted(array: Array, device: str | None = None, dtype: Any = None) -> Array:
+    """A copy of its own, on this device and in this type. A tensor of one site does the work."""
+    with current(array):
+        row = sa.SparseTensor([[0]], array.reshape(1, array.size))
+    row = row.astype(array.dtype if dtype is None else dtype)
+    return row.to(row.device if device is None else device).features.reshape(array.shape)
+
+
+def generator(seed: Any) -> np.random.Generator:
+    """With no seed, the next of a fixed series: layers differ, and yet a script repeats."""
+    if seed is None:
+        return np.random.default_rng(np.random.SeedSequence(0, spawn_key=(next(_unseeded),)))
+    try:
+        return np.random.default_rng(seed)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"seed must be a non-negative integer or a NumPy Generator, not {seed!r}") from None
+
+
+def normal(seed: Any, shape: tuple[int, ...], variance: float) -> np.ndarray:
+    return generator(seed).standard_normal(shape, np.float32) * np.float32(variance**0.5)

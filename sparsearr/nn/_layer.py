@@ -1,0 +1,218 @@
+"""What every layer can do, and the layer that is one differentiable function."""
+
+import inspect
+import math
+from collections.abc import Callable, Collection, Iterator, Mapping
+from fractions import Fraction
+from typing import Any, Self
+
+import numpy as np
+
+from .. import _checks
+from . import _storage
+from ._arrays import Array, converted, device_of
+
+Pullback = Callable[..., tuple[Array | None, dict[str, Array]]]
+Margin = np.ndarray
+"""How many sites beyond a tile's two ends are needed: `(2, D)`, or `(2, 1)` for any number of axes."""
+
+
+class Layer:
+    """The base of all layers.
+
+    `y = layer(x)` gives the output alone. `y, pullback = layer.vjp(x)` also gives a function for
+    `d_x, grads = pullback(d_y)`, where `grads` has the keys of `layer.parameters()`. With
+    `pullback(d_y, wrt="parameters")`, `d_x` is not computed and is `None`.
+
+    A layer holds three dictionaries: its own trainable `weights`, other arrays as `buffers`, and its
+    `children`. A subclass fills those in after `super().__init__()`, and defines `vjp`.
+    """
+
+    def __init__(self) -> None:
+        self.weights: dict[str, Array] = {}
+        self.buffers: dict[str, Array] = {}
+        self.children: dict[str, Layer] = {}
+        self.training = True
+
+    def __call__(self, x: Any, **options: Any) -> Any:
+        return self.vjp(x, **options)[0]
+
+    def vjp(self, x: Any, **options: Any) -> tuple[Any, Pullback]:
+        """The output, and the pullback to the gradients of `x` and of the parameters."""
+        raise TypeError(f"{type(self).__name__} must define vjp(x)")
+
+    def layers(self) -> dict[str, "Layer"]:
+        """This layer, named "", and all those within it by their dotted names, each before its children."""
+        found: dict[str, Layer] = {"": self}
+        for name, child in self.children.items():
+            found |= {_dotted(name, inner): layer for inner, layer in child.layers().items()}
+        return found
+
+    def parameters(self) -> dict[str, Array]:
+        """The trainable arrays themselves, by dotted name."""
+        return {name: arrays[key] for name, arrays, key in self._slots("weights")}
+
+    def state(self) -> dict[str, Array]:
+        """The parameters, and buffers such as a batch norm's statistics."""
+        return {name: arrays[key] for name, arrays, key in self._slots("weights", "buffers")}
+
+    def set_state(self, state: Mapping[str, Any], *, partial: bool = False) -> Self:
+        """Copy arrays into the layer, which keeps its own device and types. After an error it is unchanged.
+
+        The names must be those of `state()`, or with `partial` some of them.
+        """
+        own = self.state()
+        require_names(state, own, "state", partial)
+        new = {}
+        for name, value in state.items():
+            value = value if device_of(value) != "cpu" else _checks.host(value, name)
+            if value.shape != own[name].shape:
+                raise ValueError(f"{name} has shape {value.shape}, but the layer's has {own[name].shape}")
+            new[name] = converted(value, device_of(own[name]), own[name].dtype)
+        return self._replace(new)
+
+    def save(self, path: Any, metadata: Mapping[str, str] | None = None) -> None:
+        """Write `state()` as a safetensors file, whole or not at all, with any strings of your own."""
+        _storage.write(path, {name: converted(a, "cpu") for name, a in self.state().items()}, metadata)
+
+    def load(self, path: Any) -> Self:
+        """`set_state` from a safetensors file."""
+        state = _storage.read(path)
+        try:
+            return self.set_state(state)
+        except ValueError as error:
+            raise ValueError(f"{path} is not this layer's: {error}") from None
+
+    def to(self, device: str) -> Self:
+        """Move the arrays to `"cpu"`, `"cuda"` or `"cuda:1"`. It changes this layer, and gives it back."""
+        return self._replace({name: converted(array, device) for name, array in self.state().items()})
+
+    def astype(self, dtype: Any) -> Self:
+        """Convert the arrays to another float type. It changes this layer, and gives it back."""
+        if np.dtype(dtype).name not in ("float16", "bfloat16", "float32", "float64"):
+            raise TypeError(f"a layer's type must be a float type, not {np.dtype(dtype)}")
+        return self._replace({name: converted(array, dtype=dtype) for name, array in self.state().items()})
+
+    def train(self, training: bool = True) -> Self:
+        """Use each batch's own statistics in the batch norms, and track them. A new layer does."""
+        training = _checks.flag(training, "training")
+        for layer in self.layers().values():
+            layer.training = training
+        return self
+
+    def eval(self) -> Self:
+        """Use the tracked statistics, for inference."""
+        return self.train(False)
+
+    @property
+    def halo(self) -> int:
+        """The voxels around a tile that its outputs depend on, if its corners are multiples of `align`."""
+        return int(self._needs(np.zeros((2, 1), np.int64)).max())
+
+    @property
+    def align(self) -> int:
+        """The total stride: moving the input by a multiple of this only moves the output."""
+        return math.lcm(*(Fraction(s).numerator for scale in self._scales() for s in scale))
+
+    def _needs(self, margin: Margin) -> Margin:
+        """The margin of input that gives this margin of output."""
+        raise ValueError(f"the halo of {type(self).__name__} is not known; give map_tiles one of your own")
+
+    def _scales(self) -> list[np.ndarray]:
+        """The voxel sizes on the way, for each axis, relative to the input's. The last is the output's."""
+        return [np.ones(1, object)]
+
+    def _slots(self, *kinds: str) -> Iterator[tuple[str, dict[str, Array], str]]:
+        for path, layer in self.layers().items():
+            for arrays in (getattr(layer, kind) for kind in kinds):
+                yield from ((_dotted(path, key), arrays, key) for key in arrays)
+
+    def _replace(self, new: Mapping[str, Array]) -> Self:
+        for name, arrays, key in self._slots("weights", "buffers"):
+            arrays[key] = new.get(name, arrays[key])
+        return self
+
+    def _summary(self) -> str:
+        return ""
+
+    def __repr__(self) -> str:
+        lines = "".join(f"\n{name}: {child!r}" for name, child in self.children.items())
+        inside = lines.replace("\n", "\n    ") + "\n" if lines else self._summary()
+        return f"{type(self).__name__}({inside})"
+
+
+class Function(Layer):
+    """Any function with a `.vjp` as a layer, which calls `function(x, **weights, **options)`.
+
+    `weights` are the trainable arrays, named for the arguments that follow the first. `halo`, if you give
+    it, says that the output is on the input's sites and depends on none further away than that.
+    """
+
+    def __init__(
+        self,
+        function: Any,
+        weights: Mapping[str, Any] | None = None,
+        *,
+        halo: int | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__()
+        if not callable(getattr(function, "vjp", None)):
+            raise TypeError(f"{function!r} has no .vjp; give it one with sa.differentiable")
+        weights, names = weights or {}, list(inspect.signature(function).parameters)
+        if list(weights) != names[1 : 1 + len(weights)]:
+            raise ValueError(f"weights {list(weights)} must be the arguments after the first of {names}")
+        for name, value in weights.items():
+            self.weights[name] = converted(value if device_of(value) != "cpu" else _checks.host(value, name))
+        self._function, self._input, self._options = function, names[0], options
+        self._halo = None if halo is None else _checks.integer(halo, "halo", 0)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The function's other arguments."""
+        return dict(self._options)
+
+    def vjp(self, x: Any, **options: Any) -> tuple[Any, Pullback]:
+        names = list(self.weights)
+        y, backward = self._function.vjp(x, **self.weights, **self._options | options)
+
+        def pullback(grad: Array, wrt: Collection[str] | None = None) -> tuple[Any, dict[str, Array]]:
+            for_x, for_parameters = wanted(wrt)
+            d_x, *rest = backward(grad, wrt=[self._input] * for_x + names * for_parameters)
+            return d_x, dict(zip(names * for_parameters, rest, strict=False))
+
+        return y, pullback
+
+    def _needs(self, margin: Margin) -> Margin:
+        return super()._needs(margin) if self._halo is None else margin + self._halo
+
+    def _summary(self) -> str:
+        shapes = [f"{name} {array.shape}" for name, array in self.weights.items()]
+        name = [self._function.__name__] if type(self) is Function else []
+        defaults = inspect.signature(self._function).parameters
+        given = {k: v for k, v in self._options.items() if k not in defaults or v is not defaults[k].default}
+        return ", ".join([*name, *shapes, *(f"{k}={np.asarray(v).tolist()!r}" for k, v in given.items())])
+
+
+def wanted(wrt: Collection[str] | None) -> tuple[bool, bool]:
+    """Whether a layer's pullback is asked for the gradient of `x`, and for those of the parameters."""
+    names = ("x", "parameters")
+    if wrt is not None and not isinstance(wrt, Collection):
+        raise TypeError(f"wrt must be a tuple of names from {names}, not {wrt!r}")
+    chosen = names if wrt is None else [wrt] if isinstance(wrt, str) else wrt
+    chosen = [_checks.choice(name, "a name in wrt", names) for name in chosen]
+    return "x" in chosen, "parameters" in chosen
+
+
+def require_names(given: Any, own: Mapping[str, Array], what: str, partial: bool = False) -> None:
+    if not isinstance(given, Mapping):
+        raise TypeError(f"{what} must be a dictionary of arrays by name, not {type(given).__name__}")
+    missing = [] if partial else [name for name in own if name not in given]
+    for names, fault in ([name for name in given if name not in own], "has the unknown"), (missing, "lacks"):
+        if names:
+            more = f" and {len(names) - 3} more" if len(names) > 3 else ""
+            raise ValueError(f"{what} {fault} {', '.join(map(repr, names[:3]))}{more}")
+
+
+def _dotted(outer: str, inner: str) -> str:
+    return f"{outer}.{inner}" if outer and inner else outer or inner

@@ -1,0 +1,111 @@
+"""Ready-made blocks and networks."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import _checks
+from ._arrays import generator
+from ._containers import Hourglass, Residual, Sequential, Skip
+from ._layer import Layer
+from ._rowwise import BatchNorm, Linear, ReLU
+from ._windows import Conv, ConvTranspose
+
+
+class ResidualBlock(Sequential):
+    """Two convolutions on the input's sites, each with a norm, added to the input and then activated.
+
+    If the channels change, the shortcut is a `Linear` and a norm. `norm(channels)` and `activation()` make
+    those layers.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Any = 3,
+        *,
+        ndim: int | None = None,
+        norm: Callable[[int], Layer] = BatchNorm,
+        activation: Callable[[], Layer] = ReLU,
+        tf32: bool = False,
+        seed: Any = None,
+    ) -> None:
+        shared: dict[str, Any] = {"bias": False, "tf32": tf32, "seed": generator(seed)}
+        first, second = (
+            Conv(n, out_channels, kernel_size, ndim=ndim, **shared) for n in (in_channels, out_channels)
+        )
+        body = Sequential(first, norm(out_channels), activation(), second, norm(out_channels))
+        shortcut = None
+        if in_channels != out_channels:
+            shortcut = Sequential(Linear(in_channels, out_channels, **shared), norm(out_channels))
+        super().__init__(sum=Residual(body, shortcut), activation=activation())
+
+
+class UNet(Sequential):
+    """A U-Net that gives `out_channels` values, such as class logits, on each site of its input.
+
+    `channels` has the width of each level, finest first. A level is `encode`, and on all but the coarsest
+    `deeper` and `decode`. `deeper` steps down by a convolution of size and stride 2, runs the next level,
+    steps back up, and puts those channels after its input's. A `Linear` `head` ends the network.
+
+    `encode` has `blocks` blocks and `decode` has `decoder_blocks`: one number, or one for each such level. A
+    block is a convolution, `norm(channels)` and `activation()`, or with `residual` a `ResidualBlock`.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        channels: Sequence[int] = (16, 32, 64),
+        *,
+        blocks: int | Sequence[int] = 2,
+        decoder_blocks: int | Sequence[int] = 1,
+        residual: bool = False,
+        kernel_size: Any = 3,
+        ndim: int = 3,
+        norm: Callable[[int], Layer] = BatchNorm,
+        activation: Callable[[], Layer] = ReLU,
+        tf32: bool = False,
+        seed: Any = 0,
+    ) -> None:
+        if np.ndim(channels) != 1 or not len(channels):
+            raise ValueError(f"channels must list each level's width, like (16, 32, 64), not {channels!r}")
+        widths = _per_level(channels, "channels", len(channels))
+        encoding = _per_level(blocks, "blocks", len(widths))
+        decoding = _per_level(decoder_blocks, "decoder_blocks", len(widths) - 1)
+        residual, rng = _checks.flag(residual, "residual"), generator(seed)
+        shared: dict[str, Any] = {"ndim": ndim, "tf32": tf32, "seed": rng}
+        step: dict[str, Any] = shared | {"kernel_size": 2, "stride": 2, "bias": False}
+
+        def activated(conv: Layer, width: int) -> Layer:
+            return Sequential(conv=conv, norm=norm(width), activation=activation())
+
+        def block(inputs: int, width: int) -> Layer:
+            if residual:
+                return ResidualBlock(inputs, width, kernel_size, norm=norm, activation=activation, **shared)
+            return activated(Conv(inputs, width, kernel_size, bias=False, **shared), width)
+
+        def stage(inputs: int, width: int, count: int) -> Layer:
+            return Sequential(*(block(width if i else inputs, width) for i in range(count)))
+
+        def level(inputs: int, depth: int) -> dict[str, Layer]:
+            width = widths[depth]
+            layers = {"encode": stage(inputs, width, encoding[depth])}
+            if depth < len(decoding):
+                wider = widths[depth + 1]
+                down, below = activated(Conv(width, wider, **step), wider), level(wider, depth + 1)
+                trip = Hourglass(down=down, **below, up=ConvTranspose(wider, width, **step))
+                layers["deeper"] = Skip(activated(trip, width))
+                layers["decode"] = stage(2 * width, width, decoding[depth])
+            return layers
+
+        super().__init__(**level(in_channels, 0), head=Linear(widths[0], out_channels, tf32=tf32, seed=rng))
+
+
+def _per_level(value: Any, name: str, levels: int) -> list[int]:
+    values = list(value) if np.ndim(value) else [value] * levels
+    if len(values) != levels:
+        raise ValueError(f"{name} must be one integer or {levels}, one for each level, not {value!r}")
+    return [_checks.integer(item, name, 1) for item in values]

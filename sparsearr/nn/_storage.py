@@ -1,0 +1,31 @@
+"""A layer's arrays in a safetensors file."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from .. import _atomic, _extras
+
+
+def write(path: Any, state: Mapping[str, np.ndarray], metadata: Mapping[str, str] | None) -> None:
+    """bfloat16 is stored as float32, which holds it exactly and needs no ml_dtypes to read."""
+    metadata = {} if metadata is None else metadata
+    if not isinstance(metadata, Mapping) or not all(
+        isinstance(s, str) for kv in metadata.items() for s in kv
+    ):
+        raise TypeError(f"metadata must be a dictionary of strings, not {metadata!r}")
+    arrays = {name: a.astype(np.float32) if a.dtype.name == "bfloat16" else a for name, a in state.items()}
+    data = _extras.need("safetensors.numpy", "io").save(arrays, dict(metadata) or None)
+    with _atomic.replacing(path) as file:
+        file.write(data)
+
+
+def read(path: Any) -> dict[str, np.ndarray]:
+    library, name = _extras.need("safetensors", "io"), _atomic.file_name(path)
+    with open(name, "rb") as file:
+        data = file.read()
+    try:
+        return _extras.need("safetensors.numpy", "io").load(data)
+    except (library.SafetensorError, KeyError, TypeError, ValueError) as error:
+        raise ValueError(f"{name} is not a whole safetensors file of NumPy's types: {error}") from None
