@@ -68,8 +68,46 @@ CALLS = {
         {},
         "x positions",
     ),
+    "deform_conv": lambda x, new, put: (
+        sa.deform_conv,
+        (x, new(40, 6, 2), new(3, 2, 4, 3), new(3), new(40, 6)),
+        {"dilation": (1, 2)},
+        "x offsets weight bias mask",
+    ),
+    "csr.csrmm": lambda x, new, put: (sa.csr.csrmm, (csr(new, put), new(4, 2), new(3)), {}, "a dense bias"),
+    "csr.sparse_dense": lambda x, new, put: (
+        sa.csr.sparse_dense,
+        (new(2, 4), csr(new, put), new(3)),
+        {},
+        "data w bias",
+    ),
+    "csr.transpose": lambda x, new, put: (sa.csr.transpose, (csr(new, put),), {}, "a"),
+    "csr.copy_reduce_sum": lambda x, new, put: (
+        sa.csr.copy_reduce_sum,
+        (new(3, 2),),
+        {"graph": csr(new, put)},
+        "x",
+    ),
+    "csr.edge_dot": lambda x, new, put: (
+        sa.csr.edge_dot,
+        (new(3, 2), new(4, 2)),
+        {"graph": csr(new, put), "out_mapping": put([2, 0, 4, 1, 3])},
+        "lhs rhs",
+    ),
     "splat": lambda x, new, put: (sa.splat, (new(40, 2), x.features, x.batch), {}, "features"),
     "correlate": lambda x, new, put: (sa.correlate, (x, new(3, 2)), {"expand": True}, "x kernel"),
+    "msmv_sampling": lambda x, new, put: (
+        sa.msmv_sampling,
+        ([new(2, 2, 4, 5, 3), new(2, 2, 2, 3, 3)], new(2, 20, 4, 3), new(2, 20, 4, 2)),
+        {},
+        "mlvl_feats sampling_locations scale_weights",
+    ),
+    "ms_deform_attn": lambda x, new, put: (
+        sa.ms_deform_attn,
+        (new(2, 26, 2, 3), new(2, 6, 2, 2, 3, 2), new(2, 6, 2, 2, 3)),
+        {"spatial_shapes": [(4, 5), (2, 3)]},
+        "value sampling_locations attention_weights",
+    ),
     "max_pool": lambda x, new, put: (sa.max_pool, (x, 3), {"stride": 2}, "x"),
     "avg_pool": lambda x, new, put: (sa.avg_pool, (x, 3), {"stride": 1}, "x"),
     "sum_pool": lambda x, new, put: (sa.sum_pool, (x, 2), {}, "x"),
@@ -86,8 +124,14 @@ CALLS = {
         {},
         "values",
     ),
+    "sort": lambda x, new, put: (sa.sort, (new(3, 7, 2), 1), {"descending": True}, "a"),
+    "topk": lambda x, new, put: (sa.topk, (new(9, 4), 3, 0), {}, "a"),
     "devoxelize": lambda x, new, put: (sa.devoxelize, (x, put(np.arange(90) % 31 - 1)), {}, "x"),
 }
+
+
+def csr(new, put):
+    return sa.csr.CSR(new(5), put([3, 0, 3, 1, 0]), put([0, 3, 3, 5]), (3, 4))
 
 
 def made(key, device):

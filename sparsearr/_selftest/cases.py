@@ -157,6 +157,38 @@ def _interpolation(on: Inputs) -> Any:
     }
 
 
+def _sampling(on: Inputs) -> Any:
+    sides, queries = [(9, 12), (5, 6), (3, 3)], 4 * on.side
+    feats = [on.floats(2, 3, *side, 16) for side in sides]
+    by_view = feats, on.floats(2, queries, 4, 3, scale=0.5), on.floats(2, queries, 4, 3)
+    shape = 2, queries, 2, 3, 2
+    by_head = on.floats(2, 147, 2, 5), on.floats(*shape, 2, scale=0.5), on.floats(*shape)
+    return {
+        "msmv_sampling": on.both_ways(sa.msmv_sampling, *by_view),
+        "ms_deform_attn": on.both_ways(sa.ms_deform_attn, *by_head, spatial_shapes=sides),
+    }
+
+
+def _deform_conv(on: Inputs) -> Any:
+    x, weight = on.tensor(8), on.floats(3, 1, 3, 8, 16, scale=0.1)
+    offsets, mask = on.floats(len(x), 9, 3), on.floats(len(x), 9)
+    return on.both_ways(sa.deform_conv, x, offsets, weight, on.floats(16), mask)
+
+
+def _csr(on: Inputs) -> Any:
+    keys, side = on.keys(), on.side
+    indptr = np.searchsorted(np.sort(keys[:, 1]), np.arange(side + 1))
+    a = sa.csr.CSR(on.floats(len(keys), scale=0.1), on.put(keys[:, 2]), on.put(indptr), (side, side))
+    x, y = on.floats(side, 20), on.floats(side, 20)
+    return {
+        "csrmm": on.both_ways(sa.csr.csrmm, a, x, on.floats(side)),
+        "sparse_dense": on.both_ways(sa.csr.sparse_dense, on.floats(5, side), a, on.floats(side)),
+        "transpose": sa.csr.transpose(a)[:3],
+        "copy_reduce_sum": on.both_ways(sa.csr.copy_reduce_sum, x, graph=a),
+        "edge_dot": on.both_ways(sa.csr.edge_dot, x, y, graph=a),
+    }
+
+
 def _fields(on: Inputs) -> Any:
     x = on.tensor(3)
     return {"correlate": on.both_ways(sa.correlate, x, on.floats(3, 2, 3)), "label": sa.label(x)[0]}
@@ -182,6 +214,15 @@ def _curves(on: Inputs) -> Any:
     x = on.tensor(1)
     morton, hilbert = sa.morton_encode(x.coords), sa.hilbert_encode(x.coords)
     return [morton, hilbert, sa.morton_decode(morton, 3), sa.hilbert_decode(hilbert, 3), sa.spatial_order(x)]
+
+
+def _sorting(on: Inputs) -> Any:
+    long, short, counts = on.floats(3, 1500), on.floats(20, 9), on.put(np.array([0, 700, 1500]))
+    return {
+        "sort": on.both_ways(sa.sort, short, 0),
+        "argsort": sa.argsort(long, descending=True, valid_count=counts),
+        "topk": on.both_ways(sa.topk, long, 5),
+    }
 
 
 def _cases(
@@ -211,6 +252,9 @@ CASES = [
     *_cases("dense volumes", _volumes),
     *_cases("batches", _batches),
     *_cases("interpolate and splat", _interpolation),
+    *_cases("deformable sampling", _sampling, types=_MAIN),
+    *_cases("deformable conv", _deform_conv),
+    *_cases("CSR matrices and graphs", _csr),
     *_cases("correlate and label", _fields),
     *_cases("map on the same sites", _map, 3),
     *_cases("map with a stride", _map, 3, stride=2, expand=True),
@@ -237,4 +281,5 @@ CASES = [
     *_cases("batch norm and relu", _norm, types=FLOATS),
     *_cases("row by row layers", _features, types=_MAIN),
     *_cases("curves", _curves),
+    *_cases("sorting", _sorting, types=("float32", "float64")),
 ]
