@@ -12,13 +12,14 @@ from .arrays import empty, full
 from .threads import parallel
 
 # Keys are handled this many at a time, so that their cache misses overlap.
-_BLOCK = 64
+_BLOCK = 256
+_U = np.uint64
 
 
 def build(keys: np.ndarray) -> tuple[np.ndarray, int]:
     """The table for `(N, D)` int32 or int64 keys, and the first row that repeats an earlier one, or -1."""
     table = full(1 << (3 * len(keys)).bit_length(), -1, np.int32)
-    return table, _insert(keys, table, empty(_BLOCK, np.int64))
+    return table, _insert(keys, table, empty(_BLOCK, _U))
 
 
 def index(keys: np.ndarray) -> np.ndarray:
@@ -28,25 +29,36 @@ def index(keys: np.ndarray) -> np.ndarray:
 
 def lookup(table: np.ndarray, keys: np.ndarray, queries: np.ndarray, nonnegative: bool = False) -> np.ndarray:
     """Each query's row in `keys`, or -1. With `nonnegative`, a query that holds a negative number misses."""
+    if not len(keys):
+        return full(len(queries), -1, np.int32)
     rows = empty(len(queries), np.int32)
 
     def work(start: int, stop: int) -> None:
-        _lookup(start, stop, table, keys, queries, nonnegative, empty(_BLOCK, np.int64), rows)
+        _lookup(start, stop, table, keys, queries, nonnegative, empty((4, _BLOCK), _U), rows)
 
     parallel(work, len(queries), ns=10 * len(queries))
     return rows
 
 
 @inline
+def _absorb(state: np.uint64, value: int) -> np.uint64:
+    state = (state ^ _U(np.int64(value))) * _U(0x9E3779B97F4A7C15)
+    return state ^ state >> _U(32)
+
+
+@inline
+def _slot(table: In, state: np.uint64) -> np.uint64:
+    state *= _U(0xD6E8FEB86659FD93)
+    return (state ^ state >> _U(32)) & _U(len(table) - 1)
+
+
+@inline
 def home_slot(table: In, key: In) -> int:
     """Mix every bit of the key into the low ones, so that lines, blocks and strides spread evenly."""
-    state = np.uint64(0)
+    state = _U(0)
     for d in range(len(key)):
-        state = (state ^ np.uint64(np.int64(key[d]))) * np.uint64(0x9E3779B97F4A7C15)
-        state ^= state >> np.uint64(32)
-    state *= np.uint64(0xD6E8FEB86659FD93)
-    state ^= state >> np.uint64(32)
-    return int(np.int64(state)) & (len(table) - 1)
+        state = _absorb(state, key[d])
+    return int(np.int64(_slot(table, state)))
 
 
 @inline
@@ -63,22 +75,27 @@ def find_slot(table: In, keys: In, key: In, slot: int) -> int:
 
 
 @inline
-def _locate(table: In, keys: In, queries: In, homes: Out) -> None:
-    """Fill `homes` for a block of queries, and fetch their slots and the keys that those name."""
-    for i in range(len(queries)):
-        homes[i] = home_slot(table, queries[i])
-        prefetch(table, homes[i])
-    for i in range(len(queries)):
-        prefetch(keys, table[homes[i]] * keys.shape[1])
+def _home_slots(table: In, block: In, slots: Out) -> None:
+    """`home_slot` of each key, a column at a time so that it vectorises, and start to fetch those slots."""
+    for i in range(len(block)):
+        slots[i] = 0
+    for d in range(block.shape[1]):
+        for i in range(len(block)):
+            slots[i] = _absorb(slots[i], block[i, d])
+    for i in range(len(block)):
+        slots[i] = _slot(table, slots[i])
+        prefetch(table, np.int64(slots[i]))
 
 
 @kernel
-def _insert(keys: In, table: Out, homes: Out) -> int:
+def _insert(keys: In, table: Out, slots: Out) -> int:
     for first in range(0, len(keys), _BLOCK):
         block = keys[first : first + _BLOCK]
-        _locate(table, keys, block, homes)
+        _home_slots(table, block, slots)
         for i in range(len(block)):
-            slot = find_slot(table, keys, block[i], homes[i])
+            prefetch(keys, max(table[slots[i]], 0) * keys.shape[1])
+        for i in range(len(block)):
+            slot = find_slot(table, keys, block[i], np.int64(slots[i]))
             if table[slot] >= 0:
                 return first + i
             table[slot] = first + i
@@ -87,14 +104,30 @@ def _insert(keys: In, table: Out, homes: Out) -> int:
 
 @kernel
 def _lookup(
-    start: int, stop: int, table: In, keys: In, queries: In, nonnegative: bool, homes: Out, rows: Out
+    start: int, stop: int, table: In, keys: In, queries: In, nonnegative: bool, scratch: Out, rows: Out
 ) -> None:
+    """A round tries one slot for each waiting query. No branch hangs on a load, so the misses overlap."""
+    slots, waiting, tried, differs = scratch[0], scratch[1], scratch[2], scratch[3]
     for first in range(start, stop, _BLOCK):
-        block = queries[first : min(first + _BLOCK, stop)]
-        _locate(table, keys, block, homes)
-        for i in range(len(block)):
-            row = table[find_slot(table, keys, block[i], homes[i])]
-            if nonnegative:
-                for d in range(block.shape[1]):
-                    row = -1 if block[i, d] < 0 else row
-            rows[first + i] = row
+        block, found = queries[first : min(first + _BLOCK, stop)], rows[first:stop]
+        _home_slots(table, block, slots)
+        count = len(block)
+        for i in range(count):
+            waiting[i] = i
+        while count:
+            for i in range(count):
+                row = found[waiting[i]] = table[slots[i]]
+                tried[i], differs[i] = max(row, 0), 0
+                prefetch(keys, max(row, 0) * keys.shape[1])
+            for d in range(block.shape[1]):
+                for i in range(count):
+                    differs[i] |= _U(keys[tried[i], d] != block[waiting[i], d])
+            left = _U(0)
+            for i in range(count):
+                query = waiting[i]
+                waiting[left], slots[left] = query, slots[i] + _U(1) & _U(len(table) - 1)
+                left += differs[i] & _U(found[query] >= 0)
+            count = int(np.int64(left))
+        for d in range(block.shape[1] if nonnegative else 0):
+            for i in range(len(block)):
+                found[i] = -1 if block[i, d] < 0 else found[i]
