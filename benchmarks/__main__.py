@@ -9,7 +9,7 @@ import sys
 from . import suites
 
 SUITES = [module.name for module in pkgutil.iter_modules(suites.__path__)]
-GPU_SUITE = "gpu"
+GPU_SUITE, EITHER_SUITE = "gpu", "peak"
 
 
 def parse() -> argparse.Namespace:
@@ -30,7 +30,8 @@ def parse() -> argparse.Namespace:
         "--device",
         choices=["cpu", "cuda"],
         default="cpu",
-        help=f"cuda runs the suite {GPU_SUITE} on the first visible GPU, and cpu the others (default: cpu)",
+        help=f"cuda runs {GPU_SUITE} and {EITHER_SUITE} on the first visible GPU; cpu, the default, runs all "
+        f"but {GPU_SUITE}",
     )
     parser.add_argument("--quick", action="store_true", help="time one round instead of five, and only print")
     parser.add_argument("--no-write", action="store_true", help="only print, and leave docs/ as it is")
@@ -45,13 +46,17 @@ def main() -> None:
     from . import harness, machine, report, workloads
 
     plan, on_gpu = [], arguments.device == "cuda"
-    for choice in arguments.only or [suite for suite in SUITES if (suite == GPU_SUITE) == on_gpu]:
+    usable = [suite for suite in SUITES if suite == EITHER_SUITE or (suite == GPU_SUITE) == on_gpu]
+    for choice in arguments.only or usable:
         suite, _, part = choice.partition(".")
         if suite not in SUITES:
             sys.exit(f"there is no suite {suite!r}; choose from {', '.join(SUITES)}")
-        if (suite == GPU_SUITE) != on_gpu:
+        if suite not in usable:
             sys.exit(f"the suite {suite} needs --device {'cpu' if on_gpu else 'cuda'}")
-        parts = {f.__name__: f for f in importlib.import_module(f"{suites.__name__}.{suite}").PARTS}
+        module = importlib.import_module(f"{suites.__name__}.{suite}")
+        parts = {f.__name__: f for f in module.PARTS}
+        if on_gpu and suite == EITHER_SUITE:  # its results go beside the CPU's, not over them
+            suite, parts = f"{suite}_gpu", {f.__name__: f for f in module.GPU_PARTS}
         if part and part not in parts:
             sys.exit(f"{suite} has no part {part!r}; choose from {', '.join(parts)}")
         write = not (part or arguments.quick or arguments.no_write)
