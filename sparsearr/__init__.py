@@ -1,6 +1,6 @@
 """Fast, repeatable computing on sparse voxel data. The arrays that you pass choose the device."""
 
-from . import csr, dense, nn
+from . import csr, dense, detection, nn
 from ._files import load, save
 from ._geometry import cross_taps
 from ._gradcheck import gradcheck
@@ -51,6 +51,7 @@ __all__ = [
     "csr",
     "deform_conv",
     "dense",
+    "detection",
     "devoxelize",
     "differentiable",
     "elu",

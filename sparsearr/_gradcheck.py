@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from . import _backend, _checks
+from ._csr import CSR, is_matrix, parts
 from ._gradients import primary
 from ._tensor import SparseTensor
 
@@ -108,6 +109,8 @@ def _is_list(value: Any) -> bool:
 
 
 def _leaves(value: Any) -> list[Any]:
+    if is_matrix(value):
+        return [parts(value, "matrix")["matrix.data"]]
     return list(value) if _is_list(value) else [value]
 
 
@@ -119,6 +122,8 @@ def _on_host(value: Any, name: str) -> np.ndarray:
 
 def _rebuilt(value: Any, leaves: list[np.ndarray], backend: _backend.Backend) -> Any:
     """An argument of the same form, with these values."""
+    if is_matrix(value):
+        return CSR(backend.arrays.from_host(leaves[0]), value.indices, value.indptr, value.shape)
     if _is_list(value):
         return [_rebuilt(item, [leaf], backend) for item, leaf in zip(value, leaves, strict=True)]
     rows = backend.arrays.from_host(np.asarray(leaves[0]))

@@ -4,6 +4,7 @@
 #include "hashing.cuh"
 
 constexpr double LEAST = -2147483648.0, MOST = 2147483647.0;
+constexpr double FAR = 1e12;  // no site is this far from an origin
 constexpr i64 RUN = 256;  // the entries that one thread of `scatter` sums ahead for a crowded site
 
 // A corner's weight along one axis. Unlike 1 - distance, this never rounds a small weight to 0.
@@ -11,27 +12,37 @@ __device__ inline double share(double site, double position) {
   return site > position ? position - (site - 1) : (site + 1) - position;
 }
 
+// What a point's position counts from: its batch id, and then any coordinates. Missing columns are 0.
+struct Origin {
+  const i64* values;
+  int columns;
+  __device__ i64 operator[](int column) const { return column < columns ? values[column] : 0; }
+};
+
 // A thread finds one corner of one point. With fewer entries than corners, it tries one site instead.
 __global__ void corners(i64 count, i32 axes, i64 width, const i32* sites, i64 mask, const i32* table,
-                        const double* positions, const i64* batch, i32* rows, double* weights) {
+                        const double* positions, const i64* origins, i32 columns, i32* rows,
+                        double* weights) {
   if (item() >= count) return;
-  const i64 point = item() / width, entry = batch ? batch[point] : 0;
+  const i64 point = item() / width;
+  const Origin origin{origins + point * columns, columns};
   const double* position = positions + point * axes;
   int row = int(item() % width);
   if (width == i64(1) << axes) {
     const int corner = row;
     bool fits = true;
-    for (int d = 0; d < axes; ++d) fits &= LEAST - 1 <= position[d] && position[d] < MOST + 1;
+    for (int d = 0; d < axes; ++d) fits &= -FAR < position[d] && position[d] < FAR;
     const auto query = [=](int column) {
-      return column ? i64(floor(position[column - 1])) + (corner >> (axes - column) & 1) : entry;
+      const i64 step = column ? i64(floor(position[column - 1])) + (corner >> (axes - column) & 1) : 0;
+      return origin[column] + step;
     };
     row = fits ? find(table, mask, sites, axes + 1, query) : -1;
-  } else if (sites[i64(row) * (axes + 1)] != entry) {
+  } else if (sites[i64(row) * (axes + 1)] != origin[0]) {
     row = -1;
   }
   double weight = 1;
   for (int d = 0; row >= 0 && d < axes; ++d) {
-    const double site = sites[i64(row) * (axes + 1) + d + 1];
+    const double site = sites[i64(row) * (axes + 1) + d + 1] - origin[d + 1];
     if (site - 1 <= position[d] && position[d] < site + 1) weight *= share(site, position[d]);
     else row = -1;
   }
@@ -87,20 +98,38 @@ __global__ void dots(i64 count, i64 channels, i64 width, const i32* rows, const 
   result[item()] = total;
 }
 
+// A thread scales one point's weights. With `backward` it first finds the gradient of their factor.
+__global__ void modulate(i64 count, i64 width, bool backward, const i32* rows, double* weights,
+                         const double* factors, double* d_weights, double* result) {
+  if (item() >= count) return;
+  const double factor = factors[item()];
+  double total = 0;
+  for (i64 p = item() * width; p < (item() + 1) * width; ++p) {
+    if (backward) {
+      if (rows[p] >= 0 && weights[p] != 0) total += weights[p] * d_weights[p];
+      d_weights[p] = factor != 0 ? d_weights[p] * factor : 0;
+    }
+    if (weights[p] != 0) weights[p] *= factor;
+  }
+  if (backward) result[item()] = total;
+}
+
 // A thread sums one axis of one point.
 __global__ void slopes(i64 count, i32 axes, i64 width, const i32* rows, const i32* sites,
-                       const double* positions, const double* d_weights, double* result) {
+                       const double* positions, const i64* origins, i32 columns, const double* d_weights,
+                       double* result) {
   if (item() >= count) return;
   const i64 point = item() / axes;
   const int d = int(item() % axes);
   const double* position = positions + point * axes;
+  const Origin origin{origins + point * columns, columns};
   double total = 0;
   for (i64 p = point * width; p < (point + 1) * width; ++p) {
     if (rows[p] < 0) continue;
     const i32* site = sites + i64(rows[p]) * (axes + 1) + 1;
-    double slope = site[d] > position[d] ? 1 : -1;
+    double slope = site[d] - origin[d + 1] > position[d] ? 1 : -1;
     for (int other = 0; other < axes; ++other)
-      if (other != d) slope *= share(site[other], position[other]);
+      if (other != d) slope *= share(site[other] - origin[other + 1], position[other]);
     if (slope != 0) total += slope * d_weights[p];
   }
   result[item()] = total;

@@ -8,6 +8,7 @@ from .arrays import empty
 from .segments import group
 
 CHUNK = 1 << 23
+SAMPLES = 1 << 25
 
 _RUN = 256  # as in interpolation.cu
 _WIDE = ("float", "double")
@@ -16,15 +17,18 @@ _corners = Kernel("interpolation.cu", "corners")
 _gather = Kernel("interpolation.cu", "gather", T=_WIDE)
 _scatter = Kernel("interpolation.cu", "scatter", T=_WIDE)
 _dots = Kernel("interpolation.cu", "dots", T=_WIDE)
+_modulate = Kernel("interpolation.cu", "modulate")
 _slopes = Kernel("interpolation.cu", "slopes")
 _cells = Kernel("interpolation.cu", "cells")
 
 
-def corners(table: Array, sites: Array, positions: Array, batch: Array | None) -> tuple[Array, Array]:
+def corners(table: Array, sites: Array, positions: Array, origins: Array | None) -> tuple[Array, Array]:
     count, axes = positions.shape
     width = min(1 << axes, len(sites))
     rows, weights = empty((count, width), np.int32), empty((count, width), np.float64)
-    _corners.over(rows.size, axes, width, sites, len(table) - 1, table, positions, batch, rows, weights)
+    _corners.over(
+        rows.size, axes, width, sites, len(table) - 1, table, positions, *_with_width(origins), rows, weights
+    )
     return rows, weights
 
 
@@ -47,11 +51,33 @@ def dots(rows: Array, values: Array, grad: Array) -> Array:
     return result
 
 
-def slopes(rows: Array, sites: Array, positions: Array, d_weights: Array, result: Array) -> None:
-    _slopes.over(result.size, result.shape[1], rows.shape[1], rows, sites, positions, d_weights, result)
+def modulate(rows: Array, weights: Array, factors: Array, d_weights: Array | None) -> Array:
+    result = empty(0 if d_weights is None else len(rows), np.float64)
+    _modulate.over(len(rows), rows.shape[1], d_weights is not None, rows, weights, factors, d_weights, result)
+    return result
 
 
-def cells(positions: Array, batch: Array | None) -> tuple[Array, Array]:
+def slopes(
+    rows: Array, sites: Array, positions: Array, origins: Array | None, d_weights: Array, result: Array
+) -> None:
+    _slopes.over(
+        result.size,
+        result.shape[1],
+        rows.shape[1],
+        rows,
+        sites,
+        positions,
+        *_with_width(origins),
+        d_weights,
+        result,
+    )
+
+
+def cells(positions: Array, origins: Array | None) -> tuple[Array, Array]:
     rows, keep = empty((len(positions), positions.shape[1] + 2), np.int64), empty(len(positions), bool)
-    _cells.over(len(positions), positions.shape[1], positions, batch, rows, keep)
+    _cells.over(len(positions), positions.shape[1], positions, origins, rows, keep)
     return rows, keep
+
+
+def _with_width(origins: Array | None) -> tuple[Array | None, int]:
+    return origins, 0 if origins is None else origins.shape[1]

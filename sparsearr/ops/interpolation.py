@@ -35,13 +35,12 @@ def interpolate(x: SparseTensor, positions: Any, batch: Any = None) -> tuple[Arr
         if "positions" in wrt:
             values = _widened(backend, features, dtype)
             d_positions = arrays.empty(points.positions.shape, np.float64)
-        for part, at, rows, weights in points.corners(grid):
+        for part, at, origins, rows, weights in points.corners(grid):
             if d_x is not None:
                 kernels.scatter(rows, weights, grad[part], d_x)
             if d_positions is not None:
-                kernels.slopes(
-                    rows, grid._sites, at, kernels.dots(rows, values, grad[part]), d_positions[part]
-                )
+                d_weights = kernels.dots(rows, values, grad[part])
+                kernels.slopes(rows, grid._sites, at, origins, d_weights, d_positions[part])
         return (
             _as_gradient(backend, d_x, features, dtype),
             _as_gradient(backend, d_positions, points.positions, dtype),
@@ -66,7 +65,7 @@ def splat(positions: Any, features: Any, batch: Any = None) -> tuple[SparseTenso
     dtype, channels = points.promote(values.dtype), values.shape[1]
     grid = _reached(points, channels)
     values, sums = _widened(backend, values, dtype), backend.arrays.full((len(grid), channels), 0, np.float64)
-    for part, _, rows, weights in points.corners(grid):
+    for part, _, _, rows, weights in points.corners(grid):
         backend.interpolation.scatter(rows, weights, values[part], sums)
 
     def backward(grad: Array, wrt: frozenset[str]) -> tuple[Array]:
@@ -77,11 +76,14 @@ def splat(positions: Any, features: Any, batch: Any = None) -> tuple[SparseTenso
 
 
 class Points(NamedTuple):
-    """`(P, D)` positions of any type, and their int64 batch ids. The kernels are safe with any values."""
+    """`(P, D)` positions of any type. The kernels are safe with any values.
+
+    They count from int64 `origins`, which are `(P, 1)` batch ids or `(P, 1 + D)` sites.
+    """
 
     backend: Backend
     positions: Array
-    batch: Array | None
+    origins: Array | None
 
     @classmethod
     def checked(cls, backend: Backend, positions: Any, batch: Any) -> "Points":
@@ -91,14 +93,15 @@ class Points(NamedTuple):
         _checks.axes(positions.shape[1], "positions")
         if batch is not None:
             batch = backend.arrays.astype(batch_ids(batch, len(positions), backend), np.int64)
+            batch = batch.reshape(len(batch), 1)
         return cls(backend, positions, batch)
 
     def promote(self, features: np.dtype) -> np.dtype:
         """The type of a result. Positions count as weights do, unless they are integers."""
         return _types.promote(features, *filter(_types.is_float, [self.positions.dtype]))
 
-    def corners(self, grid: Grid) -> Iterator[tuple[slice, Array, Array, Array]]:
-        """For each chunk of points: its slice, its float64 positions, and its corners' rows and weights.
+    def corners(self, grid: Grid) -> Iterator[tuple[slice, Array, Array | None, Array, Array]]:
+        """For each chunk: its slice, float64 positions and origins, and its corners' rows and weights.
 
         The chunks bound the memory, however many points and axes there are.
         """
@@ -107,14 +110,14 @@ class Points(NamedTuple):
         for start in range(0, len(self.positions), step):
             part = slice(start, start + step)
             at = self.backend.arrays.astype(self.positions[part], np.float64)
-            batch = None if self.batch is None else self.batch[part]
-            rows, weights = kernels.corners(grid._hashed(), grid._sites, at, batch)
-            yield part, at, rows, weights
+            origins = None if self.origins is None else self.origins[part]
+            rows, weights = kernels.corners(grid._hashed(), grid._sites, at, origins)
+            yield part, at, origins, rows, weights
 
     def gather(self, grid: Grid, values: Array) -> Array:
         """Interpolate float32 or float64 values on the grid's rows."""
         result = self.backend.arrays.empty((len(self.positions), values.shape[1]), values.dtype)
-        for part, _, rows, weights in self.corners(grid):
+        for part, _, _, rows, weights in self.corners(grid):
             self.backend.interpolation.gather(rows, weights, values, result[part])
         return result
 
@@ -134,7 +137,7 @@ def _reached(points: Points, channels: int) -> Grid:
     listed `2**D` times.
     """
     backend, arrays, ndim = points.backend, points.backend.arrays, points.positions.shape[1]
-    cells, keep = backend.interpolation.cells(arrays.astype(points.positions, np.float64), points.batch)
+    cells, keep = backend.interpolation.cells(arrays.astype(points.positions, np.float64), points.origins)
     first, _, (low, high) = backend.sites.unique(cells, keep)
     frame = _frame.fit(_frame.frame(ndim, None, None, 1.0, 0.0), (low[:-1], high[:-1]), len(first), True)
     cells = arrays.astype(arrays.take(cells, first), np.int32)

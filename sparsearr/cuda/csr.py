@@ -1,0 +1,43 @@
+"""Sparse matrices in compressed rows."""
+
+import numpy as np
+
+from ._cupy import Array
+from ._launch import INDICES, Kernel
+from .arrays import empty, full, to_host
+from .segments import Segments, _reduce
+
+_WIDE = ("float", "double")
+
+_faults = Kernel("csr.cu", "faults", Index=INDICES)
+_owners = Kernel("csr.cu", "owners")
+_multiply = Kernel("csr.cu", "multiply", T=_WIDE)
+_dots = Kernel("csr.cu", "dots", T=_WIDE)
+
+
+def faults(starts: Array, indices: Array, columns: int) -> tuple[int, int]:
+    """Waits for the GPU."""
+    first = full(2, -1, np.int32)
+    sizes = len(starts) - 1, len(indices), columns
+    _faults.over(max(len(starts), len(indices)), *sizes, starts, indices, first.view(np.uint32))
+    bad_start, bad_entry = to_host(first).tolist()
+    return bad_start, bad_entry
+
+
+def owners(rows: Segments) -> Array:
+    result = empty(len(rows.members), np.int32)
+    _owners.over(len(result), len(rows.starts) - 1, rows.starts, result)
+    return result
+
+
+def multiply(rows: Segments, weights: Array, values: Array, bias: Array | None) -> Array:
+    result = empty((len(rows.starts) - 1, values.shape[1]), values.dtype)
+    _reduce(_multiply, rows, values, values.dtype, weights, bias, result)
+    return result
+
+
+def dots(left: Array, left_rows: Array, right: Array, right_rows: Array) -> Array:
+    result, channels = empty(len(left_rows), left.dtype), left.shape[1]
+    team = min(32, 1 << (max(channels - 1, 0) // 4).bit_length())  # about four values a thread, up to a warp
+    _dots.over(len(result) * team, team, channels, left, left_rows, right, right_rows, result)
+    return result

@@ -1,0 +1,166 @@
+"""Deformable convolution: each tap reads the interpolated field at an offset of its own."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import _backend, _checks, _room, _types
+from .._backend import Array
+from .._geometry import geometry
+from .._gradients import Backward, differentiable
+from .._grid import Grid
+from .._tensor import SparseTensor, tensor
+from .conv import _Layer
+from .interpolation import Points
+
+# A sample's origin and gradients take about as much memory as this many channels.
+_LEAST_CHANNELS = 32
+
+
+@differentiable("x", "offsets", "weight", "bias", "mask")
+def deform_conv(
+    x: SparseTensor, offsets: Any, weight: Any, bias: Any = None, mask: Any = None, *, dilation: Any = 1
+) -> tuple[SparseTensor, Backward]:
+    """`conv` on `x`'s sites, where tap `j` reads `mask[n, j] * interpolate(x, c_n + t_j + offsets[n, j])`.
+
+        y = sa.deform_conv(x, offsets.reshape(len(x), 27, 3), weight)
+
+    `weight` is `(*kernel_size, Cin, Cout)`, with taps `t_j` as in `conv`, which zero offsets reproduce.
+    `offsets` is `(N, K, D)`, in sites, and `mask` is `(N, K)`. An offset that is not finite reads 0.
+    """
+    backend = _backend.of(x=tensor(x, "x"), offsets=offsets, weight=weight, bias=bias, mask=mask)
+    weight = _checks.array(weight, "weight", backend)
+    if weight.ndim != x.ndim + 2 or weight.shape[-2] != x.features.shape[1] or not weight.size:
+        raise ValueError(
+            f"weight must have shape (*kernel_size, {x.features.shape[1]}, Cout), with {x.ndim} kernel axes "
+            f"as x has, not {weight.shape}"
+        )
+    layer = _Layer.checked(backend, x.features, weight, bias, 1, False)
+    taps = geometry(x.ndim, weight.shape[:-2], 1, None, dilation, None).with_batch[1]
+    offsets = _checks.shaped(offsets, "offsets", backend, (len(x), len(taps), x.ndim))
+    mask = None if mask is None else _checks.shaped(mask, "mask", backend, (len(x), len(taps)))
+    floats = [a.dtype for a in (offsets, mask) if a is not None and _types.is_float(a.dtype)]
+    dtype = _types.promote(x.dtype, *(a.dtype for a in (weight, layer.bias) if a is not None), *floats)
+    deformed = _Deformed(layer._replace(dtype=dtype), x.grid, backend.arrays.from_host(taps), offsets, mask)
+    return SparseTensor._of(x.grid, deformed.forward()), deformed.backward
+
+
+class _Chunk(NamedTuple):
+    """Some sites, and a sample for each of their taps in turn.
+
+    `by_tap` pairs each site with its samples' rows, and `whole` with one row that holds them side by side.
+    """
+
+    sites: slice
+    samples: slice
+    points: Points
+    factors: Array | None
+    by_tap: Any
+    whole: Any
+
+
+class _Deformed(NamedTuple):
+    """One call's checked arguments. Samples are made a chunk at a time, and made again for the gradients."""
+
+    layer: _Layer
+    grid: Grid
+    taps: Array  # (K, 1 + D) int64
+    offsets: Array
+    mask: Array | None
+
+    def forward(self) -> Array:
+        backend, bias, dtype = self.layer.backend, self.layer.bias, self.layer.dtype
+        kernels, (values, weight) = backend.interpolation, self._operands()
+        shape = len(values), weight.shape[2]
+        size = math.prod(shape) * values.dtype.itemsize
+        _room.require(backend, size, f"a result of shape {shape}", "use fewer sites or output channels")
+        y = backend.arrays.empty(shape, values.dtype)
+        for chunk in self._chunks(False):
+            samples = backend.arrays.empty((len(chunk.points.positions), values.shape[1]), values.dtype)
+            for part, _, _, rows, weights in chunk.points.corners(self.grid):
+                if chunk.factors is not None:
+                    kernels.modulate(rows, weights, chunk.factors[part], None)
+                kernels.gather(rows, weights, values, samples[part])
+            backend.conv.forward(chunk.by_tap, samples, weight, bias, 1, False, out=y[chunk.sites])
+        return backend.arrays.astype(y, dtype)
+
+    def backward(self, grad: Array, wrt: frozenset[str]) -> tuple[Array | None, ...]:
+        layer, arrays, (values, weight) = self.layer, self.layer.backend.arrays, self._operands()
+        arguments = {"x": layer.features, "offsets": self.offsets, "weight": layer.weight, "mask": self.mask}
+        wanted = {name: array for name, array in arguments.items() if name in wrt and array is not None}
+        kinds = {name: _types.of_gradient(array.dtype, layer.dtype) for name, array in wanted.items()}
+        # Every chunk adds to the gradients of x and the weight, and fills its own rows of the others.
+        found = {
+            name: arrays.full(
+                array.shape, 0, np.float64 if name in ("x", "weight") else _types.wide(kinds[name])
+            )
+            for name, array in wanted.items()
+        }
+        for chunk in self._chunks(bool(found.keys() - {"weight"})) if found else ():
+            self._pull(chunk, values, weight, arrays.astype(grad[chunk.sites], values.dtype), found)
+        if "weight" in kinds:
+            kinds["weight"] = _types.wide(kinds["weight"])
+        found = {name: arrays.astype(gradient, kinds[name]) for name, gradient in found.items()}
+        if "bias" in wrt and layer.bias is not None:
+            found["bias"] = layer.bias_gradient(grad, layer.bias.dtype)
+        return tuple(map(found.get, ("x", "offsets", "weight", "bias", "mask")))
+
+    def _pull(
+        self, chunk: _Chunk, values: Array, weight: Array, grad: Array, found: dict[str, Array]
+    ) -> None:
+        """Enter one chunk's share in each gradient of `found`."""
+        backend, count = self.layer.backend, len(chunk.points.positions)
+        arrays, kernels = backend.arrays, backend.interpolation
+        samples = arrays.empty((count * ("weight" in found), values.shape[1]), values.dtype)
+        if chunk.whole is not None:
+            matrix = weight.reshape(1, math.prod(weight.shape[:2]), weight.shape[2])
+            d_samples = backend.conv.forward(chunk.whole, grad, matrix, None, 1, True)
+            d_samples = d_samples.reshape(count, values.shape[1])
+        for part, at, origins, rows, weights in chunk.points.corners(self.grid):
+            d_weights = (
+                kernels.dots(rows, values, d_samples[part]) if found.keys() & {"offsets", "mask"} else None
+            )
+            if chunk.factors is not None:
+                d_factors = kernels.modulate(rows, weights, chunk.factors[part], d_weights)
+                if "mask" in found:
+                    arrays.apply(np.positive, d_factors, out=found["mask"].reshape(-1)[chunk.samples][part])
+            if "offsets" in found:
+                d_at = arrays.empty(at.shape, np.float64)
+                kernels.slopes(rows, self.grid._sites, at, origins, d_weights, d_at)
+                target = found["offsets"].reshape(-1, at.shape[1])[chunk.samples][part]
+                arrays.apply(np.positive, d_at, out=target)
+            if "x" in found:
+                kernels.scatter(rows, weights, d_samples[part], found["x"])
+            if "weight" in found:
+                kernels.gather(rows, weights, values, samples[part])
+        if "weight" in found:
+            sums = found["weight"].reshape(weight.shape)
+            arrays.apply(np.add, sums, backend.conv_weight.gradient(chunk.by_tap, samples, grad, 1), out=sums)
+
+    def _operands(self) -> tuple[Array, Array]:
+        """The features and the `(K, Cin, Cout)` weight, in the type of the sums."""
+        astype, wide = self.layer.backend.arrays.astype, _types.wide(self.layer.dtype)
+        return astype(self.layer.features, wide), astype(self.layer._matrices(), wide)
+
+    def _chunks(self, with_whole: bool) -> Iterator[_Chunk]:
+        """Their size follows from the shapes alone, so the thread count cannot change a sum's order."""
+        backend, (taps, columns) = self.layer.backend, self.taps.shape
+        arrays, channels = backend.arrays, max(self.layer.features.shape[1], _LEAST_CHANNELS)
+        step, maps = max(1, backend.interpolation.SAMPLES // (taps * channels)), {}
+
+        def consecutive(rows: int, width: int) -> Any:
+            if (rows, width) not in maps:
+                maps[rows, width] = backend.maps.from_table(arrays.arange(rows * width).reshape(rows, width))
+            return maps[rows, width]
+
+        for start in range(0, len(self.grid), step):
+            rows = min(step, len(self.grid) - start)
+            sites, samples = slice(start, start + rows), slice(start * taps, (start + rows) * taps)
+            centres = arrays.astype(self.grid._sites[sites], np.int64).reshape(rows, 1, columns)
+            origins = arrays.apply(np.add, centres, self.taps).reshape(rows * taps, columns)
+            points = Points(backend, self.offsets[sites].reshape(rows * taps, columns - 1), origins)
+            factors = None if self.mask is None else arrays.astype(self.mask.reshape(-1)[samples], np.float64)
+            whole = consecutive(rows, 1) if with_whole else None
+            yield _Chunk(sites, samples, points, factors, consecutive(rows, taps), whole)
