@@ -225,6 +225,24 @@ def _sorting(on: Inputs) -> Any:
     }
 
 
+def _detection(on: Inputs) -> Any:
+    """Coordinates are whole and no size is an exponential's, so rounding decides nothing."""
+    rng, count, find = np.random.default_rng(0), len(on.keys()), sa.detection
+    corner = rng.integers(0, 3 * on.side, (2, count, 2))
+    table = np.concatenate([rng.integers(-1, 3, corner.shape), corner, corner + 5], 2, dtype=np.float32)
+    counts, rows, _ = find.get_valid_counts(on.put(table))
+    anchors = find.multibox_prior(on.floats(1, 1, 4, 4), (0.25, 0.5))
+    maps = on.floats(2, 4, 4, 4), on.put(rng.integers(-3, 3, (2, 8, 4, 4)).astype(np.float32))
+    images = on.put(np.array([[32, 32, 1], [24, 30, 2]], np.float32))
+    boxes = on.put(rng.uniform(0.5, [9, 9, 1, 3, 3, 3, 7], (60, 7)).astype(np.float32))
+    return {
+        "suppression": [find.non_max_suppression(rows, counts, iou_threshold=t) for t in (0.3, 0)],
+        "multibox": find.multibox_transform_loc(on.floats(2, 3, 32), on.floats(2, 128), anchors),
+        "proposal": find.proposal(*maps, images, (1, 2), (1,), 8, 0.3, 20, 12, 4, True),
+        "rotated": [find.boxes_iou3d(boxes, boxes), find.nms_rotated(boxes, on.floats(60), 0.1)],
+    }
+
+
 def _cases(
     name: str, function: Any, *args: Any, types: tuple[str, ...] = (), size: int = 1, **options: Any
 ) -> list[Case]:
@@ -281,5 +299,6 @@ CASES = [
     *_cases("batch norm and relu", _norm, types=FLOATS),
     *_cases("row by row layers", _features, types=_MAIN),
     *_cases("curves", _curves),
+    *_cases("detection", _detection),
     *_cases("sorting", _sorting, types=("float32", "float64")),
 ]
