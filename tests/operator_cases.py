@@ -27,7 +27,13 @@ RESULTS = {
     "csr.transpose": MATRIX,
 }
 
-each = functools.partial(cases.each, "operators")
+REPLAYED = set()
+"""The operators that the test files imported so far have asked for."""
+
+
+def each(*ops):
+    REPLAYED.update(ops)
+    return cases.each("operators", *ops)
 
 
 def replay(device, case, on_host=()):

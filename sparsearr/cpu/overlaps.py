@@ -1,0 +1,201 @@
+"""Boxes in the form that suppression reads, and the IoU of rotated ones.
+
+A shape is a row that starts with an upright hull `(x1, y1, x2, y2)` and a group. Only shapes of one group
+suppress each other, and group -1 marks an empty slot. A box that has no area, or is not finite, has the hull
+`(inf, inf, -inf, -inf)`, and an IoU of 0 with everything. A rotated shape goes on with its centre, half
+sizes, cosine and sine, and the centre and half size of its height.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
+
+from ._jit import In, Out, inline, kernel
+from ._sixteen import FAN, meeting
+from .arrays import empty, full
+from .threads import parallel
+
+GROUP, X, Y, HALF_X, HALF_Y, COS, SIN, Z, HALF_Z = range(4, 13)
+UPRIGHT, ROTATED = GROUP + 1, HALF_Z + 1
+"""The lengths of the two kinds of shape."""
+# A rotated box's hull is this much too large, which covers the rounding of its sine and cosine.
+_MARGIN = 1.0001
+_IN_ORDER = np.empty(0, np.int64)
+_ALL = np.empty(0, np.int32)
+
+
+def upright(
+    data: np.ndarray,
+    order: np.ndarray,
+    counts: np.ndarray | None,
+    slots: int,
+    columns: tuple[int, int, int],
+    grouped: bool,
+    pixels: bool,
+) -> np.ndarray:
+    """The `(B, slots, 5)` shapes of the rows of `data` in `order`, of which each image has `counts`.
+
+    `columns` are those of the first coordinate, the score and the id; -1 stands for no score or no id. A
+    score that is not positive, or a negative id, empties a slot. If `grouped`, the id is the group. With
+    `pixels` the far ends count as inside, and ends are not put in order.
+    """
+    shapes = empty((len(data), slots, UPRIGHT), data.dtype)
+    arguments = data, order, _ALL if counts is None else counts, *columns, grouped, pixels, shapes
+    parallel(_upright, len(data), *arguments, ns=shapes.size)
+    return shapes
+
+
+def rotated(boxes: np.ndarray, order: np.ndarray | None, heights: bool) -> np.ndarray:
+    """The `(n, 13)` shapes of `boxes[order]`, of 5 or 7 columns. Without `heights`, each is 1 high."""
+    shapes = empty((len(boxes if order is None else order), ROTATED), boxes.dtype)
+    arguments = boxes, _IN_ORDER if order is None else order, heights, shapes
+    parallel(_rotated, len(shapes), *arguments, ns=30 * len(shapes))
+    return shapes
+
+
+def iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """The `(N, M)` IoU of two lists of rotated shapes."""
+    result = empty((len(a), len(b)), a.dtype)
+    hulls = full((-(-len(b) // FAN) * FAN, UPRIGHT), np.nan, b.dtype)  # NaN meets nothing
+    hulls[: len(b)] = b[:, :UPRIGHT]
+    nodes = np.ascontiguousarray(hulls.reshape(len(hulls) // FAN, FAN, UPRIGHT).swapaxes(1, 2))
+    parallel(_iou, len(a), a, b, nodes, result, ns=result.size)
+    return result
+
+
+@inline
+def lesser(a: Any, b: Any) -> Any:
+    """One instruction, where `min` takes care over NaN. It gives `a` if either is NaN, as `greater` does."""
+    return b if b < a else a
+
+
+@inline
+def greater(a: Any, b: Any) -> Any:
+    return b if b > a else a
+
+
+@inline
+def clamp(value: Any, low: Any, high: Any) -> Any:
+    return lesser(greater(value, low), high)
+
+
+@inline
+def _set_hull(shape: Out, solid: bool, x1: float, y1: float, x2: float, y2: float) -> None:
+    if solid:
+        shape[0], shape[1], shape[2], shape[3] = x1, y1, x2, y2
+    else:
+        shape[0], shape[1], shape[2], shape[3] = np.inf, np.inf, -np.inf, -np.inf
+
+
+@kernel
+def _upright(
+    start: int,
+    stop: int,
+    data: In,
+    order: In,
+    counts: In,
+    corner: int,
+    score: int,
+    label: int,
+    grouped: bool,
+    pixels: bool,
+    shapes: Out,
+) -> None:
+    one = data.dtype.type(1)
+    for image in range(start, stop):
+        for slot in range(shapes.shape[1]):
+            shape, row = shapes[image, slot], data[image, order[image, slot]]
+            present = len(counts) == 0 or slot < counts[image]
+            present = present and (score < 0 or row[score] > 0) and not (label >= 0 and row[label] < 0)
+            x1, y1, x2, y2 = row[corner], row[corner + 1], row[corner + 2], row[corner + 3]
+            if pixels:
+                x2, y2 = x2 + one, y2 + one
+            else:
+                x1, y1, x2, y2 = lesser(x1, x2), lesser(y1, y2), greater(x2, x1), greater(y2, y1)
+            _set_hull(shape, present and 0 < x2 - x1 < np.inf and 0 < y2 - y1 < np.inf, x1, y1, x2, y2)
+            shape[GROUP] = -1 if not present else row[label] if grouped else 0
+
+
+@kernel
+def _rotated(start: int, stop: int, boxes: In, order: In, heights: bool, shapes: Out) -> None:
+    size, last = boxes.shape[1] // 2, boxes.shape[1] - 1
+    for i in range(start, stop):
+        shape, box = shapes[i], boxes[order[i] if len(order) else i]
+        x, y, half_x, half_y = box[0], box[1], box[size] / 2, box[size + 1] / 2
+        cos, sin = np.cos(box[last]), np.sin(box[last])
+        z, half_z = (np.float64(box[2]), box[5] / 2) if heights else (0.0, 0.5)
+        solid = 0 < half_x < np.inf and 0 < half_y < np.inf and 0 < half_z < np.inf
+        solid = solid and np.isfinite(x) and np.isfinite(y) and np.isfinite(z) and np.isfinite(cos)
+        reach_x = _MARGIN * (half_x * abs(cos) + half_y * abs(sin))
+        reach_y = _MARGIN * (half_x * abs(sin) + half_y * abs(cos))
+        _set_hull(shape, solid, x - reach_x, y - reach_y, x + reach_x, y + reach_y)
+        shape[GROUP], shape[X], shape[Y], shape[Z] = 0, x, y, z
+        shape[HALF_X], shape[HALF_Y], shape[HALF_Z] = half_x if solid else 0, half_y, half_z
+        shape[COS], shape[SIN] = cos, sin
+
+
+@inline
+def _edge(x: Any, y: Any, to_x: Any, to_y: Any, half_x: Any, half_y: Any) -> Any:
+    """The integral of x dy along an edge, once its points are clamped into a rectangle about the origin."""
+    y0, y1 = clamp(y, -half_y, half_y), clamp(to_y, -half_y, half_y)
+    run, rise = to_x - x, to_y - y
+    x0, x1 = x + run * ((y0 - y) / rise), x + run * ((y1 - y) / rise)
+    low, high = lesser(x0, x1), greater(x0, x1)
+    first, last = clamp(low, -half_x, half_x), clamp(high, -half_x, half_x)
+    before, after = lesser(high, first) - lesser(low, first), greater(high, last) - greater(low, last)
+    length = before + (last - first) + after
+    moment = (before * first + after * last) + (last - first) * (first + last) * type(x)(0.5)
+    mean = moment / length if last > first else first
+    return (y1 - y0) * mean if y1 != y0 else type(x)(0)
+
+
+@inline
+def rotated_iou(a: In, b: In) -> Any:
+    """The IoU of two rotated shapes.
+
+    In the smaller box's frame, clamping the other's outline into it leaves the outline of their intersection,
+    plus stretches along the border that enclose nothing. Green's theorem gives its area, edge by edge. That
+    is continuous in the corners, so shared edges and corners need no cases of their own.
+    """
+    if a[HALF_X] * a[HALF_Y] > b[HALF_X] * b[HALF_Y]:
+        a, b = b, a
+    real = a.dtype.type
+    zero, one, four = real(0), real(1), real(4)
+    w, h, other_w, other_h = a[HALF_X], a[HALF_Y], b[HALF_X], b[HALF_Y]
+    dx, dy = b[X] - a[X], b[Y] - a[Y]
+    x, y = dx * a[COS] + dy * a[SIN], dy * a[COS] - dx * a[SIN]
+    cos, sin = a[COS] * b[COS] + a[SIN] * b[SIN], a[COS] * b[SIN] - a[SIN] * b[COS]
+    if sin == 0:  # so that a box and itself give exactly 1
+        cos = one
+    ux, uy, vx, vy = other_w * cos, other_w * sin, -other_h * sin, other_h * cos
+    height = lesser(a[HALF_Z] + b[HALF_Z] - abs(b[Z] - a[Z]), real(2) * lesser(a[HALF_Z], b[HALF_Z]))
+    # Boxes that one of their four axes separates give exactly 0, which a threshold of 0 needs.
+    meet = (abs(x) < w + abs(ux) + abs(vx)) & (abs(y) < h + abs(uy) + abs(vy))
+    meet &= abs(x * cos + y * sin) < other_w + w * abs(cos) + h * abs(sin)
+    meet &= abs(y * cos - x * sin) < other_h + w * abs(sin) + h * abs(cos)
+    if not (meet & (height > 0) & (w > 0) & (other_w > 0)):
+        return zero
+    x0, y0, x1, y1 = x + (ux - vx), y + (uy - vy), x + (ux + vx), y + (uy + vy)
+    x2, y2, x3, y3 = x - (ux - vx), y - (uy - vy), x - (ux + vx), y - (uy + vy)
+    area = _edge(x0, y0, x1, y1, w, h) + _edge(x1, y1, x2, y2, w, h)
+    area += _edge(x2, y2, x3, y3, w, h) + _edge(x3, y3, x0, y0, w, h)
+    shared = area * height
+    ours, theirs = four * w * h * (real(2) * a[HALF_Z]), four * other_w * other_h * (real(2) * b[HALF_Z])
+    ratio = shared / (ours + theirs - shared)
+    return lesser(ratio, one) if ratio > 0 else zero
+
+
+@kernel
+def _iou(start: int, stop: int, a: In, b: In, nodes: In, result: Out) -> None:
+    for i in range(start, stop):
+        shape, row = a[i], result[i]
+        x1, y1, x2, y2 = shape[0], shape[1], shape[2], shape[3]
+        for j in range(len(row)):
+            row[j] = 0
+        for node in range(len(nodes)):
+            near = meeting(nodes[node], x1, y1, x2, y2)
+            while near:
+                j = node * FAN + trailing_zeros(near)
+                row[j] = rotated_iou(shape, b[j])
+                near &= near - 1

@@ -1,0 +1,38 @@
+"""Boxes in the form that suppression reads, and the IoU of rotated ones."""
+
+from ._cupy import Array
+from ._launch import Kernel
+from .arrays import empty
+
+UPRIGHT, ROTATED = 5, 13
+
+_upright = Kernel("overlaps.cu", "upright", T=("float", "double"))
+_rotated = Kernel("overlaps.cu", "rotated", T=("float", "double"))
+_pairwise = Kernel("overlaps.cu", "pairwise", T=("float", "double"))
+
+
+def upright(
+    data: Array,
+    order: Array,
+    counts: Array | None,
+    slots: int,
+    columns: tuple[int, int, int],
+    grouped: bool,
+    pixels: bool,
+) -> Array:
+    shapes = empty((len(data), slots, UPRIGHT), data.dtype)
+    arguments = data, order, counts, *columns, grouped, pixels, shapes
+    _upright.over(len(data) * slots, slots, *data.shape[1:], *arguments)
+    return shapes
+
+
+def rotated(boxes: Array, order: Array | None, heights: bool) -> Array:
+    shapes = empty((len(boxes if order is None else order), ROTATED), boxes.dtype)
+    _rotated.over(len(shapes), boxes.shape[1], boxes, order, heights, shapes)
+    return shapes
+
+
+def iou(a: Array, b: Array) -> Array:
+    result = empty((len(a), len(b)), a.dtype)
+    _pairwise.over(result.size, len(b), a, b, result)
+    return result

@@ -1,0 +1,30 @@
+"""Greedy non-maximum suppression, for upright and rotated boxes. Nothing is copied to the host."""
+
+import numpy as np
+
+from ._cupy import Array
+from ._launch import Kernel
+from .arrays import empty, full
+
+_compare = Kernel("suppression.cu", "compare", T=("float", "double"))
+_settle = Kernel("suppression.cu", "settle", T=("float", "double"))
+_strike = Kernel("suppression.cu", "strike", T=("float", "double"))
+
+_STRIPE = 1024  # a word of 32 slots for each lane of a warp
+_SHARE = 64  # as in suppression.cu
+
+
+def suppress(shapes: Array, order: Array, threshold: float, most: int, compact: bool) -> tuple[Array, Array]:
+    batch, slots, width = shapes.shape
+    rows, counts = full(order.shape, -1, np.int32), full(batch, 0, np.int32)
+    words = -(-min(slots, _STRIPE) // 32)
+    dropped, masks = full((batch, slots), 0, np.uint8), empty((batch, 32 * words, words), np.uint32)
+    survivors, fresh = empty((batch, 32 * words), np.int32), empty(batch, np.int32)
+    results = order.shape[1], order, compact, rows, counts, survivors, fresh
+    for first in range(0, slots, _STRIPE):
+        stripe = slots, width, first, words, shapes
+        _compare.over(masks.size, *stripe, threshold, most, counts, dropped, masks)
+        _settle.launch(batch, 32, *stripe, most, dropped, masks, *results)
+        tries = batch * max(slots - first - _STRIPE, 0) * (_STRIPE // _SHARE)
+        _strike.over(tries, *stripe, threshold, most, counts, survivors, fresh, dropped)
+    return rows, counts

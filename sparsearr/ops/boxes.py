@@ -1,0 +1,238 @@
+"""Choosing among boxes: by score, by overlap, and by greedy suppression."""
+
+import math
+import numbers
+from typing import Any
+
+import numpy as np
+
+from .. import _backend, _checks, _room, _types
+from .._backend import Array, Backend
+
+_INT64_MAX = 2**63 - 1
+
+
+def get_valid_counts(
+    data: Any, score_threshold: float = 0, id_index: int = 0, score_index: int = 1
+) -> tuple[Array, Array, Array]:
+    """Move the rows of `(B, N, K)` `data` whose score is above the threshold to the front, in order.
+
+    A negative id also rules a row out, unless `id_index` is negative. Gives each image's count, the rows
+    followed by rows of -1, and the source of each row followed by -1.
+
+        valid_count, rows, sources = sa.detection.get_valid_counts(data, 0.05)
+    """
+    backend = _backend.of(data=data)
+    data, dtype = _table(data, backend)
+    columns = _columns(data, score_index, id_index)
+    rows, counts = backend.detection.valid_rows(
+        data, cast(score_threshold, "score_threshold", dtype), *columns
+    )
+    return counts, backend.arrays.astype(backend.detection.take_rows(data, rows), dtype), rows
+
+
+def non_max_suppression(
+    data: Any,
+    valid_count: Any,
+    max_output_size: int = -1,
+    iou_threshold: float = 0.5,
+    force_suppress: bool = False,
+    top_k: int = -1,
+    coord_start: int = 2,
+    score_index: int = 1,
+    id_index: int = 0,
+    return_indices: bool = True,
+    invalid_to_bottom: bool = False,
+) -> Array:
+    """Drop each box that a better one of its class overlaps with an IoU of at least `iou_threshold`.
+
+    The first `valid_count[b]` rows of `(B, N, K)` `data` take slots by descending score. A slot is emptied
+    if it is past `top_k`, its score is not positive, its id is negative, an earlier survivor covers it, or
+    `max_output_size` survivors came before it. `force_suppress`, or a negative `id_index`, ignores classes.
+    With a threshold of 0 or less the valid rows stay as they are, up to `max_output_size`.
+
+    Gives each slot's int32 row number, or without `return_indices` the row itself. Empty slots hold -1, and
+    stay where they are unless `invalid_to_bottom`.
+
+        kept = sa.detection.non_max_suppression(rows, valid_count, iou_threshold=0.45)
+        boxes = rows[0, kept[0][kept[0] >= 0], 2:]
+    """
+    backend = _backend.of(data=data, valid_count=valid_count)
+    data, dtype = _table(data, backend)
+    (batch, size, width), (score, label) = data.shape, _columns(data, score_index, id_index)
+    if (corner := _checks.integer(coord_start, "coord_start", 0)) + 4 > width:
+        raise ValueError(f"coord_start is {corner}, but four coordinates from there must fit {width} columns")
+    counts, longest = _valid_count(valid_count, backend, batch, size)
+    return_indices = _checks.flag(return_indices, "return_indices")
+    rows = surviving_rows(
+        backend,
+        data,
+        counts,
+        (corner, score, label),
+        threshold=cast(iou_threshold, "iou_threshold", dtype),
+        slots=limit(top_k, "top_k", longest),
+        most=limit(max_output_size, "max_output_size", longest),
+        grouped=not _checks.flag(force_suppress, "force_suppress") and label >= 0,
+        compact=_checks.flag(invalid_to_bottom, "invalid_to_bottom"),
+    )
+    return rows if return_indices else backend.arrays.astype(backend.detection.take_rows(data, rows), dtype)
+
+
+def boxes_iou_bev(boxes_a: Any, boxes_b: Any) -> Array:
+    """The `(N, M)` IoU of rotated boxes, seen from above.
+
+    A box is `(x, y, dx, dy, heading)` or `(x, y, z, dx, dy, dz, heading)`: its centre, its full sizes, and
+    the angle in radians from +x towards +y of the side `dx`.
+
+        best = sa.detection.boxes_iou_bev(predicted, truth).argmax(axis=1)
+    """
+    return _iou(boxes_a, boxes_b, heights=False)
+
+
+def boxes_iou3d(boxes_a: Any, boxes_b: Any) -> Array:
+    """The `(N, M)` IoU by volume of boxes `(x, y, z, dx, dy, dz, heading)`, where `z` is at half height.
+
+    A box with a size of 0 or less overlaps nothing.
+
+        hits = sa.detection.boxes_iou3d(predicted, truth) > 0.7
+    """
+    return _iou(boxes_a, boxes_b, heights=True)
+
+
+def nms_rotated(
+    boxes: Any,
+    scores: Any,
+    iou_threshold: float,
+    pre_max_size: int | None = None,
+    post_max_size: int | None = None,
+) -> Array:
+    """The int64 rows, best first, of the rotated boxes that no better survivor overlaps.
+
+    A box is dropped when `boxes_iou_bev` is above `iou_threshold`. Only the best `pre_max_size` take part,
+    and at most `post_max_size` are given.
+
+        kept = boxes[sa.detection.nms_rotated(boxes, scores, 0.1, post_max_size=500)]
+    """
+    backend = _backend.of(boxes=boxes, scores=scores)
+    boxes = _rotated(boxes, "boxes", backend, heights=False)
+    scores = _checks.shaped(scores, "scores", backend, (len(boxes),))
+    dtype = _types.promote(boxes.dtype)
+    threshold = cast(iou_threshold, "iou_threshold", dtype)
+    slots, most = (
+        len(boxes) if value is None else min(_checks.integer(value, name, 0, _INT64_MAX), len(boxes))
+        for value, name in ((pre_max_size, "pre_max_size"), (post_max_size, "post_max_size"))
+    )
+    _room.require(backend, 200 * len(boxes), f"suppression of {len(boxes):,} boxes", "pass fewer at a time")
+    order = backend.sorting.argsort(scores.reshape(1, len(scores)), True)[:, :slots]
+    shapes = backend.overlaps.rotated(widened(boxes, dtype, backend), order[0], False)
+    rows, counts = suppress(backend, shapes.reshape(1, *shapes.shape), order, threshold, most)
+    return backend.arrays.copy(rows[0, : int(backend.arrays.to_host(counts)[0])], np.int64)
+
+
+def surviving_rows(
+    backend: Backend,
+    data: Array,
+    counts: Array,
+    columns: tuple[int, int, int],
+    *,
+    threshold: float,
+    slots: int,
+    most: int,
+    grouped: bool,
+    compact: bool,
+) -> Array:
+    """The row numbers of `non_max_suppression`, from checked arguments."""
+    if threshold <= 0:
+        return backend.detection.leading_rows(counts, data.shape[1], most)
+    order = backend.sorting.argsort(backend.arrays.copy(data[:, :, columns[1]]), True, counts)
+    shapes = backend.overlaps.upright(data, order, counts, slots, columns, grouped, False)
+    below = np.nextafter(data.dtype.type(threshold), data.dtype.type(0))  # to exceed it is to reach the other
+    return suppress(backend, shapes, order, float(below), most, compact)[0]
+
+
+def suppress(
+    backend: Backend, shapes: Array, order: Array, threshold: float, most: int, compact: bool = True
+) -> tuple[Array, Array]:
+    """The back end's suppression, for any threshold."""
+    if threshold < 0:  # even boxes that lie apart exceed it, so the first drops all the others
+        threshold, most = 0.0, min(most, 1)
+    return backend.suppression.suppress(shapes, order, threshold, most, compact)
+
+
+def cast(threshold: Any, name: str, dtype: np.dtype) -> float:
+    """A threshold, rounded to the type of what it is compared with. It may be infinite."""
+    if not (isinstance(threshold, numbers.Real) and math.isinf(threshold)):
+        threshold = _checks.real(threshold, name)
+    with np.errstate(over="ignore"):
+        return float(np.float64(threshold).astype(dtype))
+
+
+def limit(value: Any, name: str, size: int) -> int:
+    """How many of `size` a limit leaves, where 0 or less means no limit."""
+    value = _checks.integer(value, name, -_INT64_MAX, _INT64_MAX)
+    return min(value, size) if value > 0 else size
+
+
+def widened(array: Array, dtype: np.dtype, backend: Backend) -> Array:
+    """An array in the type that a result of `dtype` is computed in."""
+    return backend.arrays.astype(array, _types.wide(dtype))
+
+
+def require_rows(backend: Backend, batch: int, size: int, row_bytes: int) -> None:
+    """Refuse more boxes than can be numbered, or than fit with the order and the tree that go with them."""
+    if size > _checks.INT32_MAX:
+        raise ValueError(f"an image has {size:,} boxes, and the limit is {_checks.INT32_MAX:,}")
+    what = f"the work on {batch:,} images of {size:,} boxes"
+    _room.require(backend, batch * size * (row_bytes + 64), what, "pass fewer at a time")
+
+
+def _table(data: Any, backend: Backend) -> tuple[Array, np.dtype]:
+    """`data` in the type that it is computed in, and the type of a result."""
+    data = _checks.array(data, "data", backend)
+    if data.ndim != 3:
+        raise ValueError(f"data must have shape (images, boxes, columns), not {data.shape}")
+    dtype = _types.promote(data.dtype)
+    require_rows(backend, *data.shape[:2], data.shape[2] * _types.wide(dtype).itemsize)
+    return widened(data, dtype, backend), dtype
+
+
+def _columns(data: Array, score_index: Any, id_index: Any) -> tuple[int, int]:
+    score = _checks.integer(score_index, "score_index", 0)
+    label = max(_checks.integer(id_index, "id_index", _checks.INT32_MIN), -1)
+    for name, column in ("score_index", score), ("id_index", label):
+        if column >= data.shape[2]:
+            raise ValueError(f"{name} is {column}, but data has only {data.shape[2]} columns")
+    return score, label
+
+
+def _valid_count(value: Any, backend: Backend, batch: int, size: int) -> tuple[Array, int]:
+    """The counts as int32, and the greatest of them."""
+    counts = _checks.signed(_checks.integers(value, "valid_count", backend), backend)
+    if counts.shape != (batch,):
+        raise ValueError(f"valid_count must have shape ({batch},), one for each image, not {counts.shape}")
+    (low,), (high,) = backend.sites.bounds(counts.reshape(batch, 1))
+    if batch and (low < 0 or high > size):
+        raise ValueError(f"valid_count holds {low if low < 0 else high}, but must be from 0 to {size}")
+    return backend.arrays.astype(counts, np.int32), high if batch else 0
+
+
+def _rotated(value: Any, name: str, backend: Backend, heights: bool) -> Array:
+    boxes = _checks.array(value, name, backend)
+    if boxes.shape == (0,):  # an empty list
+        boxes = boxes.reshape(0, 7)
+    if boxes.ndim != 2 or boxes.shape[1] not in ((7,) if heights else (5, 7)):
+        flat = "" if heights else " or (N, 5) for (x, y, dx, dy, heading)"
+        raise ValueError(
+            f"{name} must have shape (N, 7) for (x, y, z, dx, dy, dz, heading){flat}, not {boxes.shape}"
+        )
+    return boxes
+
+
+def _iou(boxes_a: Any, boxes_b: Any, heights: bool) -> Array:
+    backend = _backend.of(boxes_a=boxes_a, boxes_b=boxes_b)
+    a, b = _rotated(boxes_a, "boxes_a", backend, heights), _rotated(boxes_b, "boxes_b", backend, heights)
+    dtype = _types.promote(_types.common(a.dtype, b.dtype))
+    size = len(a) * len(b) * (6 if _types.is_half(dtype) else dtype.itemsize)
+    _room.require(backend, size, f"the IoU of {len(a):,} by {len(b):,} boxes", "pass boxes_a in parts")
+    shapes = [backend.overlaps.rotated(widened(boxes, dtype, backend), None, heights) for boxes in (a, b)]
+    return backend.arrays.astype(backend.overlaps.iou(*shapes), dtype)
