@@ -137,6 +137,12 @@ def test_threads_change_nothing(set_threads, shape):
     np.testing.assert_array_equal(sa.topk(a, 9, largest=False)[1], order[..., :9])
 
 
+def test_countless_empty_lines_take_no_time():
+    a = np.zeros((2**25, 2**25, 0))
+    values, pullback = sa.sort.vjp(a)
+    assert {r.shape for r in (values, *pullback(a), sa.argsort(a), *sa.topk(a, 0))} == {a.shape}
+
+
 def test_lists_and_odd_layouts():
     a = np.array([[3, 0, 1, 0, 2], [0, 0, 5, 0, 4]], ">i4")[::-1, ::2]
     a.flags.writeable = False

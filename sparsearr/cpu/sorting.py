@@ -49,8 +49,9 @@ def sort(keys: np.ndarray, descending: bool) -> np.ndarray:
     """`gather(keys, argsort(keys, descending))`, bit for bit, from a sort of the ranks alone."""
     source, code = _bits(keys, descending)
     ranks = block_ranks(keys, descending, 1)
-    _sort_lanes(ranks)
-    parallel(_restore, len(keys), source, code, ranks, ns=keys.size)
+    if keys.size:
+        _sort_lanes(ranks)
+        parallel(_restore, len(keys), source, code, ranks, ns=keys.size)
     return ranks.view(keys.dtype)
 
 
@@ -76,14 +77,16 @@ def open_blocks(
 def gather(values: np.ndarray, index: np.ndarray) -> np.ndarray:
     """`values[lane, index[lane, j]]`, for a contiguous int64 index."""
     result, word = empty(index.shape, values.dtype), f"u{values.itemsize}"
-    parallel(_move, len(index), values.view(word), index, False, result.view(word), ns=index.size)
+    if index.size:
+        parallel(_move, len(index), values.view(word), index, False, result.view(word), ns=index.size)
     return result
 
 
 def scatter(values: np.ndarray, index: np.ndarray, n: int) -> np.ndarray:
     """The transpose of `gather`: lanes of `n` zeros, with the values at their distinct positions."""
     result, word = full((len(index), n), 0, values.dtype), f"u{values.itemsize}"
-    parallel(_move, len(index), values.view(word), index, True, result.view(word), ns=index.size)
+    if index.size:
+        parallel(_move, len(index), values.view(word), index, True, result.view(word), ns=index.size)
     return result
 
 
@@ -109,7 +112,7 @@ def _sort_lanes(words: np.ndarray) -> None:
             else:
                 words[lane, first:last].sort()
 
-    while not kind and 0 < lanes * cuts < get_num_threads() and n // cuts >= 2 * _LEAST_PIECE:
+    while not kind and lanes * cuts < get_num_threads() and n // cuts >= 2 * _LEAST_PIECE:
         parallel(pieces, lanes * cuts, True, ns=2 * words.size)
         cuts *= 2
     if cuts > 1:

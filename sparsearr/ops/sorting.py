@@ -135,7 +135,7 @@ def _index_type(value: DTypeLike, n: int) -> np.dtype:
     dtype = np.dtype(np.int64 if value is None else value)
     if not dtype.isnative or not (dtype.kind in "iu" or _types.is_float(dtype)):
         raise TypeError(f"dtype must be an integer or float type in this machine's byte order, not {dtype}")
-    most = np.iinfo(dtype).max if dtype.kind in "iu" else 2 ** _MANTISSA_BITS[dtype.name]
+    most = np.iinfo(dtype.name).max if dtype.kind in "iu" else 2 ** _MANTISSA_BITS[dtype.name]
     if n - 1 > most:
         raise ValueError(
             f"dtype {dtype} holds indices exactly up to {most:,}, but they reach {n - 1:,}; use a wider type"
