@@ -3,18 +3,20 @@
 Weights and dense arrays are all float32 or all float64.
 """
 
+from typing import Any
+
 import numpy as np
 
-from ._dot import dot
 from ._jit import In, Out, inline, kernel
-from ._lanes import load_four, splat_four, store_four
-from ._simd import CACHE_LINE, fma, lanes, load, prefetch, splat, store
+from ._lanes import lane_sum, load_four, prefetch_four, splat_four
+from ._simd import fma, lanes, load, prefetch, splat, store
+from ._streaming import flush, write
 from .arrays import arange, empty
 from .segments import Segments
 from .threads import parallel
 
-# Dense rows are fetched this many entries ahead.
-_AHEAD = 24
+# Dense rows are fetched this many entries ahead. From main memory, 24 took a third longer, and so did 128.
+_AHEAD = 56
 
 
 def faults(starts: np.ndarray, indices: np.ndarray, columns: int) -> tuple[int, int]:
@@ -34,9 +36,18 @@ def owners(rows: Segments) -> np.ndarray:
     return np.repeat(arange(len(rows.starts) - 1), np.diff(rows.starts))
 
 
-def multiply(rows: Segments, weights: np.ndarray, values: np.ndarray, bias: np.ndarray | None) -> np.ndarray:
-    """Each row's sum of `weights[e] * values[members[e]]`, in order of `e`, plus that row's bias."""
-    result = empty((len(rows.starts) - 1, values.shape[1]), values.dtype)
+def multiply(
+    rows: Segments,
+    weights: np.ndarray,
+    values: np.ndarray,
+    bias: np.ndarray | None,
+    out: np.ndarray | None = None,
+) -> np.ndarray:
+    """Each row's sum of `weights[e] * values[members[e]]`, in order of `e`, plus that row's bias.
+
+    `out`, some rows of an array from `empty`, takes the result if it is given.
+    """
+    result = empty((len(rows.starts) - 1, values.shape[1]), values.dtype) if out is None else out
     ns = (len(weights) + len(result)) * (2 + values.shape[1] / 16)
     if result.size:
         bias = weights[:0] if bias is None else bias
@@ -63,21 +74,27 @@ def _row_at(starts: In, work: int) -> int:
 
 
 @inline
-def _fetch(values: In, members: In, e: int, column: int, stop: int) -> None:
-    """Start to load part of a later entry's row. NumPy's rows need not begin with a cache line."""
-    offset = members[np.uint64(min(e + _AHEAD, len(members) - 1))] * values.shape[1]
-    while column < stop:
-        prefetch(values, offset + column)
-        column += CACHE_LINE // values.itemsize
-    prefetch(values, offset + stop - 1)
+def _later(values: In, members: In, e: int) -> int:
+    """Where the row of an entry that comes soon begins. It may begin in mid-line, so fetch its end too."""
+    return members[np.uint64(min(e + _AHEAD, len(members) - 1))] * values.shape[1]
+
+
+@inline
+def _add_four(sums: Any, weight: Any, row: Any) -> Any:
+    a, b, c, d = sums
+    return fma(weight, row[0], a), fma(weight, row[1], b), fma(weight, row[2], c), fma(weight, row[3], d)
 
 
 @kernel
 def _multiply(
     start: int, stop: int, starts: In, members: In, weights: In, values: In, bias: In, result: Out
 ) -> None:
-    """The range counts rows and entries together, so that threads share uneven rows evenly."""
-    u, width, step = np.uint64, values.shape[1], 4 * lanes(values)
+    """The range counts rows and entries together, so that threads share uneven rows evenly.
+
+    Each width has a loop of its own, because the fewer instructions an entry takes, the more misses overlap.
+    """
+    u, width, n = np.uint64, values.shape[1], lanes(values)
+    whole = width // (4 * n) * (4 * n)
     for i in range(_row_at(starts, start), _row_at(starts, stop)):
         first, last, offset = starts[i], starts[i + 1], bias[i] if len(bias) else values.dtype.type(0)
         if width == 1:
@@ -85,25 +102,36 @@ def _multiply(
             for e in range(first, last):
                 number += weights[u(e)] * values[u(members[u(e)]), 0]
             result[i, 0] = number + offset
-        elif width <= lanes(values):
-            a = splat(values, 0)
+            continue
+        for c in range(0, whole, 4 * n):
+            sums = splat_four(values, 0)
             for e in range(first, last):
-                _fetch(values, members, e, 0, width)
-                a = fma(splat(values, weights[u(e)]), load(values, members[u(e)], 0, width), a)
-            store(result, i, 0, width, a + splat(values, offset))
-        else:
-            for column in range(0, width, step):
-                a, b, c, d = splat_four(values, 0)
-                for e in range(first, last):
-                    _fetch(values, members, e, column, min(column + step, width))
-                    w, row = splat(values, weights[u(e)]), load_four(values, members[u(e)], column, width)
-                    a, b, c, d = fma(w, row[0], a), fma(w, row[1], b), fma(w, row[2], c), fma(w, row[3], d)
-                w = splat(values, offset)
-                store_four(result, i, column, width, (a + w, b + w, c + w, d + w))
+                later = _later(values, members, e) + c
+                prefetch_four(values, later)
+                prefetch(values, later + 4 * n - 1)
+                sums = _add_four(
+                    sums, splat(values, weights[u(e)]), load_four(values, members[u(e)], c, c + 4 * n)
+                )
+            for k in range(4):
+                write(result, i, c + k * n, sums[k] + splat(values, offset), i + 4)
+        for c in range(whole, width, n):
+            total = splat(values, 0)
+            for e in range(first, last):
+                later = _later(values, members, e)
+                prefetch(values, later + c)
+                prefetch(values, later + min(c + n, width) - 1)
+                total = fma(splat(values, weights[u(e)]), load(values, members[u(e)], c, width), total)
+            store(result, i, c, width, total + splat(values, offset))
+    flush()
 
 
 @kernel
 def _dots(start: int, stop: int, left: In, left_rows: In, right: In, right_rows: In, result: Out) -> None:
+    u, width = np.uint64, left.shape[1]
     for e in range(start, stop):
-        _fetch(right, right_rows, e, 0, min(right.shape[1], 8 * lanes(right)))
-        result[np.uint64(e)] = dot(left, left_rows[np.uint64(e)], right, right_rows[np.uint64(e)])
+        total, later = splat(left, 0), _later(right, right_rows, e)
+        for c in range(0, width, lanes(left)):
+            prefetch(right, later + c)
+            total = fma(load(left, left_rows[u(e)], c, width), load(right, right_rows[u(e)], c, width), total)
+        prefetch(right, later + width - 1)
+        result[u(e)] = lane_sum(total)

@@ -11,11 +11,12 @@ site stays exact. Features and their gradients are float32 or float64.
 
 import numpy as np
 
-from ._dot import dot
 from ._jit import In, Out, inline, kernel
-from ._simd import prefetch_row
-from .arrays import empty
-from .hashing import lookup
+from .arrays import empty, full
+from .csr import dots as paired_dots
+from .csr import multiply
+from .hashing import home_slot, lookup
+from .segments import Segments
 from .threads import get_num_threads, parallel
 
 CHUNK = 1 << 18
@@ -25,7 +26,7 @@ SAMPLES = 1 << 22
 
 _NO_ORIGINS = np.empty((0, 0), np.int64)
 _LEAST, _MOST = -(2**31), 2**31 - 1
-_AHEAD = 2  # features are fetched this many points before they are used
+_RECENT = 1 << 14  # how many cells are remembered, so that points which share one share its search
 
 
 def corners(
@@ -37,18 +38,33 @@ def corners(
     """
     (count, axes), origins = positions.shape, _NO_ORIGINS if origins is None else origins
     weights = empty((count, min(1 << axes, len(sites))), np.float64)
+    rows = empty(weights.shape, np.int32)
+
+    def search(start: int, stop: int) -> None:
+        cells, cell_of = empty((stop - start, 1 + axes), np.int64), empty(stop - start, np.int64)
+        recent = full(min(_RECENT, 2 << len(cells).bit_length()), -1, np.int32)
+        cells = cells[: _locate(start, positions, origins, recent, cells, cell_of, weights)]
+        queries = empty((len(cells) << axes, 1 + axes), np.int32)
+        _list_corners(cells, queries)
+        np.take(lookup(table, sites, queries).reshape(-1, 1 << axes), cell_of, 0, rows[start:stop], "clip")
+
     if len(sites) < 1 << axes:
-        rows = empty(weights.shape, np.int32)
         parallel(_try_sites, count, sites, positions, origins, rows, weights, ns=4 * weights.size)
-        return rows, weights
-    queries = empty((weights.size, 1 + axes), np.int32)
-    parallel(_list_corners, count, positions, origins, queries, weights, ns=queries.size)
-    return lookup(table, sites, queries).reshape(weights.shape), weights
+    else:
+        parallel(search, count, ns=8 * weights.size)
+    return rows, weights
 
 
 def gather(rows: np.ndarray, weights: np.ndarray, values: np.ndarray, result: np.ndarray) -> None:
     """Fill `result[i]` with the sum of `weights[i, j] * values[rows[i, j]]`, in order of `j`."""
-    parallel(_gather, len(rows), rows, weights, values, result, ns=_cost(rows, values))
+
+    def work(start: int, stop: int) -> None:
+        starts, room = empty(stop - start + 1, np.int64), (stop - start) * rows.shape[1]
+        members, factors = empty(room, np.int32), empty(room, values.dtype)
+        used = slice(_compress(rows[start:stop], weights[start:stop], starts, members, factors))
+        multiply(Segments(starts, members[used]), factors[used], values, None, result[start:stop])
+
+    parallel(work, len(rows), ns=_cost(rows, values))
 
 
 def scatter(rows: np.ndarray, weights: np.ndarray, values: np.ndarray, sums: np.ndarray) -> None:
@@ -61,8 +77,9 @@ def scatter(rows: np.ndarray, weights: np.ndarray, values: np.ndarray, sums: np.
 
 def dots(rows: np.ndarray, values: np.ndarray, grad: np.ndarray) -> np.ndarray:
     """The float64 gradient of `gather`'s weights: `grad[i] @ values[rows[i, j]]`, or 0 without a site."""
-    result = empty(rows.shape, np.float64)
-    parallel(_dots, len(rows), rows, values, grad, result, ns=_cost(rows, values))
+    result, places = full(rows.shape, 0, np.float64), np.flatnonzero(rows >= 0)
+    points = places.astype(np.int32) // rows.shape[1]
+    result.reshape(-1)[places] = paired_dots(grad, points, values, rows.take(places))
     return result
 
 
@@ -120,26 +137,44 @@ def _share(site: float, position: float) -> float:
 
 
 @kernel
-def _list_corners(start: int, stop: int, positions: In, origins: In, queries: Out, weights: Out) -> None:
-    """Corners come in sorted order. One that cannot be a site gets the batch id -1."""
-    axes, width = positions.shape[1], weights.shape[1]
-    for i in range(start, stop):
-        entry, block, shares = _origin(origins, i, 0), queries[i * width :], weights[i]
-        for j in range(width):
-            block[j, 0], shares[j] = entry if 0 <= entry <= _MOST else -1, 1.0
-        for d in range(axes):
-            position = positions[i, d] if abs(positions[i, d]) < 2.0**40 else 2.0**40
+def _locate(
+    first: int, positions: In, origins: In, recent: Out, cells: Out, cell_of: Out, weights: Out
+) -> int:
+    """Weigh the corners of the points from `first` on, and list and count their cells, with few repeats."""
+    u, count = np.uint64, 0
+    for i in range(first, first + len(cell_of)):
+        cell, shares = cells[u(count)], weights[u(i)]
+        cell[0], shares[0] = _origin(origins, i, 0), 1.0
+        for d in range(positions.shape[1]):
+            position = positions[u(i), d] if abs(positions[u(i), d]) < 2.0**40 else 2.0**40
             low = np.floor(position)
-            cell = np.int64(low) + _origin(origins, i, d + 1)
-            below, above = (low + 1.0) - position, position - low
-            for j in range(width):
-                upper = (j >> (axes - 1 - d)) & 1
-                block[j, d + 1] = cell + upper
-                shares[j] *= above if upper else below
-            if not _LEAST <= cell < _MOST:
-                for j in range(width):
-                    if not _LEAST <= cell + ((j >> (axes - 1 - d)) & 1) <= _MOST:
-                        block[j, 0] = -1
+            cell[u(d + 1)] = np.int64(low) + _origin(origins, i, d + 1)
+            for j in range((1 << d) - 1, -1, -1):
+                share = shares[u(j)]
+                shares[u(2 * j)], shares[u(2 * j + 1)] = (
+                    share * ((low + 1.0) - position),
+                    share * (position - low),
+                )
+        slot = u(home_slot(recent, cell))
+        known, earlier = recent[slot] >= 0, cells[u(max(recent[slot], 0))]
+        for d in range(len(cell)):
+            known &= earlier[d] == cell[d]
+        cell_of[u(i - first)] = recent[slot] = recent[slot] if known else count
+        count += not known
+    return count
+
+
+@kernel
+def _list_corners(cells: In, queries: Out) -> None:
+    """Corners come in sorted order. One that cannot be a site gets the batch id -1."""
+    u, axes = np.uint64, cells.shape[1] - 1
+    for i in range(len(cells)):
+        for j in range(1 << axes):
+            query, fits = queries[u((i << axes) + j)], 0 <= cells[i, 0] <= _MOST
+            for d in range(1, axes + 1):
+                query[u(d)] = corner = cells[i, u(d)] + (j >> (axes - d) & 1)
+                fits &= (corner >= _LEAST) & (corner <= _MOST)
+            query[0] = cells[i, 0] if fits else -1
 
 
 @kernel
@@ -155,26 +190,16 @@ def _try_sites(start: int, stop: int, sites: In, positions: In, origins: In, row
             rows[i, j], weights[i, j] = j if near else -1, weight if near else 0.0
 
 
-@inline
-def _fetch(rows: In, point: int, values: In) -> None:
-    if point < len(rows):
-        for j in range(rows.shape[1]):
-            if rows[point, j] >= 0:
-                prefetch_row(values, rows[point, j], 0, values.shape[1])
-
-
 @kernel
-def _gather(start: int, stop: int, rows: In, weights: In, values: In, result: Out) -> None:
-    for i in range(start, stop):
-        _fetch(rows, i + _AHEAD, values)
-        total = result[i]
-        for c in range(len(total)):
-            total[c] = 0
+def _compress(rows: In, weights: In, starts: Out, members: Out, factors: Out) -> int:
+    """List and count the entries that add something. No branch hangs on them, as none could be predicted."""
+    count = starts[0] = 0
+    for i in range(len(rows)):
         for j in range(rows.shape[1]):
-            if rows[i, j] >= 0 and weights[i, j] != 0:
-                weight, row = values.dtype.type(weights[i, j]), values[rows[i, j]]
-                for c in range(len(total)):
-                    total[c] += weight * row[c]
+            members[np.uint64(count)], factors[np.uint64(count)] = rows[i, j], weights[i, j]
+            count += (rows[i, j] >= 0) & (weights[i, j] != 0)
+        starts[i + 1] = count
+    return count
 
 
 @kernel
@@ -188,14 +213,6 @@ def _scatter(start: int, stop: int, owners: int, rows: In, weights: In, values: 
                 weight, total = weights[i, j], sums[rows[i, j]]
                 for c in range(len(total)):
                     total[c] += weight * row[c]
-
-
-@kernel
-def _dots(start: int, stop: int, rows: In, values: In, grad: In, result: Out) -> None:
-    for i in range(start, stop):
-        _fetch(rows, i + _AHEAD, values)
-        for j in range(rows.shape[1]):
-            result[i, j] = dot(grad, i, values, rows[i, j]) if rows[i, j] >= 0 else 0
 
 
 @kernel

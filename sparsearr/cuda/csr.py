@@ -30,8 +30,10 @@ def owners(rows: Segments) -> Array:
     return result
 
 
-def multiply(rows: Segments, weights: Array, values: Array, bias: Array | None) -> Array:
-    result = empty((len(rows.starts) - 1, values.shape[1]), values.dtype)
+def multiply(
+    rows: Segments, weights: Array, values: Array, bias: Array | None, out: Array | None = None
+) -> Array:
+    result = empty((len(rows.starts) - 1, values.shape[1]), values.dtype) if out is None else out
     _reduce(_multiply, rows, values, values.dtype, weights, bias, result)
     return result
 
