@@ -3,7 +3,8 @@
 #include "shapes.cuh"
 
 template <typename T>
-__global__ void flag_valid(i64 count, i64 width, const T* data, double threshold, i64 score, i64 label, i32* flags) {
+__global__ void flag_valid(i64 count, i64 width, const T* data, double threshold, i64 score, i64 label,
+                           i32* flags) {
   const i64 i = item();
   if (i >= count) return;
   const T* row = data + i * width;
@@ -33,8 +34,8 @@ __global__ void take_rows(i64 count, i64 size, i64 width, const T* data, const i
 }
 
 template <typename T>
-__global__ void repeat_rows(i64 count, i64 wanted, i64 size, const T* candidates, const i32* rows, const i32* counts,
-                            T* result) {
+__global__ void repeat_rows(i64 count, i64 wanted, i64 size, const T* candidates, const i32* rows,
+                            const i32* counts, T* result) {
   const i64 i = item();
   if (i >= count) return;
   const i64 image = i / wanted, row = image * size + rows[image * size + i % wanted % counts[image]];
@@ -44,8 +45,8 @@ __global__ void repeat_rows(i64 count, i64 wanted, i64 size, const T* candidates
 
 // `variances` holds the bits of doubles.
 template <typename T>
-__global__ void decode_anchors(i64 count, i64 classes, i64 size, const T* scores, const T* deltas, const T* anchors,
-                               double threshold, Axes variances, bool clip, T* result) {
+__global__ void decode_anchors(i64 count, i64 classes, i64 size, const T* scores, const T* deltas,
+                               const T* anchors, double threshold, Axes variances, bool clip, T* result) {
   const i64 i = item();
   if (i >= count) return;
   const T *own = scores + i / size * classes * size + i % size, *anchor = anchors + i % size * 4;
@@ -70,17 +71,19 @@ __global__ void decode_anchors(i64 count, i64 classes, i64 size, const T* scores
 
 // Threads are in the order of the inputs, (image, anchor, cell), so that their reads are adjacent.
 template <typename T>
-__global__ void decode_proposals(i64 count, i64 anchors, i64 height, i64 width, const T* scores, const T* deltas,
-                                 const T* images, const T* sizes, double stride, double least, bool corners,
-                                 T* result) {
+__global__ void decode_proposals(i64 count, i64 anchors, i64 height, i64 width, const T* scores,
+                                 const T* deltas, const T* images, const T* sizes, double stride,
+                                 double least, bool corners, T* result) {
   const i64 i = item();
   if (i >= count) return;
   const i64 cells = height * width, at = i % cells, a = i / cells % anchors, image = i / cells / anchors;
-  const T *own = deltas + i / cells * 4 * cells + at, step = T(stride), smallest = T(least) * images[3 * image + 2];
+  const T *own = deltas + i / cells * 4 * cells + at;
+  const T step = T(stride), smallest = T(least) * images[3 * image + 2];
   T low[2], high[2];
   bool outside = false, small = false;
   for (int axis = 0; axis < 2; ++axis) {
-    const T cell = T(axis ? at / width : at % width), size = sizes[2 * a + axis], extent = images[3 * image + 1 - axis];
+    const T cell = T(axis ? at / width : at % width), size = sizes[2 * a + axis];
+    const T extent = images[3 * image + 1 - axis];
     const T near = own[axis * cells], far = own[(axis + 2) * cells];
     const T centre = cell * step + (step - 1) / 2 + (corners ? 0 : near * size);
     const T reach = ((corners ? size : size * exp(far)) - 1) / 2;

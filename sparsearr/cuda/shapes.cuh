@@ -51,7 +51,8 @@ __device__ inline T rotated_iou(const T* one, const T* other) {
   const T w = a[HALF_X], h = a[HALF_Y], other_w = b[HALF_X], other_h = b[HALF_Y];
   const T dx = b[X] - a[X], dy = b[Y] - a[Y];
   const T x = dx * a[COS] + dy * a[SIN], y = dy * a[COS] - dx * a[SIN];
-  const T s = times(a[COS], b[SIN]) - times(a[SIN], b[COS]), c = s == 0 ? 1 : a[COS] * b[COS] + a[SIN] * b[SIN];
+  const T s = times(a[COS], b[SIN]) - times(a[SIN], b[COS]);
+  const T c = s == 0 ? 1 : a[COS] * b[COS] + a[SIN] * b[SIN];
   const T ux = other_w * c, uy = other_w * s, vx = -other_h * s, vy = other_h * c;
   const T height = lesser(a[HALF_Z] + b[HALF_Z] - fabs(b[Z] - a[Z]), 2 * lesser(a[HALF_Z], b[HALF_Z]));
   const bool meet = fabs(x) < w + fabs(ux) + fabs(vx) && fabs(y) < h + fabs(uy) + fabs(vy) &&

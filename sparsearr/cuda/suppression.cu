@@ -1,9 +1,11 @@
-// Greedy non-maximum suppression, one stripe of up to 1,024 slots at a time. `compare` finds which of a stripe's
-// boxes cover which, `settle` walks those bits, and `strike` tries the stripe's survivors on all later boxes. So
-// only the walk is serial, a box that is dropped is never compared again, and memory is linear in the boxes.
+// Greedy non-maximum suppression, one stripe of up to 1,024 slots at a time. `compare` finds which of a
+// stripe's boxes cover which, `settle` walks those bits, and `strike` tries the stripe's survivors on all
+// later boxes. So only the walk is serial, a box that is dropped is never compared again, and memory is
+// linear in the boxes.
 //
-// An image has `slots` shapes of `width` values. The stripe starts at slot `first` and has `words` times 32 slots,
-// though the last few may not exist. `counts` has each image's survivors so far; at `most`, its work ends.
+// An image has `slots` shapes of `width` values. The stripe starts at slot `first` and has `words` times 32
+// slots, though the last few may not exist. `counts` has each image's survivors so far; at `most`, its work
+// ends.
 
 #include "shapes.cuh"
 
@@ -14,28 +16,28 @@ __device__ inline bool covers(const T* a, const T* b, int width, T threshold) {
   return a[GROUP] == b[GROUP] && (width == UPRIGHT ? upright_iou(a, b) : rotated_iou(a, b)) > threshold;
 }
 
-// A thread owns one word of `masks`, (images, 32 * words, words). Bit j of a row says that it covers the later slot
-// j. A warp has 32 rows and one word, so its threads read the same columns.
+// A thread owns one word of `masks`, (images, 32 * words, words). Bit j of a row says that it covers the
+// later slot j. A warp has 32 rows and one word, so its threads read the same columns.
 template <typename T>
-__global__ void compare(i64 count, i64 slots, i32 width, i64 first, i32 words, const T* shapes, double threshold,
-                        i32 most, const i32* counts, const u8* dropped, u32* masks) {
+__global__ void compare(i64 count, i64 slots, i32 width, i64 first, i32 words, const T* shapes,
+                        double threshold, i32 most, const i32* counts, const u8* dropped, u32* masks) {
   const i64 i = item();
   if (i >= count) return;
   const int row = i % (32 * words), word = i / (32 * words) % words;
   const i64 image = i / (32 * words * words), base = image * slots + first;
   if (counts[image] >= most) return;
   const int end = int(lesser<i64>(32 * word + 32, slots - first));
-  const T* stripe = shapes + base * width;
+  const T *stripe = shapes + base * width, *own = stripe + row * width;
   u32 bits = 0;
-  if (row < end && !dropped[base + row] && !(stripe[row * width + GROUP] < 0))
+  if (row < end && !dropped[base + row] && !(own[GROUP] < 0))
     for (int j = 32 * word; j < end; ++j)
-      if (j > row && !dropped[base + j] && covers(stripe + row * width, stripe + j * width, width, T(threshold)))
+      if (j > row && !dropped[base + j] && covers(own, stripe + j * width, width, T(threshold)))
         bits |= 1u << j % 32;
   masks[(image * 32 * words + row) * words + word] = bits;
 }
 
-// One warp for each image. Lane w keeps word w of the slots that are covered so far. `survivors`, (images,
-// 32 * words), gets the stripe's surviving slots, and `fresh` their number.
+// One warp for each image. Lane w keeps word w of the slots that are covered so far. `survivors`, (images, 32
+// * words), gets the stripe's surviving slots, and `fresh` their number.
 template <typename T>
 __global__ void __launch_bounds__(32)
     settle(i64 slots, i32 width, i64 first, i32 words, const T* shapes, i32 most, const u8* dropped,
@@ -71,10 +73,12 @@ __global__ void __launch_bounds__(32)
   if (lane == 0) counts[image] = kept, fresh[image] = kept - before;
 }
 
-// A thread has one later slot and one share of the survivors. Threads race to drop a slot, but all write the same.
+// A thread has one later slot and one share of the survivors. Threads race to drop a slot, but all write the
+// same.
 template <typename T>
-__global__ void strike(i64 count, i64 slots, i32 width, i64 first, i32 words, const T* shapes, double threshold,
-                       i32 most, const i32* counts, const i32* survivors, const i32* fresh, u8* dropped) {
+__global__ void strike(i64 count, i64 slots, i32 width, i64 first, i32 words, const T* shapes,
+                       double threshold, i32 most, const i32* counts, const i32* survivors, const i32* fresh,
+                       u8* dropped) {
   const i64 i = item();
   if (i >= count) return;
   const i64 later = slots - first - 32 * words, shares = 32 * words / SHARE, image = i / (later * shares);

@@ -192,7 +192,7 @@ def _table(data: Any, backend: Backend) -> tuple[Array, np.dtype]:
     if data.ndim != 3:
         raise ValueError(f"data must have shape (images, boxes, columns), not {data.shape}")
     dtype = _types.promote(data.dtype)
-    require_rows(backend, *data.shape[:2], data.shape[2] * _types.wide(dtype).itemsize)
+    require_rows(backend, len(data), data.shape[1], data.shape[2] * _types.wide(dtype).itemsize)
     return widened(data, dtype, backend), dtype
 
 
