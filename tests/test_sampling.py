@@ -66,7 +66,7 @@ def test_every_type_on_many_levels(device, name, dtype, channels):
 
 
 @pytest.mark.simd
-@pytest.mark.parametrize("channels", [1, 20, 64, 147])
+@pytest.mark.parametrize("channels", [1, 20, 32, 64, 147])
 def test_any_number_of_channels(device, name, channels):
     Problem(name, channels).check(device)
 

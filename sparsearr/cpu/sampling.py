@@ -15,14 +15,14 @@ import numpy as np
 from ._addresses import addresses, matrix_at
 from ._jit import In, Out, inline, kernel
 from ._lanes import lane_sum, load_four, splat_four, store_four
-from ._simd import clear, fma, lanes, load, prefetch_row, splat, store
+from ._simd import CACHE_LINE, clear, fma, lanes, load, prefetch, prefetch_row, splat, store
 from .arrays import astype, empty, widen
 from .segments import group
 from .threads import parallel
 
 _HEIGHT, _WIDTH, _FIRST, _ENTRY, _SLOT, _STEP = range(6)
 # Pixels are fetched at least this many samples before they are used.
-_AHEAD = 8
+_AHEAD = 32
 
 
 class Cells(NamedTuple):
@@ -55,12 +55,29 @@ def locate(
     `g`. With them, it has an `(x, y, _)` for each group, 0 and 1 are the outer pixels' centres, and a group
     reads the slot nearest to its view.
     """
-    count, flat = shape[0] * shape[1] * shape[2], locations.reshape(-1)
-    owners, codes = empty(count, np.int32), empty((count, *shape[3:]), np.int64)
-    found = views is not None, owners, codes, empty((*codes.shape, 2), flat.dtype)
-    arguments = levels, shape[1], shape[2], slots, flat, flat if views is None else views
-    parallel(_locate, count and shape[0] * shape[1], *arguments, *found, ns=4 * codes.size)
-    return Cells(maps, levels, shape, slots, *found)
+    (batch, queries, groups, depth, points), shared = shape, views is not None
+    owners, codes = (
+        empty(batch * queries * groups, np.int32),
+        empty((batch * queries * groups, *shape[3:]), np.int64),
+    )
+    fractions, size = empty((*codes.shape, 2), locations.dtype), groups * depth * points
+
+    def work(start: int, stop: int) -> None:
+        columns = np.tile(np.repeat(levels.T, points, axis=1), groups)
+        flat, scratch = locations.reshape(-1), (empty(2 * size, locations.dtype), empty(size, np.int64))
+        inputs = (
+            np.ascontiguousarray(columns),
+            queries,
+            groups,
+            slots,
+            flat,
+            views if shared else flat,
+            shared,
+        )
+        _locate(start, stop, *inputs, *scratch, owners, codes.reshape(-1), fractions.reshape(-1))
+
+    parallel(work, len(owners) and batch * queries, ns=2 * codes.size)
+    return Cells(maps, levels, shape, slots, shared, owners, codes, fractions)
 
 
 def gather(cells: Cells, weights: np.ndarray, groups_last: bool) -> np.ndarray:
@@ -115,44 +132,58 @@ def scatter(cells: Cells, weights: np.ndarray, grad: np.ndarray) -> list[np.ndar
 def _locate(
     start: int,
     stop: int,
-    levels: In,
+    columns: In,
     queries: int,
     groups: int,
     slots: int,
     locations: In,
     views: In,
     shared: bool,
+    repeated: Out,
+    chosen: Out,
     owners: Out,
     codes: Out,
     fractions: Out,
 ) -> None:
-    real, u, (_, depth, points) = locations.dtype.type, np.uint64, codes.shape
-    shift = real(0 if shared else 0.5)
+    """`columns` has the level of each of a query's samples, so that they make one loop, which vectorises."""
+    u, size, each = np.uint64, len(chosen), len(chosen) // groups
+    for g in range(groups):
+        chosen[g * each : (g + 1) * each] = g
     for query in range(start, stop):
-        b = query // queries
+        b, first = query // queries, query * size
         for g in range(groups):
             row, slot = query * groups + g, g
             if shared:  # halves round away from zero
                 view = np.float64(views[row])
-                slot = int(view) + (view - int(view) >= 0.5) if -0.5 < view < slots - 0.5 else -1
+                slot = int(view) + int(view - int(view) >= 0.5) if -0.5 < view < slots - 0.5 else -1
+                x, y = locations[3 * row], locations[3 * row + 1]
+                for i in range(g * each, (g + 1) * each):
+                    repeated[u(2 * i)], repeated[u(2 * i + 1)], chosen[u(i)] = x, y, slot
             owners[row] = b * slots + slot if slot >= 0 else -1
-            for level in range(depth):
-                height, width, step = levels[level, _HEIGHT], levels[level, _WIDTH], levels[level, _STEP]
-                origin = levels[level, _FIRST] + b * levels[level, _ENTRY] + slot * levels[level, _SLOT]
-                for k in range(points):
-                    at = 3 * row if shared else 2 * ((row * depth + level) * points + k)
-                    px = locations[u(at)] * real(width - shared) - shift
-                    py = locations[u(at + 1)] * real(height - shared) - shift
-                    # No NaN or huge value may reach the conversion to integers.
-                    inside = (slot >= 0) & (px > -1) & (px < real(width)) & (py > -1) & (py < real(height))
-                    px, py = px if inside else real(0), py if inside else real(0)
-                    left, top = np.floor(px), np.floor(py)
-                    x, y = int(left), int(top)
-                    across = 5 * (u(x) < u(width)) + 10 * (x + 1 < width)
-                    down = 3 * (u(y) < u(height)) + 12 * (y + 1 < height)
-                    code = 16 * (origin + (y * width + x) * step) + (across & down)
-                    codes[u(row), level, k] = code if inside else 0
-                    fractions[u(row), level, k, 0], fractions[u(row), level, k, 1] = px - left, py - top
+        points = repeated if shared else locations[2 * first :]
+        _find_cells(columns, b, chosen, points, shared, codes[first:], fractions[2 * first :])
+
+
+@inline
+def _find_cells(
+    columns: In, b: int, slots: In, points: In, centred: bool, codes: Out, fractions: Out
+) -> None:
+    real, u = points.dtype.type, np.uint64
+    shift = real(0 if centred else 0.5)
+    for i in range(len(slots)):
+        height, width, slot = columns[_HEIGHT, i], columns[_WIDTH, i], slots[i]
+        px = points[u(2 * i)] * real(width - centred) - shift
+        py = points[u(2 * i + 1)] * real(height - centred) - shift
+        # No NaN or huge value may reach the conversion to integers.
+        inside = (slot >= 0) & (px > real(-1)) & (px < real(width)) & (py > real(-1)) & (py < real(height))
+        px, py = px if inside else real(0), py if inside else real(0)
+        left, top = np.floor(px), np.floor(py)
+        x, y = int(left), int(top)
+        across = 5 * (u(x) < u(width)) + 10 * (x + 1 < width)
+        down = 3 * (u(y) < u(height)) + 12 * (y + 1 < height)
+        origin = columns[_FIRST, i] + b * columns[_ENTRY, i] + slot * columns[_SLOT, i]
+        code = 16 * (origin + (y * width + x) * columns[_STEP, i]) + (across & down)
+        codes[i], fractions[u(2 * i)], fractions[u(2 * i + 1)] = code if inside else 0, px - left, py - top
 
 
 @inline
@@ -169,9 +200,15 @@ def _corner(code: int, corner: int, right: int, down: int) -> int:
 
 
 @inline
-def _fetch(matrix: In, code: int, right: int, down: int, start: int, stop: int) -> None:
-    for corner in range(4):
-        prefetch_row(matrix, _corner(code, corner, right, down), start, stop)
+def _fetch(matrix: In, code: int, right: int, down: int, c: int, width: int) -> None:
+    """Start to load a cell's corners. In an array that is not aligned, the last value needs a line more."""
+    first, across, below = (code >> 4) * matrix.shape[1] + c, right * matrix.shape[1], down * matrix.shape[1]
+    offset, line = 0, CACHE_LINE // matrix.itemsize
+    while offset < width + line:
+        at = first + min(offset, width - 1)
+        for corner in 0, across, below, below + across:
+            prefetch(matrix, at + corner)
+        offset += line
 
 
 @inline
@@ -201,6 +238,23 @@ def _transpose_each(start: int, stop: int, source: In, target: Out) -> None:
         _transpose(source[i], target[i])
 
 
+@inline
+def _sum(samples: tuple[In, ...], group: int, next_group: int, c: int, width: int) -> tuple[Any, ...]:
+    """Up to four vectors of a group's channels, summed in registers while a later group's are fetched."""
+    table, levels, codes, fractions, weights = samples
+    sums, row, later = splat_four(weights, 0), np.uint64(group), np.uint64(next_group)
+    for level in range(codes.shape[1]):
+        matrix, right, down = _level(table, levels, level, weights)
+        for k in range(codes.shape[2]):
+            _fetch(matrix, codes[later, level, k], right, down, c, width)
+            code, shares = codes[row, level, k], _shares(fractions, weights, row, level, k)
+            for corner in range(4):
+                if code >> corner & 1:
+                    pixel = load_four(matrix, _corner(code, corner, right, down), c, c + width)
+                    sums = _fma_four(splat(weights, shares[corner]), pixel, sums)
+    return sums
+
+
 @kernel
 def _gather(
     start: int,
@@ -214,25 +268,20 @@ def _gather(
     scratch: Out,
     result: Out,
 ) -> None:
-    """A group is summed in registers, four vectors of channels at a time."""
-    (groups, channels), (count, depth, points), span = scratch.shape, codes.shape, 4 * lanes(weights)
-    ahead = -(-_AHEAD // max(1, depth * points))
+    (groups, channels), (count, depth, points), n = scratch.shape, codes.shape, lanes(weights)
+    ahead, samples = -(-_AHEAD // max(1, depth * points)), (table, levels, codes, fractions, weights)
     for query in range(start, stop):
         target = scratch if groups_last else result[query]
         for g in range(groups):
-            row, later = np.uint64(query * groups + g), np.uint64(min(query * groups + g + ahead, count - 1))
-            for c in range(0, channels, span):
-                sums, end = splat_four(weights, 0), min(c + span, channels)
-                for level in range(depth):
-                    matrix, right, down = _level(table, levels, level, weights)
-                    for k in range(points):
-                        _fetch(matrix, codes[later, level, k], right, down, c, end)
-                        code, shares = codes[row, level, k], _shares(fractions, weights, row, level, k)
-                        for corner in range(4):
-                            if code >> corner & 1:
-                                pixel = load_four(matrix, _corner(code, corner, right, down), c, end)
-                                sums = _fma_four(splat(weights, shares[corner]), pixel, sums)
-                store_four(target, g, c, end, sums)
+            row, later = query * groups + g, min(query * groups + g + ahead, count - 1)
+            for c in range(0, channels, 4 * n):
+                # With a constant width, the inner loop has no tests of its own.
+                if channels - c >= 4 * n:
+                    store_four(target, g, c, c + 4 * n, _sum(samples, row, later, c, 4 * n))
+                elif channels - c == 2 * n:
+                    store_four(target, g, c, c + 2 * n, _sum(samples, row, later, c, 2 * n))
+                else:
+                    store_four(target, g, c, channels, _sum(samples, row, later, c, channels - c))
         if groups_last:
             _transpose(scratch, result[query])
 

@@ -21,12 +21,12 @@ _scatter = Kernel("sampling.cu", "scatter", T=FLOATS)
 
 
 class Cells(NamedTuple):
-    """As on the CPU. `keys` numbers each sample's cell among all the levels' `count`, or is -1."""
+    """As on the CPU. `keys` numbers each sample's cell among all the levels' `total`, or is -1."""
 
     maps: Sequence[Array]
     pixels: list[int]  # of each level, in all slots of all batch entries
     table: Array
-    count: int
+    total: int
     shape: tuple[int, ...]
     slots: int
     shared: bool
@@ -89,7 +89,7 @@ def slopes(cells: Cells, weights: Array, grad: Array) -> tuple[Array, Array]:
 def scatter(cells: Cells, weights: Array, grad: Array) -> list[Array]:
     """The samples are sorted by cell, so there are no atomics and nothing has to be cleared."""
     results = [empty(matrix.shape, matrix.dtype) for matrix in cells.maps]
-    users = group(cells.keys, cells.count)
+    users = group(cells.keys, cells.total)
     sizes = cells.slots, math.prod(cells.shape[3:]), grad.shape[1]
     for level, pixels in enumerate(cells.pixels):
         arrays = cells.fractions, weights, *users, grad, results[min(level, len(results) - 1)]
