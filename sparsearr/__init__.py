@@ -1,6 +1,6 @@
 """Fast, repeatable computing on sparse voxel data. The arrays that you pass choose the device."""
 
-from . import csr, dense, detection, nn
+from . import csr, dense, detection, interop, nn, plot
 from ._files import load, save
 from ._geometry import cross_taps
 from ._gradcheck import gradcheck
@@ -10,6 +10,7 @@ from ._hash_table import HashTable, unique
 from ._kernel_map import KernelMap, kernel_map
 from ._tensor import SparseTensor
 from .cpu.threads import get_num_threads, set_num_threads
+from .interop._points import read_points
 from .ops.activations import elu, gelu, leaky_relu, relu
 from .ops.batches import stack, unstack
 from .ops.conv import conv, conv_backward, conv_forward, conv_transpose
@@ -64,6 +65,7 @@ __all__ = [
     "hilbert_decode",
     "hilbert_encode",
     "instance_norm",
+    "interop",
     "interpolate",
     "kernel_map",
     "label",
@@ -77,7 +79,9 @@ __all__ = [
     "ms_deform_attn",
     "msmv_sampling",
     "nn",
+    "plot",
     "prune",
+    "read_points",
     "reindex",
     "relu",
     "save",

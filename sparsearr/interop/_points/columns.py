@@ -1,0 +1,109 @@
+"""What the readers share: naming a file's columns, and making a cloud of them."""
+
+import contextlib
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, BinaryIO
+
+import numpy as np
+
+Names = list[str]
+Columns = dict[str, np.ndarray]
+Cloud = tuple[np.ndarray, Columns]
+
+AXES = ("x", "y", "z")
+SKIP = "_"  # the name of a column that is left out
+BLOCK_ROWS = 1 << 18  # read at a time, so that no count in a header sizes an allocation
+
+
+def given_names(columns: Sequence[str] | str | None) -> Names | None:
+    """The `columns` argument, checked."""
+    if columns is None:
+        return None
+    names = columns.replace(",", " ").split() if isinstance(columns, str) else columns
+    if not isinstance(names, Sequence | np.ndarray) or not all(isinstance(name, str) for name in names):
+        raise TypeError(f"columns must be a list of names, such as ['x', 'y', 'z', 'label'], not {columns!r}")
+    try:
+        return checked_names(names)
+    except ValueError as error:
+        raise ValueError(f"columns must name each column of the file once, but {error}") from None
+
+
+def checked_names(names: Iterable[str]) -> Names:
+    """The names in lower case. They must be distinct, and hold x, y and z."""
+    lower = [str(name).strip().lower() for name in names]
+    seen = set()
+    for name in lower:
+        if name in seen and name != SKIP:
+            raise ValueError(f"two columns are named {name!r}")
+        seen.add(name)
+    if missing := [axis for axis in AXES if axis not in seen]:
+        raise ValueError(f"no column is named {' or '.join(missing)} (the names are {', '.join(lower)})")
+    return lower
+
+
+def positional_names(width: int, given: Names | None) -> Names:
+    """Names for columns that have none: the caller's, or else x, y, z, column_3, column_4 and so on."""
+    if given is None:
+        return [*AXES, *(f"column_{index}" for index in range(3, width))]
+    if len(given) != width:
+        raise ValueError(f"it has {width} columns, but `columns` names {len(given)}; name every one")
+    return given
+
+
+def refuse_names(given: Names | None) -> None:
+    """For a format that names its own columns."""
+    if given is not None:
+        raise ValueError("it names its own columns; leave out `columns`, which is for files that do not")
+
+
+def by_name(names: Iterable[str], arrays: Iterable[np.ndarray]) -> Columns:
+    return {name: array for name, array in zip(checked_names(names), arrays, strict=True) if name != SKIP}
+
+
+def fields_of(records: np.ndarray) -> Columns:
+    """The columns of a structured array."""
+    names = records.dtype.names or ()
+    return by_name(names, (records[name] for name in names))
+
+
+def to_cloud(columns: Columns) -> Cloud:
+    """The points and the attributes, as writable, contiguous arrays in the machine's byte order."""
+    axes = [columns[axis] for axis in AXES]
+    for name, axis in zip(AXES, axes, strict=True):
+        if axis.ndim != 1 or axis.dtype.kind not in "fiu":
+            raise ValueError(f"its {name} is {axis.dtype} of shape {axis.shape}; expected one number a point")
+    single = all(axis.dtype.type is np.float32 for axis in axes)
+    with np.errstate(invalid="ignore"):  # a signalling NaN
+        points = np.stack(axes, axis=1, dtype=np.float32 if single else np.float64)
+    return points, {name: _plain(values) for name, values in columns.items() if name not in AXES}
+
+
+def _plain(values: np.ndarray) -> np.ndarray:
+    dtype = values.dtype if values.dtype.isnative else values.dtype.newbyteorder("=")
+    return np.array(values, dtype, order="C")
+
+
+def blocks(count: int) -> Iterator[tuple[int, int]]:
+    """The start and the length of each block of `count` rows. No rows make one block."""
+    for start in range(0, max(count, 1), BLOCK_ROWS):
+        yield start, min(BLOCK_ROWS, count - start)
+
+
+def size_of(file: BinaryIO) -> int:
+    return os.fstat(file.fileno()).st_size
+
+
+def damaged(cause: Any) -> ValueError:
+    return ValueError(f"it is truncated or damaged ({cause}); copy or export it again")
+
+
+@contextlib.contextmanager
+def library_errors() -> Iterator[None]:
+    """Another library's parser meets bad bytes with errors of any type. Rust's panic is no `Exception`."""
+    try:
+        yield
+    except BaseException as error:
+        if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
+            raise
+        raise damaged(" ".join(str(error).split()) or type(error).__name__) from error
