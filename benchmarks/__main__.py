@@ -27,6 +27,18 @@ def parse() -> argparse.Namespace:
         help="a LiDAR sweep as .npy or .npz (default: $SPARSEARR_SCAN, or else the simulated street)",
     )
     parser.add_argument(
+        "--room",
+        metavar="FILE",
+        default=os.environ.get("SPARSEARR_ROOM") or None,
+        help="an indoor scan as raw float32 x, y, z, r, g, b (default: $SPARSEARR_ROOM, or else left out)",
+    )
+    parser.add_argument(
+        "--survey",
+        metavar="FOLDER",
+        default=os.environ.get("SPARSEARR_SURVEY") or None,
+        help="classified aerial tiles as .las or .laz (default: $SPARSEARR_SURVEY, or else simulated)",
+    )
+    parser.add_argument(
         "--device",
         choices=["cpu", "cuda"],
         default="cpu",
@@ -43,7 +55,7 @@ def main() -> None:
     # These pin OpenBLAS to a slower kernel, which would lower the dense limit. It reads them as it loads.
     for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
         os.environ.pop(name, None)
-    from . import harness, machine, report, workloads
+    from . import crops, harness, machine, report, workloads
 
     plan, on_gpu = [], arguments.device == "cuda"
     usable = [suite for suite in SUITES if suite == EITHER_SUITE or (suite == GPU_SUITE) == on_gpu]
@@ -65,9 +77,14 @@ def main() -> None:
     try:
         card = [machine.describe_gpu()] if on_gpu else []
         scan = workloads.load_scan(arguments.scan)
-    except (ImportError, RuntimeError, ValueError) as error:
+        room = workloads.load_room(arguments.room) if arguments.room else None
+        if arguments.survey:
+            crops.tiles(arguments.survey)  # a wrong folder should not wait for its suite to be found
+    except (ImportError, OSError, RuntimeError, ValueError) as error:
         sys.exit(str(error))
-    options = harness.Options(scan, rounds=1 if arguments.quick else 5, threads=machine.thread_counts())
+    options = harness.Options(
+        scan, 1 if arguments.quick else 5, machine.thread_counts(), room, arguments.survey
+    )
     record = [machine.describe(), *card, f"Input: {scan.description}. Rounds: {options.rounds}."]
     print(*record, sep="\n")
 

@@ -14,12 +14,12 @@ STATUS = Path("/proc/self/status")
 
 
 def call(function: Any, *args: object, **environment: str) -> tuple[float, Any]:
-    """Call a function of this module in a new process on one thread: its seconds of life, and the result."""
+    """Call a module's function in a new process on one thread: its seconds of life, and the result."""
     names = ("SPARSEARR_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
     start = time.perf_counter()
     process = subprocess.run(
-        [sys.executable, "-m", __name__, function.__name__],
-        input=pickle.dumps(args),
+        [sys.executable, "-m", __name__],
+        input=pickle.dumps((function, args)),
         stdout=subprocess.PIPE,
         env=os.environ | dict.fromkeys(names, "1") | environment,
         cwd=Path(__file__).parent.parent,
@@ -36,22 +36,20 @@ def first_conv(coords: Any, features: Any, shape: Any, weight: Any) -> list[floa
     return y.features.sum(axis=0, dtype="float64").tolist()
 
 
-def our_memory(coords: Any, features: Any, shape: Any, stages: Any) -> tuple[float, float]:
+def our_memory(network: Any, coords: Any, features: Any, shape: Any) -> tuple[float, float]:
     import sparsearr as sa
-    from sparsearr._demo import net
 
-    stages = [net.Stage(s.kind, s.level, s.weight, s.norm and net.Norm(*s.norm)) for s in stages]
-    return _peak(
-        lambda n: net.forward(stages, sa.SparseTensor(coords[:n], features[:n], spatial_shape=shape))
-    )
+    return _peak(lambda n: network(sa.SparseTensor(coords[:n], features[:n], spatial_shape=shape)))
 
 
-def spconv_memory(coords: Any, features: Any, shape: Any, stages: Any) -> tuple[float, float]:
+def spconv_memory(network: Any, coords: Any, features: Any) -> tuple[float, float]:
     from . import spconv_peer
 
-    network, sites = spconv_peer.Network(stages, shape), spconv_peer.indices(coords)
-    stages.clear()  # spconv has its own copy of the weights
-    return _peak(lambda n: network.forward(sites[:n], features[:n]))
+    sites = spconv_peer.indices(coords)
+    measured = _peak(lambda n: network.forward(sites[:n], features[:n]))
+    if "sparsearr" in sys.modules:
+        sys.exit("sparsearr was loaded, and would count towards spconv's memory")
+    return measured
 
 
 def _peak(forward: Any) -> tuple[float, float]:
@@ -68,4 +66,5 @@ def _resident(field: str) -> float:
 
 
 if __name__ == "__main__":
-    print(json.dumps(globals()[sys.argv[1]](*pickle.load(sys.stdin.buffer))))
+    called, arguments = pickle.load(sys.stdin.buffer)
+    print(json.dumps(called(*arguments)))

@@ -24,13 +24,6 @@ class GatherScatter:
             result[outputs] = product
         return result
 
-    def weight_gradient(self, features: np.ndarray, weight: np.ndarray, grad: np.ndarray) -> np.ndarray:
-        result = np.empty_like(weight).reshape(-1, *weight.shape[-2:])
-        result[self._centre] = features.T @ grad
-        for tap, inputs, outputs in self._pairs:
-            result[tap] = features.take(inputs, axis=0).T @ grad.take(outputs, axis=0)
-        return result.reshape(weight.shape)
-
     def backward(self, features: np.ndarray, weight: np.ndarray, grad: np.ndarray) -> list[np.ndarray]:
         matrices = weight.reshape(-1, *weight.shape[-2:])
         d_features, d_matrices = grad @ matrices[self._centre].T, np.empty_like(matrices)

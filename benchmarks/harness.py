@@ -6,7 +6,7 @@ import math
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -29,11 +29,17 @@ _DENSE_SIZE = 2048
 
 @dataclass(frozen=True)
 class Options:
-    """What a suite is given. `threads` lists the thread counts to time at."""
+    """What a suite is given. `threads` lists the thread counts to time at, and `survey` is a folder."""
 
     scan: Scan
     rounds: int
     threads: tuple[int, ...]
+    room: Scan | None = None
+    survey: str | None = None
+
+    @property
+    def one_thread(self) -> "Options":
+        return replace(self, threads=(1,))
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,14 @@
 """spconv's GPU build doing the work that we do. Inputs go to the card once, and results stay there."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import torch
 from spconv import constants
 from spconv.cppconstants import CPU_ONLY_BUILD
 
-from sparsearr._demo.net import Stage
+from sparsearr import nn
 
-from .spconv_peer import ConvAlgo, indices, modules, ops, spconv
+from .spconv_modules import convert
+from .spconv_peer import ConvAlgo, indices, ops, spconv
 from .workloads import SHAPE
 
 DEVICE = "cuda"
@@ -34,11 +33,11 @@ def neighbors(sites: torch.Tensor) -> torch.Tensor:
 
 
 class Network:
-    """Stages and features from the host, in the features' type. `keep_maps` builds the maps only once."""
+    """A network and features from the host, in the features' type. `keep_maps` builds the maps only once."""
 
     def __init__(
         self,
-        stages: Sequence[Stage],
+        network: nn.Layer,
         coords: np.ndarray,
         features: np.ndarray,
         tf32: bool,
@@ -46,9 +45,10 @@ class Network:
     ) -> None:
         constants.SPCONV_ALLOW_TF32 = tf32
         self._sites, self._x = sites(coords), torch.from_numpy(features).to(DEVICE).requires_grad_()
-        layers = [module for stage in stages for module in modules(stage)]
-        self._convs = [layer for layer in layers if isinstance(layer, spconv.SparseModule)]
-        self._modules = spconv.SparseSequential(*layers).to(DEVICE, self._x.dtype)
+        self._modules = convert(network).to(DEVICE, self._x.dtype)
+        self._convs = [
+            module for module in self._modules.modules() if isinstance(module, spconv.SparseModule)
+        ]
         self._maps = None
         first = self._run(training=True)
         self._maps = first.indice_dict if keep_maps else None

@@ -1,9 +1,11 @@
-"""spconv doing the work that we do, on the same sites with the same weights."""
+"""spconv doing the work that we do, on the same sites with the same weights.
+
+It must not import sparsearr, since the process that measures spconv's memory loads it.
+"""
 
 import logging
 import warnings
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -15,18 +17,15 @@ with warnings.catch_warnings():
     from spconv.pytorch import ops
     from spconv.pytorch.utils import PointToVoxel
 
-if TYPE_CHECKING:  # the process that measures spconv's memory must not load sparsearr
-    from sparsearr._demo.net import Stage
-
 # The CPU backward asks for a CUDA stream, which it never uses. On a GPU, the benchmark uses this one anyway.
 ops.get_current_stream = lambda: 0
 # PyTorch logs a notice about one of those names too.
 logging.getLogger("torch.fx._symbolic_trace").setLevel(logging.ERROR)
 
 
-def indices(coords: np.ndarray) -> torch.Tensor:
-    """Coordinates behind a batch column of zeros."""
-    return torch.from_numpy(np.pad(coords, ((0, 0), (1, 0))))
+def indices(coords: np.ndarray, batch: np.ndarray | int = 0) -> torch.Tensor:
+    """Coordinates behind a column of batch ids."""
+    return torch.from_numpy(np.insert(coords, 0, batch, axis=1))
 
 
 def filters(weight: np.ndarray) -> torch.Tensor:
@@ -36,7 +35,7 @@ def filters(weight: np.ndarray) -> torch.Tensor:
 
 def weight_of(filters: torch.Tensor) -> np.ndarray:
     """The inverse of `filters`. It leaves a vector as it is."""
-    return np.moveaxis(filters.numpy(), 0, -1)
+    return np.moveaxis(filters.detach().numpy(), 0, -1)
 
 
 class Voxeliser:
@@ -81,12 +80,29 @@ class Map:
         return [d_x.numpy(), weight_of(d_weight)]
 
 
-class Network:
-    """Our stages as spconv's modules. The layers of a level share one map, as spconv advises."""
+class Branches(spconv.SparseModule):
+    """The features of `shortcut(x)` and of `body(x)`, added or side by side."""
 
-    def __init__(self, stages: Sequence["Stage"], shape: Sequence[int]) -> None:
-        self._shape = list(shape)
-        self._modules = spconv.SparseSequential(*(module for stage in stages for module in modules(stage)))
+    def __init__(self, body: torch.nn.Module, shortcut: torch.nn.Module, add: bool) -> None:
+        super().__init__()
+        self.body, self.shortcut, self._add = body, shortcut, add
+
+    def forward(self, x: spconv.SparseConvTensor) -> spconv.SparseConvTensor:
+        far, near = self.body(x), self.shortcut(x).features
+        return far.replace_feature(near + far.features if self._add else torch.cat([near, far.features], 1))
+
+
+class Network:
+    """Modules from `spconv_modules.convert`, run on NumPy's arrays."""
+
+    def __init__(self, modules: torch.nn.Module, shape: Sequence[int]) -> None:
+        self._modules, self._shape = modules, list(shape)
+
+    def cached(self, sites: torch.Tensor, features: np.ndarray) -> Callable[[], spconv.SparseConvTensor]:
+        """A call of the modules alone, on a tensor that has their maps. It freezes their parameters."""
+        x = spconv.SparseConvTensor(torch.from_numpy(features), sites, self._shape, 1)
+        x.indice_dict = self._modules.requires_grad_(False)(x).indice_dict
+        return lambda: self._modules(x)
 
     def forward(self, sites: torch.Tensor, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The output's coordinates and features, in spconv's own row order."""
@@ -102,21 +118,29 @@ class Network:
         return [d_x.numpy(), *map(weight_of, rest)]
 
 
-def modules(stage: "Stage") -> list[torch.nn.Module]:
-    """A stage as spconv's modules, on the CPU."""
-    if stage.kind == "pool":
-        return [spconv.SparseMaxPool3d(2, 2)]
-    inputs, outputs = stage.weight.shape[-2:]
-    if stage.kind == "conv":
-        conv = spconv.SubMConv3d(inputs, outputs, 3, bias=False, indice_key=f"on {stage.level}")
-    elif stage.kind == "down":
-        conv = spconv.SparseConv3d(inputs, outputs, 2, 2, bias=False, indice_key=f"to {stage.level}")
-    else:
-        conv = spconv.SparseInverseConv3d(inputs, outputs, 2, bias=False, indice_key=f"to {stage.level + 1}")
-    conv.weight = torch.nn.Parameter(filters(stage.weight))
-    if stage.norm is None:
-        return [conv]
-    norm = torch.nn.BatchNorm1d(outputs).eval()
-    weight, bias, norm.running_mean, norm.running_var = map(torch.tensor, stage.norm)
-    norm.weight, norm.bias = torch.nn.Parameter(weight), torch.nn.Parameter(bias)
-    return [conv, norm, torch.nn.ReLU()]
+class Trainer:
+    """Modules with PyTorch's AdamW, and cross-entropy with a `weight` for each class."""
+
+    def __init__(self, modules: torch.nn.Module, shape: Sequence[int], weight: np.ndarray) -> None:
+        self._modules, self._shape, self._weight = modules, list(shape), torch.from_numpy(weight)
+        self._optimizer = torch.optim.AdamW(modules.parameters())
+
+    def step(
+        self, sites: torch.Tensor, batch_size: int, features: np.ndarray, labels: np.ndarray
+    ) -> tuple[np.ndarray, float]:
+        """Train on one batch. Gives the logits and the loss."""
+        self._optimizer.zero_grad()
+        y = self._modules(spconv.SparseConvTensor(torch.from_numpy(features), sites, self._shape, batch_size))
+        target = torch.from_numpy(labels).long()
+        loss = torch.nn.functional.cross_entropy(y.features, target, self._weight, ignore_index=-1)
+        loss.backward()
+        self._optimizer.step()
+        return y.features.detach().numpy(), loss.item()
+
+    def gradients(self) -> list[np.ndarray]:
+        """Those of the last step, in our layout."""
+        return [weight_of(parameter.grad) for parameter in self._modules.parameters()]
+
+    def state(self) -> list[np.ndarray]:
+        """The parameters and the norms' statistics, in the order and the layout of `Layer.state`."""
+        return [weight_of(array) for array in self._modules.state_dict().values() if array.ndim]

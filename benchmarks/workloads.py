@@ -1,27 +1,30 @@
-"""The work that the suites share: a LiDAR sweep in 0.1 m voxels, and the network of spconv's record."""
+"""The work that the suites share: a LiDAR sweep, a room scan, and the network of spconv's record."""
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import numpy as np
 
 import sparsearr as sa
+from sparsearr import nn
 from sparsearr._demo import clouds, net, street
+from sparsearr._demo.probe import probed
 
 VOXEL_SIZE = 0.1
 ORIGIN = (-80.0, -80.0, -2.0)
 SHAPE = (1600, 1600, 80)
+ROOM_VOXEL_SIZE = 0.02
 
 
 @dataclass(frozen=True)
 class Scan:
-    """A sweep's points, its sites in sorted order, and as their features the first point in each."""
+    """A cloud's points, its sites in sorted order, and three features of the first point in each."""
 
     description: str
     points: np.ndarray
     coords: np.ndarray
     features: np.ndarray
+    shape: tuple[int, ...] = SHAPE
 
 
 def load_scan(path: str | None) -> Scan:
@@ -34,31 +37,46 @@ def load_scan(path: str | None) -> Scan:
     description = (
         f"{'the simulated street' if path is None else Path(path).name}, {len(points):,} points"
         + (f" ({outside:,} of them outside the grid)" if outside else "")
-        + f", {len(x.grid):,} sites, {sa.kernel_map(x.grid, 3).num_pairs:,} pairs for 3x3x3"
+        + f", {_sizes(x)}"
     )
     return Scan(description, points, np.array(x.coords), np.array(x.features))
 
 
-def tensor(coords: np.ndarray, features: np.ndarray) -> sa.SparseTensor:
+def load_room(path: str) -> Scan:
+    """Raw float32 x, y, z, red, green and blue, in 2 cm voxels that hold their first point's colour."""
+    points, attributes = sa.read_points(path, columns=("x", "y", "z", "red", "green", "blue"))
+    colours = np.stack(list(attributes.values()), axis=1) / np.float32(255)
+    x, _ = sa.voxelize(points, ROOM_VOXEL_SIZE, colours, origin=np.nanmin(points, axis=0), reduce="first")
+    shape = tuple(64 * (x.coords.max(axis=0) // 64 + 1).astype(object))  # Net halves it six times
+    description = f"{Path(path).name}, {len(points):,} points, {_sizes(x)}"
+    return Scan(description, points, np.array(x.coords), np.array(x.features), shape)
+
+
+def _sizes(x: sa.SparseTensor) -> str:
+    return f"{len(x):,} sites, {sa.kernel_map(x, 3).num_pairs:,} pairs for 3x3x3"
+
+
+def tensor(coords: np.ndarray, features: np.ndarray, shape: tuple[int, ...] = SHAPE) -> sa.SparseTensor:
     """A tensor on a new grid, which has no index or map yet."""
-    return sa.SparseTensor(coords, features, spatial_shape=SHAPE)
+    return sa.SparseTensor(coords, features, spatial_shape=shape)
 
 
-class Pool(NamedTuple):
-    """2x2x2 max pooling down to `level`. It stands among a network's stages, and has no parameters."""
-
-    level: int
-    kind: str = "pool"
-    norm: None = None
-
-    def flops(self, before: sa.Grid, after: sa.Grid) -> int:
-        return 0
-
-    def steps(self, grids: dict[int, sa.Grid]) -> list[tuple[Any, tuple[Any, ...], dict[str, Any]]]:
-        return [(sa.max_pool, (), {"kernel_size": 2, "padding": 0, "expand": True})]
-
-
-def record(like: sa.SparseTensor) -> list[net.Stage | Pool]:
+def record(*, tf32: bool = False) -> nn.Sequential:
     """What spconv's published times are for: Net's fourteen 3x3x3 layers, with max pooling between levels."""
-    down = [stage for stage in net.net(like) if stage.kind != "up"]
-    return [Pool(stage.level) if stage.kind == "down" else stage._replace(norm=None) for stage in down]
+    convs = [layer for layer in net.net(tf32=tf32).layers().values() if isinstance(layer, nn.Conv)]
+    return nn.Sequential(
+        *(conv if conv.options["stride"] == 1 else nn.MaxPool(2, padding=0, expand=True) for conv in convs)
+    )
+
+
+def flops(network: nn.Layer, x: sa.SparseTensor) -> int:
+    """The multiplications and additions of a network's convolutions, in a forward pass."""
+    watched, probes = probed(network)
+    watched.vjp(x)
+    return sum(probe.flops for probe in probes)
+
+
+def gradients(network: nn.Layer, x: sa.SparseTensor, grad: np.ndarray) -> list[np.ndarray]:
+    """Forward and backward: the gradient of the input, then of each parameter in turn."""
+    d_x, grads = network.vjp(x)[1](grad)
+    return [d_x, *grads.values()]

@@ -161,8 +161,13 @@ def test_a_bad_option_gets_one_line(no_cupy, capsys, arguments, reason):
 
 @on_gpus
 def test_the_demo_runs_on_a_gpu(gpu, tmp_path, capsys, monkeypatch):
-    layout = [("conv", 1, 32, False), ("down", 2, 32, True), ("up", 1, 32, False)]  # Net is slow to emulate
-    monkeypatch.setattr(net, "net", lambda x: net._stages(layout, x, 0))
+    down, up = (
+        sa.nn.Conv(32, 32, 2, stride=2, bias=False),
+        sa.nn.ConvTranspose(32, 32, 2, stride=2, bias=False),
+    )
+    trip = sa.nn.Hourglass(down, sa.nn.BatchNorm(32), sa.nn.ReLU(), up)
+    small = sa.nn.Sequential(sa.nn.Conv(3, 32, bias=False), trip).eval()
+    monkeypatch.setattr(net, "net", lambda: small)  # Net is slow to emulate
     np.save(tmp_path / "cloud.npy", np.indices((4, 4, 4)).reshape(3, -1).T * 0.1 + 0.05)
     assert main(["demo", str(tmp_path / "cloud.npy"), "--device", gpu.label]) == 0
     out = capsys.readouterr().out

@@ -1,17 +1,15 @@
-"""The simulated street, the demo's networks and the command line."""
+"""The simulated street, the demo and the command line."""
 
 import io
 import subprocess
 import sys
-import weakref
 
 import numpy as np
 import pytest
 from scipy.spatial import KDTree
 
-import sparsearr as sa
 from sparsearr.__main__ import main
-from sparsearr._demo import net, street
+from sparsearr._demo import street
 
 
 def cloud(count=300):
@@ -21,11 +19,6 @@ def cloud(count=300):
 def lattice():
     """64 points, each in the middle of a voxel of its own."""
     return np.indices((4, 4, 4)).reshape(3, -1).T * 0.1 + 0.05
-
-
-def small_tensor(dtype):
-    points = cloud() * [8, 0.4, 0.4]
-    return sa.voxelize(points, 0.1, points.astype(dtype))[0]
 
 
 def npy_bytes(array, save=np.save):
@@ -71,61 +64,6 @@ def test_the_street_labels_what_each_ray_hit():
     assert np.abs(ground[:, 2]).max() < 0.1
     assert car[:, 2].max() < 1.6 < tree[:, 2].max()
     assert np.abs(car[:, 1]).max() < np.abs(wall[:, 1]).min()
-
-
-@pytest.mark.parametrize("build", [net.net, net.net2])
-def test_gradients_match_a_finite_difference(build):
-    rng = np.random.default_rng(1)
-    x = small_tensor(np.float64)
-    stages = build(x)
-    y, pullback = net.vjp(stages, x)
-    np.testing.assert_array_equal(y.features, net.forward(stages, x).features)
-    grad = rng.standard_normal(y.features.shape)
-    d_x, grads = pullback(grad)
-
-    def slope(array, direction, step=1e-7):
-        """Of the loss, as `array` moves in place along `direction`."""
-        original, losses = array.copy(), []
-        for sign in (1, -1):
-            array[...] = original + sign * step * direction
-            losses.append(np.vdot(net.forward(stages, x.with_features(features)).features, grad))
-        array[...] = original
-        return (losses[0] - losses[1]) / (2 * step)
-
-    features = x.features.copy()
-    checked = [(features, d_x)]
-    for stage, stage_grads in zip(stages, grads, strict=True):
-        if stage.norm or stage.level <= 2 or stage.kind == "up":
-            checked += zip([stage.weight, *(stage.norm or ())[:2]], stage_grads, strict=True)
-    for array, gradient in checked:
-        direction = rng.standard_normal(array.shape)
-        assert gradient.any()
-        assert np.vdot(gradient, direction) == pytest.approx(slope(array, direction), rel=1e-4)
-
-
-@pytest.mark.parametrize("dtype", [np.float32, np.float16])
-def test_net_keeps_the_type_and_ends_on_the_fifth_level(dtype):
-    x = small_tensor(dtype)
-    y = net.forward(net.net(x), x)
-    assert y.dtype == dtype
-    assert y.features.shape[1] == 64
-    assert np.isfinite(y.features).all()
-    np.testing.assert_array_equal(y.coords, np.unique(x.coords >> 4, axis=0))
-
-
-def test_a_forward_pass_frees_the_levels_it_has_left(monkeypatch):
-    x = small_tensor(np.float32)
-    conv, grids, alive = sa.conv, [], []
-
-    def watched(x, *args, **options):
-        if not grids or grids[-1]() is not x.grid:
-            grids.append(weakref.ref(x.grid))
-        alive[:] = [level for level, grid in enumerate(grids, start=1) if grid() is not None]
-        return conv(x, *args, **options)
-
-    monkeypatch.setattr(sa, "conv", watched)
-    net.forward(net.net(x), x)
-    assert alive == [1, 5, 6, 7]
 
 
 def test_the_demo_prints_every_stage(tmp_path, capsys):

@@ -1,18 +1,19 @@
 """Sparse convolution on a GPU, beside the CPU: the map, single layers and whole networks."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 import sparsearr as sa
+from sparsearr import nn
 from sparsearr._demo import net
 from sparsearr.cuda import maps as cuda_maps
 from sparsearr.cuda._cupy import cupy
 
-from .. import on_gpu
+from .. import on_gpu, workloads
 from ..gather_scatter import BASELINE, GatherScatter
 from ..harness import OURS, SPCONV, Options, Row, check
 from ..on_gpu import host
@@ -41,18 +42,17 @@ _PRECISIONS = (
 
 
 class _Ours:
-    """Stages on one device. Each run makes a new grid, and so builds every map, unless `keep_maps`."""
+    """A network on one device. Each run makes a new grid, and so builds every map, unless `keep_maps`."""
 
-    def __init__(self, stages: Sequence[net.Stage], coords: Any, features: Any, keep_maps: bool) -> None:
-        self.stages, kept = stages, tensor(coords, features)
+    def __init__(self, network: nn.Layer, coords: Any, features: Any, keep_maps: bool) -> None:
+        self.network, kept = network, tensor(coords, features)
         self.input = lambda: kept if keep_maps else tensor(coords, features)
 
     def forward(self) -> list[Any]:
-        return [net.forward(self.stages, self.input()).features]
+        return [self.network(self.input()).features]
 
     def gradients(self, grad: Any) -> list[Any]:
-        d_x, grads = net.vjp(self.stages, self.input())[1](grad)
-        return [d_x, *itertools.chain(*grads)]
+        return workloads.gradients(self.network, self.input(), grad)
 
 
 class _Baseline:
@@ -97,55 +97,42 @@ def layers(options: Options) -> Iterator[Row]:
     for channels, precision in itertools.product(CHANNELS, _PRECISIONS):
         rng = np.random.default_rng(channels)
         features = rng.standard_normal((len(options.scan.coords), channels), np.float32)
-        weight = rng.standard_normal((3, 3, 3, channels, channels), np.float32) * (9 * channels) ** -0.5
-        yield from _contest(
-            f"{channels} channels", options, [net.Stage("conv", 1, weight)], features, precision
-        )
+        build = partial(nn.Conv, channels, channels, bias=False, seed=channels)
+        yield from _contest(f"{channels} channels", options, build, features, precision)
 
 
 def networks(options: Options) -> Iterator[Row]:
     features = options.scan.features / np.abs(options.scan.features).max()  # float16 has little range
     for (name, build), precision in itertools.product(NETWORKS.items(), _PRECISIONS):
-        yield from _contest(name, options, build(tensor(options.scan.coords, features)), features, precision)
+        yield from _contest(name, options, build, features, precision)
 
 
 def _contest(
-    name: str, options: Options, stages: list[net.Stage], features: np.ndarray, precision: _Precision
+    name: str, options: Options, build: Callable[..., nn.Layer], features: np.ndarray, precision: _Precision
 ) -> Iterator[Row]:
     """Forward, then forward and backward. A single layer keeps its map, and has the baseline for a peer."""
-    put, coords, single, tf32 = (
-        cupy().asarray,
-        options.scan.coords,
-        len(stages) == 1,
-        precision.name == "TF32",
-    )
+    put, coords, tf32 = cupy().asarray, options.scan.coords, precision.name == "TF32"
     on_gpu.allow_tf32(tf32)
-    cpu = _Ours(stages, coords, features, single)
-    grids = [cpu.input().grid]
-    y, _ = net.vjp(stages, sa.SparseTensor(grids[0], features), grids.append)
-    flops = sum(stage.flops(*ends) for stage, ends in zip(stages, itertools.pairwise(grids), strict=True))
+    model = build()
+    single = not model.children
+    cpu = _Ours(model, coords, features, single)
+    y, flops = model(cpu.input()), workloads.flops(model, cpu.input())
     grad = np.random.default_rng(0).standard_normal(y.features.shape, np.float32)
     features, rounded = features.astype(precision.dtype), grad.astype(precision.dtype)
 
-    moved = [
-        s._replace(weight=put(s.weight), norm=s.norm and net.Norm(*map(put, s.norm)), tf32=tf32)
-        if s.kind != "pool"
-        else s
-        for s in stages
-    ]
-    ours = _Ours(moved, put(coords), put(features), single)
+    ours = _Ours(build(tf32=tf32).to("cuda"), put(coords), put(features), single)
     # Each contestant, its gradient of the output, and which of the CPU's rows its output has.
     field = {OURS: (ours, put(rounded), slice(None))}
     if single:
-        field[BASELINE] = _Baseline(ours.input(), stages[0].weight), put(rounded), slice(None)
+        field[BASELINE] = _Baseline(ours.input(), model.weights["weight"]), put(rounded), slice(None)
     if spconv := on_gpu.spconv_peer():
-        peer = spconv.Network(stages, coords, features, tf32, single)
+        peer = spconv.Network(model, coords, features, tf32, single)
         rows = y.grid.lookup(peer.coords)
         check(f"spconv's sites for {name}", np.sort(rows), np.arange(len(y)), 0)
         field[SPCONV] = peer, spconv.to_card(rounded[rows]), rows
 
     name, gradients = f"{name}, {precision.name}", cpu.gradients(grad)
-    kinked = any(stage.norm or stage.kind == "pool" for stage in stages)
+    kinked = any(isinstance(layer, nn.ReLU | nn.MaxPool) for layer in model.layers().values())
     loose = precision.after_kink if kinked else precision.tolerance
     for who, (network, its_grad, rows) in field.items():
         check(f"{name}, output of {who}", host(network.forward()[0]), y.features[rows], precision.tolerance)

@@ -9,6 +9,7 @@ import numpy as np
 
 import sparsearr as sa
 from sparsearr._demo import net
+from sparsearr._demo.probe import probed
 from sparsearr.cuda import maps
 from sparsearr.cuda._launch import Kernel
 from tests import emulator
@@ -50,16 +51,16 @@ def network(options: Options) -> Iterator[Count]:
     scan = options.scan
     with emulator.installed(checked=False, **_CARD) as cupy:
         arrays = cupy.asarray(scan.coords), cupy.asarray(scan.features.astype(np.float16))
-        stages, grids = net.net(tensor(*arrays)), []
+        watched, probes = probed(net.net().to(tensor(*arrays).device))
         with _counting() as first:
             x = tensor(*arrays)
-            y, pullback = net.vjp(stages, x, grids.append)
-        levels = {stage.level: grid for stage, grid in zip(stages, grids, strict=True)}
+            y, pullback = watched.vjp(x)
+        levels = dict(enumerate({id(probe.after): probe.after for probe in probes}.values(), start=1))
         grad = cupy.zeros(y.features.shape, y.dtype)
         with _counting() as backward:
             pullback(grad)
         with _counting() as again:
-            net.vjp(stages, x)
+            watched.vjp(x)
 
         counts = [
             *_counts("Forward from coordinates", first, len(levels)),

@@ -7,9 +7,11 @@ import numpy as np
 from numba.core import event
 
 import sparsearr as sa
+from sparsearr import nn
 
 from .._backend import CPU, Backend
 from . import net
+from .probe import Probe, probed
 
 _WARM_UP_POINTS = 1000
 _LARGEST_COORDINATE = 2**30
@@ -103,25 +105,30 @@ def _measure(
     x, _ = sa.voxelize(points, voxel_size, features, reduce="first")
     voxelize_time = now() - start
 
-    stages = net.net(x)
-    grids = [x.grid]
-    clock = [now()]
+    network, probes = probed(net.net().to(x.device), now)
+    y, pullback = network.vjp(x)
+    pullback(arrays.full(y.features.shape, 1, y.dtype))
 
-    def after_forward(grid: sa.Grid) -> None:
-        clock.append(now())
-        grids.append(grid)
-
-    y, pullback = net.vjp(stages, x, after_forward)
-    forward = np.diff(clock)
-    grad = arrays.full(y.features.shape, 1, y.dtype)
-    clock[:] = [now()]
-    pullback(grad, lambda: clock.append(now()))
-    backward = np.diff(clock)[::-1]
-
-    lines = [
-        _Line(f"{stage.level}  {stage.name}", len(after), stage.flops(before, after), *times)
-        for stage, before, after, *times in zip(stages, grids[:-1], grids[1:], forward, backward, strict=True)
-    ]
     sites, pairs = len(x.grid), sa.kernel_map(x.grid, 3).num_pairs
     summary = f"{sites:,} voxels of {voxel_size:g} in {1e3 * voxelize_time:.1f} ms"
-    return f"{summary}, with {pairs / sites:.1f} pairs a site for a 3x3x3 kernel", lines
+    return f"{summary}, with {pairs / sites:.1f} pairs a site for a 3x3x3 kernel", _stages(probes)
+
+
+def _stages(probes: list[Probe]) -> list[_Line]:
+    """A line for each convolution, which takes in the norm and the activation that follow it."""
+    lines, level = list[_Line](), 1
+    for probe in probes:
+        if isinstance(probe.layer, nn.Conv | nn.ConvTranspose):
+            step = -1 if isinstance(probe.layer, nn.ConvTranspose) else int(probe.after is not probe.before)
+            level += step
+            inputs, outputs = probe.weights["weight"].shape[-2:]
+            name = f"{level}  {('up', 'conv', 'down')[1 + step]} {inputs} to {outputs}"
+            lines.append(_Line(name, len(probe.after), probe.flops, probe.forward, probe.backward))
+        else:
+            line = lines[-1]
+            lines[-1] = line._replace(
+                name=line.name + (", ReLU" if isinstance(probe.layer, nn.ReLU) else ", norm"),
+                forward=line.forward + probe.forward,
+                backward=line.backward + probe.backward,
+            )
+    return lines

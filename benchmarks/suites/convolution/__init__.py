@@ -1,0 +1,10 @@
+"""Sparse convolution on the CPU: whole networks, the map, single layers, memory and start-up.
+
+Everything but `scaling` runs on one thread. docs/benchmarks.md says what each part measures.
+"""
+
+from ._layers import avx2, bfloat16, layers, maps, room_layer, small
+from ._networks import networks, room_network, scaling
+from ._processes import memory, startup
+
+PARTS = [networks, scaling, maps, layers, avx2, bfloat16, small, room_network, room_layer, memory, startup]
