@@ -11,6 +11,7 @@ import sparsearr as sa
 from . import _backend
 from ._demo import clouds, run, street
 from ._selftest.run import check
+from .interop._points import SUFFIXES
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -27,7 +28,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         "file",
         nargs="?",
         metavar="FILE",
-        help="a .npy or .npz file with a row for each point, x, y and z first (default: a simulated street)",
+        help=f"a point cloud: {', '.join(SUFFIXES)} (default: a simulated street)",
+    )
+    demo.add_argument(
+        "--columns", metavar="NAMES", help="those of a raw or headerless file, such as x,y,z,intensity"
     )
     demo.add_argument(
         "--voxel-size", type=_length, default=0.1, metavar="SIZE", help="in the cloud's units (default: 0.1)"
@@ -62,9 +66,12 @@ def _demo(arguments: argparse.Namespace) -> int:
     except (ImportError, RuntimeError) as error:  # no CuPy, or no device
         raise ValueError(error) from error
     if arguments.file is None:
+        if arguments.columns is not None:
+            raise ValueError("--columns names the columns of a FILE, but none was given")
         run.run(street.simulate()[0], "a simulated street sweep", arguments.voxel_size, backend)
     else:
-        run.run(clouds.read_cloud(arguments.file), arguments.file, arguments.voxel_size, backend)
+        points = clouds.read_cloud(arguments.file, arguments.columns)
+        run.run(points, arguments.file, arguments.voxel_size, backend)
     return 0
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from ... import _checks
 from ..._atomic import file_name
-from . import arrays, las
+from . import arrays, las, pcd, ply, text
 from .columns import Cloud, Columns, Names, given_names, to_cloud
 
 _Reader = Callable[[BinaryIO, Names | None], Iterator[Columns]]
@@ -21,13 +21,18 @@ _Reader = Callable[[BinaryIO, Names | None], Iterator[Columns]]
 _BY_SUFFIX: dict[str, _Reader] = {
     ".las": las.read,
     ".laz": las.read,
+    ".ply": ply.read,
+    ".pcd": pcd.read,
     ".bin": arrays.read_raw,
     ".npy": arrays.read_npy,
     ".npz": arrays.read_npz,
+    **dict.fromkeys([".xyz", ".txt", ".csv", ".tsv", ".pts", ".asc"], text.read),
 }
 # A file that says what it is gets read as that, whatever its name.
 _BY_SIGNATURE: dict[bytes, _Reader] = {
     b"LASF": las.read,
+    b"ply\n": ply.read,
+    b"ply\r": ply.read,
     b"\x93NUMPY": arrays.read_npy,
     b"PK\x03\x04": arrays.read_npz,
 }
