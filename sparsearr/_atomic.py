@@ -7,6 +7,8 @@ import shutil
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
+TEMPORARY = ".sparsearr-{}.tmp"
+
 
 def file_name(path: Any) -> str:
     """Check a caller's path."""
@@ -31,7 +33,7 @@ def replacing(path: Any) -> Iterator[BinaryIO]:
         raise ValueError(f"{name} is not a regular file, so it cannot be replaced; give another path")
     if exists and not os.access(target, os.W_OK):
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), name)
-    temporary = os.path.join(os.path.dirname(target), f".sparsearr-{os.urandom(8).hex()}.tmp")
+    temporary = os.path.join(os.path.dirname(target), TEMPORARY.format(os.urandom(8).hex()))
     try:
         with open(temporary, "xb") as file:
             if exists:

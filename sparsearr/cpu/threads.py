@@ -4,8 +4,9 @@ import contextlib
 import itertools
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ _SHARE_NS = 100_000
 _SHARES_PER_THREAD = 8
 
 _count: int | None = None
+_own_count: ContextVar[int | None] = ContextVar("threads", default=None)
 _pools: dict[int, ThreadPoolExecutor] = {}
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pools.clear)
@@ -34,12 +36,24 @@ def set_num_threads(count: int) -> None:
 def get_num_threads() -> int:
     """The threads that CPU kernels use: as set, else `SPARSEARR_NUM_THREADS`, else the usable CPUs."""
     global _count
+    if (own := _own_count.get()) is not None:
+        return own
     if _count is None:
         text = os.environ.get("SPARSEARR_NUM_THREADS", "").strip()
         if text and not (text.isdecimal() and int(text) > 0):
             raise ValueError(f"SPARSEARR_NUM_THREADS must be a positive integer, not {text!r}")
         _count = int(text) if text else _usable_cpus()
     return _count
+
+
+@contextlib.contextmanager
+def using(count: int) -> Iterator[None]:
+    """Give this Python thread alone another number of threads, as when it is one of several workers."""
+    token = _own_count.set(count)
+    try:
+        yield
+    finally:
+        _own_count.reset(token)
 
 
 def _usable_cpus(cgroup: Path = Path("/sys/fs/cgroup")) -> int:

@@ -1,0 +1,1 @@
+"""Tiled inference, for clouds too large for one call."""

@@ -1,0 +1,136 @@
+"""Handing tasks to this process, an executor or a Dask client, a few at a time."""
+
+import concurrent.futures as futures
+import contextlib
+import itertools
+import sys
+from collections.abc import Callable, Generator, Iterable
+from pathlib import Path
+from typing import Any, NoReturn
+
+from .. import _checks, _extras
+from ..cpu import threads
+from .model import Model, NotHere, Parcel
+
+Task = tuple[Any, tuple[Any, ...]]
+"""A label, and the arguments of the work."""
+_Endings = Generator[tuple[Any, Any, Any], None, None]
+"""Each task's label, result and error."""
+
+
+class Engine:
+    """Runs tasks on `executor`, each on its share of the CPUs, with at most `in_flight` unfinished."""
+
+    def __init__(self, executor: Any, in_flight: int | None, task_threads: int | None, progress: Any) -> None:
+        self._client = executor if hasattr(executor, "get_executor") else None
+        self._executor = executor if self._client is None else executor.get_executor(pure=False)
+        if executor is not None and not isinstance(self._executor, futures.Executor):
+            raise TypeError(
+                f"executor must be a concurrent.futures.Executor or a Dask client, not {executor!r}"
+            )
+        self._in_flight = None if in_flight is None else _checks.integer(in_flight, "in_flight", 1)
+        self._workers = 1 if executor is None else getattr(executor, "_max_workers", None)
+        share = max(1, threads.get_num_threads() // self._workers) if self._workers else 1
+        self._threads = share if task_threads is None else _checks.integer(task_threads, "threads", 1)
+        self._bar = None
+        with contextlib.suppress(ImportError) if progress is None else contextlib.nullcontext():
+            if _is_terminal() if progress is None else _checks.flag(progress, "progress"):
+                self._bar = _extras.need("tqdm.auto", "io").tqdm
+
+    def send(self, model: Model, folder: Path) -> Model | Parcel:
+        """What to give a task as its first argument, for it to get the model there."""
+        shares_memory = self._executor is None or isinstance(self._executor, futures.ThreadPoolExecutor)
+        return model if shares_memory else Parcel.of(model, folder)
+
+    def run(
+        self,
+        title: str,
+        count: int,
+        work: Callable[..., Any],
+        tasks: Iterable[Task],
+        done: Callable[[Any, Any], None],
+        failed: Callable[[Any, Exception], None],
+    ) -> None:
+        """Call `done(label, result)` or `failed(label, error)` as each of `count` tasks ends.
+
+        If one of those raises, no more tasks start, and those under way are waited for.
+        """
+        with contextlib.ExitStack() as stack:
+            bar = stack.enter_context(self._bar(desc=title, total=count)) if self._bar and count else None
+            ended = self._here(work, tasks) if self._executor is None else self._spread(work, tasks)
+            for label, result, error in stack.enter_context(contextlib.closing(ended)):
+                if error is None:
+                    done(label, result)
+                else:
+                    failed(label, error)
+                if bar is not None:
+                    bar.update()
+
+    def _here(self, work: Callable[..., Any], tasks: Iterable[Task]) -> _Endings:
+        for label, arguments in tasks:
+            try:
+                result = _Call(self._threads, work, arguments)()
+            except Exception as error:
+                yield label, None, error
+            else:
+                yield label, result, None
+
+    def _spread(self, work: Callable[..., Any], tasks: Iterable[Task]) -> _Endings:
+        waiting, running = iter(tasks), dict[futures.Future[Any], tuple[Task, bool]]()
+
+        def start(task: Task, whole: bool) -> None:
+            arguments = [a if whole or not isinstance(a, Parcel) else a._replace(data=None) for a in task[1]]
+            try:
+                future = self._executor.submit(_Call(self._threads, work, arguments))
+            except futures.BrokenExecutor as error:
+                future = futures.Future()
+                future.set_exception(error)
+            running[future] = task, whole
+
+        try:
+            while True:
+                for task in itertools.islice(waiting, max(0, self._most() - len(running))):
+                    start(task, False)
+                if not running:
+                    return
+                for future in futures.wait(running, return_when=futures.FIRST_COMPLETED).done:
+                    (task, whole), error = running.pop(future), future.exception()
+                    if isinstance(error, NotHere) and not whole:
+                        start(task, True)
+                    else:
+                        yield task[0], future.result() if error is None else None, error
+        except GeneratorExit:
+            futures.wait(running)
+            raise
+        finally:
+            for future in running:
+                future.cancel()
+
+    def _most(self) -> int:
+        """Two for each worker, so that none waits for its next. A cluster may grow meanwhile."""
+        if self._in_flight:
+            return self._in_flight
+        workers = self._workers if self._client is None else max(1, sum(self._client.nthreads().values()))
+        return 2 * (workers or threads.get_num_threads())
+
+
+class _Call:
+    """A task as one opaque object, since Dask would look into tuples and lists among the arguments."""
+
+    def __init__(self, count: int, work: Callable[..., Any], arguments: Iterable[Any]) -> None:
+        self._count, self._work, self._arguments = count, work, arguments
+        self.__name__ = work.__name__
+
+    def __call__(self) -> Any:
+        with threads.using(self._count):
+            return self._work(*[a.open() if isinstance(a, Parcel) else a for a in self._arguments])
+
+
+def _is_terminal() -> bool:
+    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+
+
+def blame(what: str, error: Exception) -> NoReturn:
+    """Raise an error that names what failed. That of a wrong argument keeps its type."""
+    kind = next((kind for kind in (ValueError, TypeError) if isinstance(error, kind)), RuntimeError)
+    raise kind(f"{what} failed: {type(error).__name__}: {error}") from error
