@@ -186,6 +186,8 @@ def test_a_layer_of_ones_own():
         (lambda: nn.Sequential(), "at least one"),
         (lambda: nn.Sequential(sa.relu), "Function"),
         (lambda: nn.Sequential(*[nn.Linear(2, 2)] * 2), "0 and 1 are one layer"),
+        (lambda: nn.Hourglass(nn.MaxPool(2), nn.Sequential(nn.Unpool(2), nn.ReLU())), "onto=.* not ReLU"),
+        (lambda: nn.Hourglass(nn.MaxPool(2), nn.Hourglass(nn.Conv(1, 1))), "not Hourglass"),
         (lambda: nn.Function(np.sqrt), "no .vjp"),
         (lambda: nn.Function(sa.linear, {"bias": [1.0]}), "after the first"),
         (lambda: nn.Residual(nn.Linear(1, 2))(np.ones((3, 1))), "shortcut"),

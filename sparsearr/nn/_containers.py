@@ -1,5 +1,6 @@
 """Layers made of layers. Their pullbacks chain those of their children."""
 
+import inspect
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 import sparsearr as sa
 
 from ._arrays import Array, add
-from ._layer import Layer, Margin, Pullback, wanted
+from ._layer import Function, Layer, Margin, Pullback, wanted
 
 
 class _Container(Layer):
@@ -87,6 +88,17 @@ class Hourglass(Sequential):
     Hourglass(Conv(16, 32, 2, stride=2), Conv(32, 32), ConvTranspose(32, 16, 2, stride=2))
     """
 
+    def __init__(self, *layers: Layer, **named: Layer) -> None:
+        super().__init__(*layers, **named)
+        last = self[-1]
+        while isinstance(last, Sequential) and not isinstance(last, Hourglass):
+            last = last[-1]
+        if isinstance(last, Hourglass) or (isinstance(last, Function) and not _takes_onto(last._function)):
+            raise ValueError(
+                f"an Hourglass must end with a layer that takes onto=, such as ConvTranspose or Unpool, not "
+                f"{type(last).__name__}; put what follows that layer after the Hourglass"
+            )
+
     def __call__(self, x: Any, **options: Any) -> Any:
         return super().__call__(x, onto=x, **options)
 
@@ -154,6 +166,11 @@ class Residual(_Branches):
                 f"a shortcut such as Linear({widths[0]}, {widths[1]})"
             )
         return near + far if tensors else add(far, near), lambda grad: (grad, grad)
+
+
+def _takes_onto(function: Any) -> bool:
+    arguments = inspect.signature(function).parameters.values()
+    return any(argument.name == "onto" or argument.kind is argument.VAR_KEYWORD for argument in arguments)
 
 
 def _back(pullback: Pullback, grad: Array, wrt: Collection[str] | None) -> tuple[Any, dict[str, Array]]:
