@@ -7,7 +7,7 @@ BENCH_CUDA ?= cuda13
 PYTEST = .venv/bin/python -m pytest -n auto --maxprocesses 4 --dist worksteal
 INSTALL = $(@D)/bin/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test test-cuda test-variants lint bench bench-cuda
+.PHONY: demo test test-cuda test-variants test-interop lint bench bench-cuda
 
 demo: .venv/.installed
 	.venv/bin/python -m sparsearr demo $(ARGS)
@@ -23,6 +23,10 @@ test-cuda: .venv/.cuda
 test-variants: .venv/.cuda
 	SPARSEARR_ALL_VARIANTS=1 $(PYTEST) tests/test_cuda_compile.py $(ARGS)
 
+# The adapters for PyTorch and JAX, and a network ported from spconv.
+test-interop: .venv-interop/.installed
+	.venv-interop/bin/python -m pytest tests/interop $(ARGS)
+
 lint: .venv/.installed
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
@@ -34,11 +38,12 @@ bench: .venv-bench/.installed
 bench-cuda: .venv-bench-cuda/.installed
 	.venv-bench-cuda/bin/python -m benchmarks --device cuda $(ARGS)
 
-# The benchmarks have their own environments, so that the tests run without PyTorch.
+# The benchmarks and the adapters have their own environments, so that `make test` runs without PyTorch.
 .venv/.installed: EXTRAS = test,lint
+.venv-interop/.installed: EXTRAS = test-interop
 .venv-bench/.installed: EXTRAS = bench
 .venv-bench-cuda/.installed: EXTRAS = bench-cuda,$(BENCH_CUDA)
-.venv/.installed .venv-bench/.installed .venv-bench-cuda/.installed: pyproject.toml
+.venv/.installed .venv-interop/.installed .venv-bench/.installed .venv-bench-cuda/.installed: pyproject.toml
 	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
 	$(INSTALL) --editable ".[$(EXTRAS)]"
 	touch $@

@@ -3,6 +3,7 @@
 import numpy as np
 
 import sparsearr as sa
+from sparsearr.interop import weights
 from tests import cases
 
 
@@ -23,9 +24,7 @@ def test_spconv(device, case):
     params, op = case.params, case.params["op"]
 
     def to_ours(weight):
-        if params.get("quirk") == "pointwise_weight":
-            return weight.reshape(*params["kernel_size"], weight.shape[-1], len(weight))
-        return np.moveaxis(weight, 0, -1)
+        return weights.from_spconv(weight, stride=params["stride"])
 
     options = {name: params[name] for name in ("stride", "padding", "dilation")}
     if op == "subm_conv":
@@ -38,30 +37,17 @@ def test_spconv(device, case):
     replay(device, case, sa.conv if op in ("conv", "subm_conv") else sa.conv_transpose, x, to_ours, **options)
 
 
-def minkowski_cross(kernel_size):
-    units = np.eye(len(kernel_size), dtype=int)
-    arms = [
-        unit * step
-        for unit, k in zip(units, kernel_size, strict=True)
-        for step in [*range(1, k // 2 + 1), *range(-(k // 2), 0)]
-    ]
-    return np.array([0 * units[0], *arms])
-
-
 @cases.each("minkowski", "conv", "channelwise_conv", "conv_transpose", "generative_conv_transpose")
 def test_minkowski(device, case):
     params, op = case.params, case.params["op"]
     size, dilation, ndim = np.array(params["kernel_size"]), np.array(params["dilation"]), params["ndim"]
 
     def to_ours(weight):
-        if params["region"] == "cross":
-            return weight
-        weight = weight.reshape(*size[::-1], -1, weight.shape[-1])
-        return weight.transpose(*reversed(range(ndim)), ndim, ndim + 1)
+        return weights.from_minkowski(weight, size, region=params["region"])
 
     options = {"stride": params["stride"]}
     if params["region"] == "cross":
-        options["taps"] = minkowski_cross(size) * dilation
+        options["taps"] = sa.cross_taps(size, ndim) * dilation
     else:
         options |= {"dilation": dilation, "padding": dilation * (size // 2) * (size % 2)}
     if params.get("expand"):

@@ -9,16 +9,16 @@ import sparsearr as sa
 from sparsearr.cuda import _cupy
 from tests.processes import ROOT
 
-BLOCK = re.compile(r"^(<!-- needs: cuda -->\n)?```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+BLOCK = re.compile(r"^(?:<!-- needs: (\w+) -->\n)?```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
-def examples(page, cuda=False):
-    """The page's blocks, padded so that tracebacks give its own line numbers."""
+def examples(page, needs=None):
+    """The page's blocks with that mark, padded so that tracebacks give its own line numbers."""
     text = page.read_text(encoding="utf-8")
     return [
         "\n" * text.count("\n", 0, block.start(2)) + block[2]
         for block in BLOCK.finditer(text)
-        if bool(block[1]) == cuda
+        if block[1] == needs
     ]
 
 
@@ -45,6 +45,6 @@ def test_the_reference_names_every_public_name():
 def test_gpu_examples_run(device, monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", _cupy.cupy())
     page, namespace = ROOT / "docs" / "gpu.md", {}
-    for example in examples(page, cuda=True):
+    for example in examples(page, needs="cuda"):
         exec(compile(example, page, "exec"), namespace)
     assert (namespace["y"].device, namespace["on_host"].device) == ("cuda:0", "cpu")

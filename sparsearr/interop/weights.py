@@ -1,0 +1,91 @@
+"""Other libraries' convolution weights, as new NumPy arrays in our layout.
+
+weight = sa.interop.weights.from_spconv(checkpoint["stem.0.weight"])     # (*kernel_size, Cin, Cout)
+
+The values are only moved, so the same call converts a weight's gradient or an optimiser's moments.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from .. import _checks
+from .._backend import CPU
+from .._geometry import cross_taps
+
+__all__ = ["from_minkowski", "from_spconv", "from_torchsparse"]
+
+
+def from_spconv(w: Any, *, version: int = 2, stride: Any = 1) -> np.ndarray:
+    """The `weight` of any spconv convolution.
+
+    Version 2 (from 2.2 on) stores `(Cout, *kernel_size, Cin)`, and version 1 our own layout.
+
+    `stride` matters only with a single tap. At stride 1, as in every submanifold layer, version 2 then reads
+    the memory as `(Cin, Cout)`, whatever the shape says.
+    """
+    w, version = _read(w), _checks.integer(version, "version", 1, 2)
+    if w.ndim < 3:
+        form = "(*kernel_size, Cin, Cout)" if version == 1 else "(Cout, *kernel_size, Cin)"
+        raise ValueError(f"a weight of spconv {version} must have shape {form}, not {w.shape}")
+    steps = _checks.per_axis(stride, "stride", w.ndim - 2, 1)
+    if version == 2:
+        moved = np.moveaxis(w, 0, -1)
+        w = w.reshape(moved.shape) if math.prod(moved.shape[:-2] + steps) == 1 else moved
+    return CPU.arrays.copy(w)
+
+
+def from_minkowski(w: Any, kernel_size: Any, *, region: str = "cube") -> np.ndarray:
+    """The `kernel` of any MinkowskiEngine convolution. A channelwise one is then for `groups=C`.
+
+    One integer for `kernel_size` stands for as many axes as the weight's taps imply, and 1 for three.
+
+    With `region="cross"` the result is `(K, Cin, Cout)`, for `taps=sa.cross_taps(kernel_size, ndim)`.
+    """
+    w, cross = _read(w), _checks.choice(region, "region", ("cube", "cross")) == "cross"
+    if w.ndim == 2:
+        w = w[None] if np.all(np.equal(_checks.host(kernel_size, "kernel_size"), 1)) else w[:, None]
+    size = _kernel_size(w, kernel_size, cross)
+    if not cross:
+        return _first_axis_fastest(w, size)
+    theirs = [(0,) * len(size)]
+    for axis, k in enumerate(size):
+        steps = [*range(1, k // 2 + 1), *range(-(k // 2), 0)]
+        theirs += [tuple(step * (d == axis) for d in range(len(size))) for step in steps]
+    place = {tap: j for j, tap in enumerate(theirs)}
+    return CPU.arrays.copy(w[[place[tuple(tap)] for tap in cross_taps(size, len(size)).tolist()]])
+
+
+def from_torchsparse(w: Any, kernel_size: Any) -> np.ndarray:
+    """The `kernel` of a TorchSparse `Conv3d`, for coordinates in the order x, y, z."""
+    w = _read(w)
+    w = w[None] if w.ndim == 2 else w
+    size = _kernel_size(w, _checks.per_axis(kernel_size, "kernel_size", 3, 1), False)
+    # Its first axis runs fastest with an odd number of taps, and its last with an even number.
+    return _first_axis_fastest(w, size) if len(w) % 2 else CPU.arrays.copy(w.reshape(*size, *w.shape[1:]))
+
+
+def _read(w: Any) -> np.ndarray:
+    return _checks.host(w.detach().cpu() if hasattr(w, "detach") else w, "w")
+
+
+def _kernel_size(w: np.ndarray, kernel_size: Any, cross: bool) -> tuple[int, ...]:
+    """A size for each axis, which must account for the taps of `w`."""
+    if w.ndim != 3:
+        raise ValueError(f"w must have shape (taps, Cin, Cout), or two axes, not {w.shape}")
+    ranks = [len(kernel_size)] if np.ndim(kernel_size) else [3, *range(1, _checks.MOST_AXES + 1)]
+    for ndim in ranks:
+        size = _checks.per_axis(kernel_size, "kernel_size", _checks.axes(ndim, "kernel_size"), 1)
+        if cross and not all(k % 2 for k in size):
+            raise ValueError(f"a cross must have an odd kernel_size, not {kernel_size!r}")
+        if len(w) == (1 + sum(size) - ndim if cross else math.prod(size)):
+            return size
+    raise ValueError(
+        f"w has {len(w)} tap(s), which no {'cross' if cross else 'box'} of kernel_size {kernel_size!r} has; "
+        "give the kernel size of the layer that it came from"
+    )
+
+
+def _first_axis_fastest(w: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
+    return CPU.arrays.copy(w.reshape(*size, *w.shape[1:], order="F"))
