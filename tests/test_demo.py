@@ -94,6 +94,15 @@ def test_the_demo_finds_the_cloud_in_an_archive(tmp_path, capsys, arrays):
     assert "64 voxels of 0.1" in demo(capsys, tmp_path / "cloud.npz")
 
 
+def test_the_demo_reads_text_and_raw_files(tmp_path, capsys):
+    np.savetxt(tmp_path / "cloud.csv", lattice(), "%.2f", ";", header="X;Y;Z")
+    assert "64 voxels of 0.1" in demo(capsys, tmp_path / "cloud.csv")
+    np.c_[np.ones(64), lattice()].astype("<f4").tofile(tmp_path / "cloud.bin")
+    assert "64 voxels of 0.1" in demo(capsys, tmp_path / "cloud.bin", "--columns", "time,x,y,z")
+    assert main(["demo", str(tmp_path / "cloud.bin")]) == 1
+    assert "name them with `columns`" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize("far", [1e8, 1e12, 1.7e308])
 def test_the_demo_takes_any_extent(tmp_path, capsys, far):
     np.save(tmp_path / "cloud.npy", [[-far, -far, -far], [0, 0, 0], [far, far, far]])

@@ -66,10 +66,12 @@ def count_numbers(fields: Iterable[str]) -> int:
     return sum(bool(marks_of(field)) for field in fields)
 
 
-def find_delimiter(lines: Iterable[str]) -> str | None:
-    """The delimiter that gives three numbers in the most lines, if any does. Later lines win a tie."""
-    votes = Counter(filter(None, map(_delimiter_of, reversed(list(lines)))))
-    return votes.most_common(1)[0][0] if votes else None
+def find_delimiter(lines: list[str]) -> str:
+    """The delimiter that gives three numbers in the most lines. Later lines win a tie."""
+    if votes := Counter(filter(None, map(_delimiter_of, reversed(lines)))):
+        return votes.most_common(1)[0][0]
+    # No line is a point. The error should still speak of the columns that the writer meant.
+    return next((d for d in DELIMITERS if lines and len(split(lines[-1], d)) >= 3), SPACES)
 
 
 def _delimiter_of(line: str) -> str | None:
@@ -108,7 +110,7 @@ class Spelling:
         elif unsure[","]:
             # 987 beside 1,234 is how thousands look, and so is a comma that had to be quoted.
             mixed = any(
-                any(field.lstrip("+-").isdigit() for _, field in column)
+                any(re.fullmatch(r"[+-]?\d+", field) for _, field in column)
                 and any("," in field for _, field in column)
                 for column in columns
             )

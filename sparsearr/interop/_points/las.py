@@ -24,6 +24,7 @@ def read(file: BinaryIO, names: Names | None) -> Iterator[Columns]:
     header = reader.header
     if header.are_points_compressed:
         need("lazrs", "io")
+        _check_chunk_table(file, header.offset_to_point_data)
     _check_header(header, size_of(file))
     # The first three dimensions are the unscaled integers.
     dimensions = ["x", "y", "z", *list(header.point_format.dimension_names)[3:]]
@@ -47,6 +48,23 @@ def _check_opening(file: BinaryIO) -> None:
     start, records = struct.unpack_from("<II", opening, 96)
     if not records * _RECORD_HEADER <= start <= size_of(file):
         raise damaged("it ends before its points start")
+
+
+def _check_chunk_table(file: BinaryIO, start: int) -> None:
+    """lazrs allocates for as many chunks as the table claims, and ends the process if it cannot."""
+
+    def integer(offset: int, length: int) -> int:
+        file.seek(offset)
+        return int.from_bytes(file.read(length), "little")
+
+    position, size = file.tell(), size_of(file)
+    # A writer that could not seek gives the table's place in the file's last bytes.
+    for table in (integer(start, 8), integer(size - 8, 8)):
+        if start < table < size:
+            if (chunks := integer(table + 4, 4)) > table - start:
+                raise damaged(f"it claims {chunks:,} chunks of points in {table - start:,} bytes")
+            break
+    file.seek(position)
 
 
 def _check_header(header: Any, size: int) -> None:

@@ -5,6 +5,7 @@ or finds the line at fault.
 """
 
 import io
+import itertools
 import math
 import re
 from collections.abc import Iterator
@@ -112,12 +113,12 @@ class Table:
         }
 
     def _settle(self, block: Block) -> None:
-        marks = '."' if self._delimiter == "," else ".,"
-        marked = [
-            (n, line) for n, line in enumerate(block[1], block[0]) if marks[0] in line or marks[1] in line
-        ]
-        marked = [(n, line) for n, line in marked if not dialect.is_comment(line)][:_SAMPLE_LINES]
-        rows = [(number, dialect.split(line, self._delimiter)) for number, line in marked]
+        marked = re.compile('[."]' if self._delimiter == "," else "[.,]").search
+        if not marked("".join(block[1])):
+            return
+        sample = set(itertools.islice(content(block), _SAMPLE_LINES))
+        sample.update(itertools.islice((line for line in content(block) if marked(line[1])), _SAMPLE_LINES))
+        rows = [(number, dialect.split(line, self._delimiter)) for number, line in sample]
         columns = [[(n, fields[i]) for n, fields in rows if i < len(fields)] for i in self._numeric]
         self._spelling.settle(columns, self._delimiter)
 
@@ -225,8 +226,8 @@ class Table:
         fixed = len(earlier) >= 3 and len({len(digits) for digits in earlier}) == 1
         if padded and fixed and len(last) < len(earlier[0]) and rows[-1][-1].lower() not in ("nan", "inf"):
             raise ValueError(
-                f"line {first + len(lines) - 1}: the file seems truncated, as it ends in {rows[-1][-1]!r} where "
-                f"other rows have {len(earlier[0])} decimals; if it is whole, end its last line"
+                f"line {first + len(lines) - 1}: the file seems truncated, as it ends in {rows[-1][-1]!r} "
+                f"where other rows have {len(earlier[0])} decimals; if it is whole, end its last line"
             )
 
 

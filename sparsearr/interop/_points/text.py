@@ -27,7 +27,7 @@ _AXIS = {
     )
     for axis, others in _OTHER_NAMES.items()
 }
-_UNIT = re.compile(r"[(\[].*[)\]]|[mck]?m|met(?:er|re)s?|ft|feet|deg(?:rees)?|s|-|", re.I)
+_UNIT = re.compile(r"[(\[]\D*[)\]]|[mck]?m|met(?:er|re)s?|ft|feet|deg(?:rees)?|s|[-=]*", re.I)
 
 
 class _Header(NamedTuple):
@@ -42,11 +42,10 @@ def read(file: BinaryIO, given: Names | None) -> Iterator[Columns]:
     while not any(table.content((1, lines))) and (more := next(blocks, None)):
         lines = lines[:-1] + more[1]
     head = list(itertools.islice(table.content((1, lines)), _SAMPLE_LINES))
-    delimiter = dialect.find_delimiter(line for _, line in head)
-    rows = [(number, split(line, delimiter or SPACES)) for number, line in head]
-    widths = Counter(len(fields) for _, fields in rows if delimiter and count_numbers(fields) >= 3)
+    delimiter = dialect.find_delimiter([line for _, line in head])
+    rows = [(number, split(line, delimiter)) for number, line in head]
+    widths = Counter(len(fields) for _, fields in rows if count_numbers(fields) >= 3)
     width = widths.most_common(1)[0][0] if widths else None
-    delimiter = delimiter or SPACES
 
     # The header stands above the first line that is surely a row, and all that follows it is rows.
     sure = next((n for n, fields in rows if len(fields) == width and _is_row(fields)), len(lines) + 1)
@@ -55,13 +54,15 @@ def read(file: BinaryIO, given: Names | None) -> Iterator[Columns]:
     if header:
         names = _chosen(header, sample, given)
         below = [(number, fields) for number, fields in rows if number > header.number]
-        if below and _are_units(below[0][1]):
+        if below and below[0][1] and all(map(_UNIT.fullmatch, below[0][1])):
             below = below[1:]
         start = next((n for n, _ in below if table.count_in(lines[n - 1]) is None), len(lines) + 1)
         _refuse_rows_above(header, head, delimiter)
     else:
         names = _unnamed(sample, given, sure, delimiter)
-        start = _first_row(head, delimiter, names, sure, given)
+        start = _first_row(head, delimiter, names, sure)
+        if given is None:
+            _refuse_unread_header(lines[: start - 1], delimiter, len(names))
     counts = [(n, count) for n, line in head if n < start and (count := table.count_in(line)) is not None]
 
     types = _types(names, sample)
@@ -74,10 +75,6 @@ def read(file: BinaryIO, given: Names | None) -> Iterator[Columns]:
 def _is_row(fields: list[str]) -> bool:
     """Three numbers, and not a header in which some names are numbers."""
     return count_numbers(fields) >= 3 and len(_axes(fields)) < 3
-
-
-def _are_units(fields: list[str]) -> bool:
-    return all(_UNIT.fullmatch(field) for field in fields) and any(map(str.isalpha, "".join(fields)))
 
 
 def _axes(names: Names) -> dict[str, list[int]]:
@@ -176,24 +173,33 @@ def _unnamed(sample: list[list[str]], given: Names | None, number: int, delimite
     return _spread(given, sample)
 
 
-def _first_row(head: list[Line], delimiter: str, names: Names, sure: int, given: Names | None) -> int:
+def _first_row(head: list[Line], delimiter: str, names: Names, sure: int) -> int:
     """Where the rows start under no header. A line that may be a damaged row is not taken for a title."""
     above = [(number, line) for number, line in head if number < sure and table.count_in(line) is None]
     for number, line in above:
-        fields = split(line, delimiter)
-        if _may_be_row(line, fields, names) or sure > head[-1][0]:
+        if _may_be_row(line, split(line, delimiter), names) or sure > head[-1][0]:
             return number
-    if above and given is None:
-        number, line = above[-1]
-        fields = split(line, delimiter)
-        # Three words over three columns are a title, unless one of them is an axis.
-        title = delimiter == SPACES and len(names) == 3 and not _axes(fields)
-        if len(fields) == len(names) and sum(map(bool, fields)) >= 3 and not title:
-            raise ValueError(
-                f"line {number}: the header, {shown(line)}, does not name x, y and z; "
-                "rename its columns, or name them with `columns`"
-            )
     return sure
+
+
+def _refuse_unread_header(lines: list[str], delimiter: str, width: int) -> None:
+    """Columns are taken by position only if no line above them seems to say otherwise."""
+    last = max((n for n, line in table.content((1, lines)) if table.count_in(line) is None), default=0)
+    for number, line in enumerate(lines, 1):
+        words = re.findall(r"\w+", line.lower())
+        axes = list(dict.fromkeys(word for word in words if word in AXES))
+        reordered = len(axes) > 1 and (
+            tuple(axes) != AXES[: len(axes)] or (width > 3 and words[:2] != ["x", "y"])
+        )
+        fields = split(line, delimiter)
+        fits = number == last and len(fields) == width and sum(map(bool, fields)) >= 3
+        sentence = delimiter == SPACES and (width == 3 or re.match(r"\s*[A-Z]\S* .*\b[a-z]{2}", line))
+        partial = len(axes) > 1 and len(words) < width
+        if reordered or partial or (fits and not (sentence and len(_axes(fields)) < 2)):
+            raise ValueError(
+                f"line {number}: the header, {shown(line)}, does not name x, y and z in a column each; "
+                "rewrite it, or name the columns with `columns`"
+            )
 
 
 def _may_be_row(line: str, fields: list[str], names: Names) -> bool:
