@@ -12,7 +12,7 @@ import numpy as np
 _SMALLEST = 256 << 10
 _MOST_IDLE = 512 << 20
 # New memory is taken only in exchange for idle blocks beyond this, so keeping them adds little to the peak.
-_SPARE = 48 << 20
+_SPARE = 96 << 20
 
 _idle: dict[int, np.ndarray] = {}  # the oldest first
 
@@ -32,7 +32,7 @@ def borrow(size: int) -> np.ndarray:
 
 
 def _best_fit(size: int) -> np.ndarray | None:
-    fitting = [block for block in reversed(_idle.copy().values()) if size <= block.size <= 2 * size]
+    fitting = [block for block in reversed(_idle.copy().values()) if size <= block.size <= 3 * size]
     return _idle.pop(id(min(fitting, key=len)), None) if fitting else None
 
 

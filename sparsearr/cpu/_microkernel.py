@@ -58,40 +58,54 @@ def _shapes(builder: ir.IRBuilder, vectors: Value) -> Iterator[tuple[int, int]]:
 def multiply_gathered(
     typing: Any, x: Any, weights: Any, sums: Any, sources: Any, slots: Any, span: Any, panel: Any
 ) -> Any:
-    """With `start, stop, tap, fetch = span` and `x_column, depth, column, left, vectors = panel`, for each
+    """With `start, stop, tap = span` and `x_column, depth, column, left, vectors = panel`, for each
     pair `p` of `start:stop`:
 
         sums[slots[p], column - left :][:width] += x[sources[p], x_column :][:depth] @ matrix
 
     `matrix` is `weights[tap, column * depth :]` seen as `(depth, width)`, and `width` is `vectors * lanes`.
-    The first `fetch` of those values of later rows are prefetched. If `x` is uint32, each value of it and
-    of `weights` is two bfloat16, which are multiplied as a dot product.
+    If `x` is uint32, each value of it and of `weights` is two bfloat16, multiplied as a dot product.
     """
 
     def emit(context: Any, b: ir.IRBuilder, signature: Any, args: Any) -> None:
         e = Emitter(context, b, signature.args[2].dtype)
         inputs, weights, sums, sources, slots = map(e.array, signature.args[:5], args)
-        start, stop, tap, fetch = cgutils.unpack_tuple(b, args[5])
+        start, stop, tap = cgutils.unpack_tuple(b, args[5])
         x_column, depth, column, left, vectors = cgutils.unpack_tuple(b, args[6])
 
         def source(pair: Value) -> Value:
             return e.address(inputs, b.sext(b.load(b.gep(sources.data, [pair])), I64), x_column, depth)
 
-        def operands(rows: list[Value], matrix: Value, width: Value, d: Value) -> tuple[list[Value], Value]:
+        ahead = cgutils.alloca_once(b, inputs.data.type, 8)
+        for r in range(8):
+            b.store(inputs.data, b.gep(ahead, [I64(r)]))
+
+        def prefetcher(first: Value, rows: int, count: int) -> Callable[[Value], None]:
+            """What step `d` does to fetch later rows. The narrowest tile has no time for it in its loop."""
+            with b.if_then(b.icmp_signed("<=", b.add(first, I64(_AHEAD + rows)), sources.nitems), True):
+                later = [source(b.add(first, I64(_AHEAD + r))) for r in range(rows)]
+                if count == 1:
+                    with cgutils.for_range_slice(b, I64(0), depth, I64(CACHE_LINE // e.align)) as (line, _):
+                        for row in later:
+                            e.prefetch(b.gep(row, [line]))
+                else:
+                    for r in range(8):
+                        b.store(later[r % rows], b.gep(ahead, [I64(r)]))
+            if count == 1:
+                return lambda d: None
+            return lambda d: e.prefetch(b.gep(b.load(b.gep(ahead, [b.and_(d, I64(7))])), [d]))
+
+        def operands(fetch: Any, rows: list[Value], matrix: Value, width: Value, d: Value) -> Any:
+            fetch(d)
             return [b.gep(row, [d]) for row in rows], b.gep(matrix, [b.mul(d, width)])
 
         for rows, count in _shapes(b, vectors):
             width = I64(count * e.lanes)
             matrix = e.address(weights, tap, b.mul(column, depth), b.mul(width, depth))
             with cgutils.for_range_slice(b, start, stop, I64(rows)) as (first, _):
-                with b.if_then(b.icmp_signed("<=", b.add(first, I64(_AHEAD + rows)), sources.nitems), True):
-                    later = [source(b.add(first, I64(_AHEAD + r))) for r in range(rows)]
-                    with cgutils.for_range_slice(b, I64(0), fetch, I64(CACHE_LINE // e.align)) as (line, _):
-                        for row in later:
-                            e.prefetch(b.gep(row, [line]))
                 real = [b.icmp_signed("<", I64(r), b.sub(stop, first)) for r in range(rows)]
-                pairs = [b.select(real[r], b.add(first, I64(r)), first) for r in range(rows)]
-                step = functools.partial(operands, [source(pair) for pair in pairs], matrix, width)
+                now = [source(b.select(real[r], b.add(first, I64(r)), first)) for r in range(rows)]
+                step = functools.partial(operands, prefetcher(first, rows, count), now, matrix, width)
                 tile = _emit_tile(e, step, depth, rows, count, x.dtype == types.uint32)
                 for r, row_sums in enumerate(tile):
                     with b.if_then(b.icmp_signed("<", b.add(first, I64(r)), stop), True):
@@ -99,7 +113,7 @@ def multiply_gathered(
                         _emit_add(e, e.address(sums, slot, b.sub(column, left), width), row_sums)
 
     return types.void(
-        x, weights, sums, sources, slots, *(types.UniTuple(types.int64, n) for n in (4, 5))
+        x, weights, sums, sources, slots, *(types.UniTuple(types.int64, n) for n in (3, 5))
     ), emit
 
 

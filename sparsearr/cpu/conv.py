@@ -12,13 +12,13 @@ from ._jit import In, Out, inline, kernel
 from ._microkernel import multiply_gathered
 from ._pairs import TILE, Pairs
 from ._panels import CHANNEL, COLUMN, GROUP, VECTORS, WIDTH, Panels, cut
-from ._simd import clear, lanes, load, store, transpose_block
+from ._simd import clear, lanes, load, prefetch, store, transpose_block
 from ._target import has_bfloat16_dot
 from .arrays import astype, contiguous, empty, full, widen
 from .threads import get_num_threads, parallel
 
-# The widest band of output channels that one task sums, in bytes a row: half of a 1 MiB second-level cache.
-_BAND_BYTES = 512
+# The widest band of output channels that one task sums, in bytes a row: most of a 1 MiB second-level cache.
+_BAND_BYTES = 768
 
 
 def forward(
@@ -126,6 +126,7 @@ def _finish(sums: In, column: int, bias: In, y: Out, rows: In, channel: int, wid
         for c in range(0, width, lanes(y)):
             offset = load(bias, 0, channel + c, channel + width)
             for slot in range(first, min(first + 16, len(rows))):
+                prefetch(y, rows[np.uint64(min(slot + 16, len(rows) - 1))] * y.shape[1] + channel + c)
                 total = load(sums, slot, column + c, column + width) + offset
                 store(y, rows[np.uint64(slot)], channel + c, channel + width, total)
 
@@ -156,9 +157,7 @@ def _convolve(
         for j in range(len(taps)):
             first, last = starts[tile * len(taps) + j], starts[tile * len(taps) + j + 1]
             for i in range(len(chosen) if first < last else 0):
-                group, column, vectors = chosen[i, GROUP], chosen[i, COLUMN], chosen[i, VECTORS]
-                fetch = depth if i == 0 or group != chosen[i - 1, GROUP] else 0
-                span, place = (first, last, taps[j], fetch), (group * depth, depth, column, left, vectors)
-                multiply_gathered(x, packed, sums, sources, slots, span, place)
+                place = chosen[i, GROUP] * depth, depth, chosen[i, COLUMN], left, chosen[i, VECTORS]
+                multiply_gathered(x, packed, sums, sources, slots, (first, last, taps[j]), place)
         for panel in chosen:
             _finish(sums, panel[COLUMN] - left, bias, y, rows, panel[CHANNEL], panel[WIDTH])

@@ -12,8 +12,8 @@ from typing import Any
 
 # Waking a thread takes 20 to 100 microseconds, so a share must be worth more than that.
 _SHARE_NS = 100_000
-# Several shares a thread even out unequal work and unequal cores.
-_SHARES_PER_THREAD = 8
+# A share is this part of what is left for each thread. So shares shrink, and the threads end together.
+_SHARE = 1 / 3
 
 _count: int | None = None
 _own_count: ContextVar[int | None] = ContextVar("threads", default=None)
@@ -74,18 +74,20 @@ def parallel(work: Callable[..., Any], count: int, *args: Any, ns: float) -> Non
     must not depend on which range it falls in.
     """
     threads = get_num_threads()
-    shares = min(count, threads * _SHARES_PER_THREAD, int(ns // _SHARE_NS))
-    if threads == 1 or shares < 2:
+    if threads == 1 or count < 2 or ns < 2 * _SHARE_NS:
         if count:
             work(0, count, *args)
         return
 
-    tickets = itertools.count()
+    cuts, least = [0], count * max(_SHARE_NS / ns, 1 / (64 * threads))
+    while cuts[-1] < count:
+        cuts.append(min(count, cuts[-1] + math.ceil(max(least, (count - cuts[-1]) * _SHARE / threads))))
+    shares, tickets = len(cuts) - 1, itertools.count()
     job = [work, *args]
 
     def drain() -> None:
         while (share := next(tickets)) < shares:
-            job[0](count * share // shares, count * (share + 1) // shares, *job[1:])
+            job[0](cuts[share], cuts[share + 1], *job[1:])
 
     pool = _pools.get(threads) or _pools.setdefault(threads, ThreadPoolExecutor(threads - 1, "sparsearr"))
     helpers: list[Future[None]] = []
