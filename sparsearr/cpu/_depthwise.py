@@ -10,6 +10,7 @@ import numpy as np
 from ._jit import In, Out, inline, kernel
 from ._pairs import TILE, Pairs
 from ._simd import CACHE_LINE, fma, lanes, load, prefetch, splat, store
+from ._streaming import flush, write
 from .arrays import empty
 from .threads import parallel
 
@@ -75,7 +76,7 @@ def _forward(
         _by_row(starts[tile * len(taps) :], taps, sources, slots, ends, listed)
         rows, first, final = order[tile * TILE : (tile + 1) * TILE], 0, ends[TILE - 1] - 1
         for slot in range(len(rows)):
-            row, last, c = rows[slot], ends[slot], 0
+            row, soon, last, c = rows[slot], rows[u(min(slot + 8, len(rows) - 1))], ends[slot], 0
             while c + 4 * n <= channels:
                 s0 = s1 = s2 = s3 = splat(x, 0)
                 for p in range(first, last):
@@ -86,7 +87,7 @@ def _forward(
                     s0, s1 = _add(s0, x, i, weight, tap, c), _add(s1, x, i, weight, tap, c + n)
                     s2, s3 = _add(s2, x, i, weight, tap, c + 2 * n), _add(s3, x, i, weight, tap, c + 3 * n)
                 for total in s0, s1, s2, s3:
-                    store(y, row, c, c + n, total + load(bias, 0, c, c + n))
+                    write(y, row, c, total + load(bias, 0, c, c + n), soon)
                     c += n
             while c < channels:
                 total = splat(x, 0)
@@ -96,3 +97,4 @@ def _forward(
                 store(y, row, c, channels, total + load(bias, 0, c, channels))
                 c += n
             first = last
+    flush()
