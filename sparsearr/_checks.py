@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from . import _types
-from ._backend import Array, Backend
+from . import _room, _types
+from ._backend import CPU, Array, Backend
 
 INT32_MIN, INT32_MAX = -(2**31), 2**31 - 1
 MOST_AXES = 16
@@ -22,6 +22,10 @@ def array(value: Any, name: str, backend: Backend) -> Array:
     _require_numbers(value, name)
     if value.ndim and len(value) > INT32_MAX:
         raise ValueError(f"{name} has {len(value):,} rows, and the limit is {INT32_MAX:,}")
+    if not value.size and max(value.shape) > INT32_MAX:  # it takes no memory, but one row of a result would
+        raise ValueError(f"{name} is empty, and its shape {value.shape} has an axis beyond {INT32_MAX:,}")
+    if not value.flags.c_contiguous:  # a broadcast or mapped array can be far larger than memory
+        _room.require_array(backend, value.shape, value.dtype, "pass a part at a time", f"a copy of {name}")
     return backend.arrays.contiguous(value)
 
 
@@ -29,6 +33,8 @@ def _convert(value: Any, name: str, backend: Backend) -> Array:
     if np.ma.is_masked(value):
         raise TypeError(f"{name} has masked entries, which would be ignored; use its .filled() values")
     if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
+        if hasattr(value, "resolve_neg"):  # PyTorch exports a lazily negated view without its sign
+            value = value.resolve_neg()
         try:
             return backend.arrays.from_dlpack(value)
         except (BufferError, RuntimeError) as error:
@@ -38,11 +44,19 @@ def _convert(value: Any, name: str, backend: Backend) -> Array:
 
 def host(value: Any, name: str) -> np.ndarray:
     """A NumPy array of numbers, for a small option that is read on the host."""
+    if isinstance(value, range):  # NumPy first makes a Python integer of each item
+        _room.require(CPU, 48 * ((value.stop - value.start) // value.step), name, "pass a shorter range")
     try:
         result = np.asarray(value)
     except (TypeError, ValueError) as error:
         raise type(error)(f"{name} must be an array of numbers: {error}") from error
+    except MemoryError as error:
+        raise ValueError(f"{name} does not fit in memory as one array: {error}") from error
+    if result.dtype == object and not result.ndim and not isinstance(value, int):
+        raise TypeError(f"{name} must be a number or an array of numbers, not {type(value).__name__}")
     _require_numbers(result, name)
+    if not result.flags.c_contiguous:
+        _room.require_array(CPU, result.shape, result.dtype, "pass a smaller array", f"a copy of {name}")
     return result
 
 
@@ -99,6 +113,12 @@ def shaped(value: Any, name: str, backend: Backend, shape: tuple[int, ...]) -> A
     return result
 
 
+def weight_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """The shape of a new layer's float32 weight, which must fit in the host's memory."""
+    _room.require_array(CPU, shape, np.dtype(np.float32), "use fewer channels", "a weight")
+    return shape
+
+
 def integer(value: Any, name: str, least: int, most: int = INT32_MAX) -> int:
     if type(value) is not int:
         if isinstance(value, np.ndarray) and value.ndim == 0:
@@ -113,9 +133,12 @@ def integer(value: Any, name: str, least: int, most: int = INT32_MAX) -> int:
 
 def real(value: Any, name: str, least: float = -math.inf) -> float:
     """A finite number."""
+    if isinstance(value, np.ndarray) and value.ndim == 0:
+        value = value[()]
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise TypeError(f"{name} must be a number, not {value!r}")
-    if not math.isfinite(value) or float(value) < least:
+    too_large = isinstance(value, int) and value.bit_length() > 1023  # for a float
+    if too_large or not math.isfinite(value) or float(value) < least:
         bound = f" and at least {least}" if math.isfinite(least) else ""
         raise ValueError(f"{name} must be finite{bound}, not {value}")
     return float(value)
@@ -133,6 +156,23 @@ def choice(value: Any, name: str, options: Collection[str]) -> str:
     return value
 
 
+def dtype(value: Any, name: str) -> np.dtype:
+    try:
+        if value is not None:  # which NumPy takes for float64
+            return np.dtype(value)
+    except (TypeError, ValueError, SyntaxError):
+        pass
+    raise TypeError(f"{name} must be a NumPy type such as np.float32, not {value!r}")
+
+
+def length(value: Any) -> int | None:
+    """How many items an option lists, or None if it is not a list. They are not looked at."""
+    if isinstance(value, range):
+        return max(0, -((value.start - value.stop) // value.step))
+    listed = isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim)
+    return len(value) if listed else None
+
+
 def axes(count: int, name: str) -> int:
     if not 1 <= count <= MOST_AXES:
         raise ValueError(f"{name} has {count} axes, but 1 to {MOST_AXES} are supported")
@@ -141,20 +181,19 @@ def axes(count: int, name: str) -> int:
 
 def per_axis(value: Any, name: str, ndim: int, least: int, most: int = INT32_MAX) -> tuple[int, ...]:
     """An integer, or one for each axis."""
-    if isinstance(value, np.ndarray):
-        value = value.tolist()
-    if not isinstance(value, list | tuple | range):
+    if type(value) is int or (count := length(value)) is None:
         return (integer(value, name, least, most),) * ndim
-    if len(value) != ndim:
+    if count != ndim:
         raise ValueError(f"{name} must be one integer or {ndim}, one for each axis, not {value!r}")
     return tuple([integer(item, name, least, most) for item in value])
 
 
 def reals_per_axis(value: Any, name: str, ndim: int, positive: bool = False) -> tuple[float, ...]:
     """A finite number, or one for each axis."""
-    result = host(value, name).astype(np.float64)
+    result = host(value, name)
     if result.shape not in ((), (ndim,)):
         raise ValueError(f"{name} must be one number or {ndim}, one for each axis, not {value!r}")
+    result = result.astype(np.float64)
     if not np.isfinite(result).all() or (positive and (result <= 0).any()):
         raise ValueError(f"{name} must be finite{' and positive' if positive else ''}, not {value!r}")
     return tuple(np.broadcast_to(result, ndim).tolist())

@@ -5,9 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from . import _room
 from ._backend import Array, Backend
 from ._geometry import Geometry
 from ._grid import Grid
+
+_SAMPLED_PAIRS = 1 << 19
+_PAIR_BYTES = 12  # while a search's lists are being joined
 
 
 class Link:
@@ -43,10 +47,24 @@ def link(fine: Grid, coarse: Grid, geometry: Geometry) -> Link:
     """
     known = fine._links.setdefault(coarse, {})
     if geometry.key not in known:
+        _require_room(fine, coarse, geometry)
         backend, down = fine._backend, _search(fine, coarse, geometry)
         up = backend.maps.mirror(down) if fine is coarse and geometry.symmetric else None
         known.setdefault(geometry.key, Link(backend, down, fine._sorted(), up))
     return known[geometry.key]
+
+
+def _require_room(fine: Grid, coarse: Grid, geometry: Geometry) -> None:
+    """Refuse a map with too many pairs. If full windows would not fit, a sample of them is searched."""
+    backend, taps = fine._backend, len(geometry.taps)
+    if _room.fits(backend, _PAIR_BYTES * min(len(fine), len(coarse)) * taps):
+        return
+    # Evenly spaced rows could all lie on one face of a block.
+    rows = np.unique(np.random.default_rng(0).integers(0, len(coarse), _SAMPLED_PAIRS // taps, np.int32))
+    sites = backend.arrays.take(coarse._sites, backend.arrays.from_host(rows))
+    sample = Grid._of(backend, sites, coarse._box, coarse._frame)
+    pairs = backend.maps.count(_search(fine, sample, geometry)) * len(coarse) // len(sample)
+    _room.require(backend, _PAIR_BYTES * pairs, f"a kernel map of about {pairs:,} pairs", "use fewer taps")
 
 
 def _search(fine: Grid, coarse: Grid, geometry: Geometry) -> Any:

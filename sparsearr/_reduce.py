@@ -70,8 +70,9 @@ def by_index(
 def require_room(backend: Backend, values: Array, size: int, advice: str) -> None:
     """Refuse at once to make `size` rows like those of `values`, if they and their index cannot fit."""
     needed = size * (values.shape[1] * values.dtype.itemsize + 8)
-    what = f"a result of {size:,} rows and {values.shape[1]:,} {values.dtype} channels"
-    _room.require(backend, needed, what, advice)
+    if needed > _room.SURELY_FITS:
+        what = f"a result of {size:,} rows and {values.shape[1]:,} {values.dtype} channels"
+        _room.require(backend, needed, what, advice)
 
 
 def _working_type(dtype: np.dtype, mode: str) -> np.dtype:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import os
 from pathlib import Path
 
@@ -15,11 +16,21 @@ SURELY_FITS = 1 << 28
 
 def require(backend: Backend, size: int, what: str, advice: str) -> None:
     """Raise "`what` does not fit in memory; `advice`" unless the device has `size` bytes to give."""
-    if size > SURELY_FITS and not _fits(backend, size):
+    if not fits(backend, size):
         raise ValueError(f"{what} does not fit in memory ({size / 2**30:,.1f} GiB); {advice}")
 
 
-def _fits(backend: Backend, size: int) -> bool:
+def require_array(
+    backend: Backend, shape: tuple[int, ...], dtype: np.dtype, advice: str, what: str = "a result"
+) -> None:
+    """Likewise for one array."""
+    if (size := math.prod(shape) * dtype.itemsize) > SURELY_FITS:
+        require(backend, size, f"{what} of shape {shape} in {dtype}", advice)
+
+
+def fits(backend: Backend, size: int) -> bool:
+    if size <= SURELY_FITS:
+        return True
     if size >= (_host_memory() if backend is CPU else 2**62):
         return False
     try:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import DTypeLike
 
-from . import _backend, _checks, _frame, _reduce, _types
+from . import _backend, _checks, _frame, _reduce, _room, _types
 from ._backend import Array, Backend
 from ._grid import Grid, require_same_sites, site_rows
 
@@ -87,7 +87,7 @@ class SparseTensor(NDArrayOperatorsMixin):
 
     def astype(self, dtype: DTypeLike) -> "SparseTensor":
         """A copy of the features in another type, on the same grid."""
-        dtype, arrays = np.dtype(dtype), self._backend.arrays
+        dtype, arrays = _checks.dtype(dtype, "dtype"), self._backend.arrays
         if not _types.is_number(dtype) or not dtype.isnative:
             raise TypeError(f"features must be booleans, integers or floats of up to 64 bits, not {dtype}")
         convert = arrays.copy if dtype == self.dtype else arrays.astype
@@ -126,7 +126,14 @@ class SparseTensor(NDArrayOperatorsMixin):
             raise TypeError(f"{ufunc.__name__} would mix the rows of a tensor; call it on .features")
         if ufunc is np.matmul:
             return self.with_features(_product(backend, operands[0], operands[1], options.get("dtype")))
-        results = backend.arrays.apply(ufunc, *operands, **options)
+        if len(shapes := {getattr(value, "shape", ()) for value in operands} - {()}) > 1:
+            _room.require_array(
+                backend, np.broadcast_shapes(*shapes), self.dtype, "check the operands' shapes"
+            )
+        if backend is _backend.CPU:  # the caller's own arithmetic warns as their `np.errstate` says
+            results = ufunc(*operands, **options)
+        else:
+            results = backend.arrays.apply(ufunc, *operands, **options)
         if ufunc.nout == 1:
             return self.with_features(results)
         return tuple(self.with_features(result) for result in results)
@@ -164,6 +171,7 @@ def _product(backend: Backend, rows: Array, matrix: Any, dtype: DTypeLike | None
     if dtype is not None:
         rows, matrix = backend.arrays.astype(rows, dtype), backend.arrays.astype(matrix, dtype)
     if not (_types.is_float(rows.dtype) or _types.is_float(matrix.dtype)):
+        _room.require_array(backend, (len(rows), *matrix.shape[1:]), rows.dtype, "use fewer rows or columns")
         return backend.arrays.apply(np.matmul, rows, matrix)
     return linear(rows, matrix.reshape(len(matrix), 1) if matrix.ndim == 1 else matrix)
 

@@ -1,10 +1,13 @@
 """A result that cannot fit in memory is refused before any of it is made."""
 
+import sys
+
 import numpy as np
 import pytest
 
 import sparsearr as sa
 from sparsearr import _room
+from tests.processes import run_python
 
 
 @pytest.fixture
@@ -37,3 +40,24 @@ def test_a_containers_limit_is_read(tmp_path):
     assert _room._host_memory.__wrapped__(tmp_path) > 2**28
     (tmp_path / "memory.max").write_text("123456789\n")
     assert _room._host_memory.__wrapped__(tmp_path) == 123456789
+
+
+def test_a_wide_kernel_that_finds_few_pairs_is_not_refused(device, monkeypatch):
+    x, where = scattered(300, 2), device.grid([[0]]).device
+    monkeypatch.setattr(_room, "fits", lambda backend, size: size < 100_000)
+    assert sa.kernel_map(x.to(where), 9).num_pairs == 300
+    with pytest.raises(ValueError, match=r"about \d\d,\d\d\d pairs does not fit in memory"):
+        sa.kernel_map(sa.from_dense(np.ones((20, 20)), ndim=2).to(where), 9)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's cap on address space")
+def test_every_request_past_a_limit_or_too_large_is_refused_under_a_memory_cap():
+    code = """
+        from tests import refusals
+
+        for name, (fault, _) in refusals.attempt().items():
+            print(name, fault, sep=": ")
+        """
+    lines = run_python(code, SPARSEARR_NUM_THREADS=1).splitlines()
+    assert len(lines) > 50
+    assert [line for line in lines if not line.endswith(": None")] == []

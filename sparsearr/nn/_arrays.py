@@ -8,6 +8,8 @@ import numpy as np
 
 import sparsearr as sa
 
+from .. import _checks
+
 Array = Any
 """A NumPy or CuPy array."""
 
@@ -47,4 +49,6 @@ def generator(seed: Any) -> np.random.Generator:
 
 
 def normal(seed: Any, shape: tuple[int, ...], variance: float) -> np.ndarray:
-    return generator(seed).standard_normal(shape, np.float32) * np.float32(variance**0.5)
+    values = generator(seed).standard_normal(_checks.weight_shape(shape), np.float32)
+    values *= np.float32(variance**0.5)
+    return values

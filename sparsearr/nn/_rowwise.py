@@ -57,7 +57,7 @@ class Linear(Function):
 
 class _Norm(Function):
     def __init__(self, function: Any, channels: int, eps: float) -> None:
-        ones = np.ones(_checks.integer(channels, "channels", 1), np.float32)
+        ones = np.ones(_checks.weight_shape((_checks.integer(channels, "channels", 1),)), np.float32)
         super().__init__(
             function, {"weight": ones, "bias": 0 * ones}, halo=0, eps=_checks.real(eps, "eps", 0)
         )

@@ -6,14 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from .. import _backend, _checks, _types
+from .. import _backend, _checks, _room, _types
 from .._grid import Grid, require_aligned
 from .._tensor import SparseTensor, tensor
+
+_TENSOR_BYTES = 1000  # the Python objects of an empty one take more than this
 
 
 def tensor_list(tensors: Any, name: str) -> list[SparseTensor]:
     """Check a list of at least one tensor, all on one device."""
-    if not isinstance(tensors, Iterable):
+    if not isinstance(tensors, Iterable) or hasattr(tensors, "__dlpack__"):
         raise TypeError(f"{name} must be a list of SparseTensors, not {type(tensors).__name__}")
     tensors = [tensor(x, f"{name}[{i}]") for i, x in enumerate(tensors)]
     if not tensors:
@@ -30,7 +32,9 @@ def stack(tensors: Iterable[SparseTensor]) -> SparseTensor:
     parts = tensor_list(tensors, "tensors")
     head, backend = parts[0], parts[0]._backend
     arrays, sites, entries = backend.arrays, [], 0
-    _checks.integer(sum(map(len, parts)), "the number of rows", 0)
+    rows = _checks.integer(sum(map(len, parts)), "the number of rows", 0)
+    dtype = _types.common(*(x.dtype for x in parts))
+    _room.require_array(backend, (rows, head.features.shape[1]), dtype, "stack fewer tensors")
     _checks.integer(sum(x.batch_size for x in parts), "the total batch_size", 1, 2**31)
     for x in parts:
         require_aligned(head.grid, x.grid, "stacked tensors")
@@ -45,13 +49,15 @@ def stack(tensors: Iterable[SparseTensor]) -> SparseTensor:
     shape = None if None in shapes else tuple(map(max, zip(*shapes, strict=True)))
     frame = head.grid._frame._replace(spatial_shape=shape, batch_size=entries)
     joined = arrays.concatenate(sites, 0, np.int32)
-    features = arrays.concatenate([x.features for x in parts], 0, _types.common(*(x.dtype for x in parts)))
+    features = arrays.concatenate([x.features for x in parts], 0, dtype)
     return SparseTensor._of(Grid._of(backend, joined, backend.sites.bounds(joined), frame), features)
 
 
 def unstack(x: SparseTensor) -> list[SparseTensor]:
     """One tensor for each batch entry, empty ones included. Rows keep their order."""
     backend = tensor(x, "x")._backend
+    what, advice = f"a list of {x.batch_size:,} tensors", "number the batch entries from 0 without gaps"
+    _room.require(_backend.CPU, _TENSOR_BYTES * x.batch_size, what, advice)
     arrays, frame = backend.arrays, x.grid._frame._replace(batch_size=1)
     entries = backend.segments.group(arrays.copy(x.grid._sites[:, 0]), x.batch_size)
     unbatched = arrays.concatenate([arrays.full((len(x), 1), 0, np.int32), x.grid._sites[:, 1:]], 1, np.int32)

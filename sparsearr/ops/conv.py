@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import _backend, _checks, _types
+from .. import _backend, _checks, _room, _types
 from .._backend import Array, Backend
 from .._gradients import Backward, differentiable, wanted
 from .._kernel_map import KernelMap, kernel_map
@@ -79,8 +79,9 @@ def conv_forward(
     layer = _Layer.checked(
         backend, _checks.features(features, "features", backend), weight, bias, groups, tf32
     )
-    link, up, _ = _route(kmap, layer)
-    return layer.forward(link, up), lambda grad, wrt: layer.backward(link, up, grad, "features" in wrt, wrt)
+    link, up, rows = _route(kmap, layer)
+    y = layer.forward(link, up, rows)
+    return y, lambda grad, wrt: layer.backward(link, up, grad, "features" in wrt, wrt)
 
 
 def conv_backward(
@@ -140,7 +141,9 @@ class _Layer(NamedTuple):
         dtype = _types.promote(*(array.dtype for array in (features, weight, bias) if array is not None))
         return cls(backend, features, weight, bias, groups, _checks.flag(tf32, "tf32"), dtype)
 
-    def forward(self, link: Link, up: bool) -> Array:
+    def forward(self, link: Link, up: bool, rows: int) -> Array:
+        shape = rows, self.weight.shape[-1]
+        _room.require_array(self.backend, shape, self.dtype, "use fewer rows or output channels")
         x = self.backend.arrays.astype(self.features, self.dtype)
         return self.backend.conv.forward(
             link.pairs(up), x, self._matrices(), self.bias, self.groups, False, self.tf32
@@ -186,8 +189,8 @@ def _on_tensor(
             f"weight must have {form} before its two channel axes, not shape {layer.weight.shape}"
         )
     kmap = kernel_map(x.grid, size if taps is None else None, taps=taps, **options)
-    link, up, _ = _route(kmap, layer)
-    y = SparseTensor._of(kmap.output, layer.forward(link, up))
+    link, up, rows = _route(kmap, layer)
+    y = SparseTensor._of(kmap.output, layer.forward(link, up, rows))
     return y, lambda grad, wrt: layer.backward(link, up, grad, "x" in wrt, wrt)
 
 

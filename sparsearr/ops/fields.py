@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import _backend, _checks
+from .. import _backend, _checks, _room
 from .._backend import CPU, Array
 from .._gradients import Backward, differentiable
 from .._grid import Grid, grid_of
@@ -32,6 +32,8 @@ def correlate(x: SparseTensor, kernel: Any, *, expand: bool = False) -> tuple[Sp
     if kernel.ndim != x.ndim or not kernel.size:
         raise ValueError(f"kernel must have {x.ndim} axes, as x has, and some taps, not shape {kernel.shape}")
     taps = _checks.integer(kernel.size, "the number of the kernel's taps", 1, _checks.MOST_TAPS)
+    what = f"a copy of {taps:,} taps for each of {channels:,} channels"
+    _room.require(backend, taps * channels * (8 + kernel.dtype.itemsize), what, "pass fewer channels")
     weight = arrays.take(
         kernel.reshape(taps), arrays.apply(np.floor_divide, arrays.arange(taps * channels), channels)
     )

@@ -27,6 +27,8 @@ def interpolate(x: SparseTensor, positions: Any, batch: Any = None) -> tuple[Arr
     if points.positions.shape[1] != x.ndim:
         raise ValueError(f"positions has {points.positions.shape[1]} axes, but x has {x.ndim}")
     arrays, kernels, dtype = backend.arrays, backend.interpolation, points.promote(x.dtype)
+    shape = len(points.positions), features.shape[1]
+    _room.require_array(backend, shape, _types.wide(dtype), "pass fewer positions at a time")
 
     def backward(grad: Array, wrt: frozenset[str]) -> tuple[Array | None, Array | None]:
         grad, d_x, d_positions = _widened(backend, grad, dtype), None, None

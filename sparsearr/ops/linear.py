@@ -33,4 +33,4 @@ def linear(x: Any, weight: Any, bias: Any = None, *, tf32: bool = False) -> tupl
         d_x, d_weight, d_bias = layer.backward(link, False, grad, "x" in wrt, wrt)
         return d_x, None if d_weight is None else d_weight.reshape(matrix.shape), d_bias
 
-    return like(x, layer.forward(link, False)), backward
+    return like(x, layer.forward(link, False, len(rows))), backward

@@ -162,6 +162,7 @@ def devoxelize(x: SparseTensor, voxel_of_point: Any) -> tuple[Array, Backward]:
     backend = _backend.of(x=tensor(x, "x"), voxel_of_point=voxel_of_point)
     rows = len(x)
     index = _checks.index(voxel_of_point, "voxel_of_point", backend, rows)
+    _reduce.require_room(backend, x.features, len(index), "pass fewer points at a time")
 
     def backward(grad: Array, wrt: frozenset[str]) -> tuple[Array]:
         # The index may be the caller's own array. It is checked again, as a changed one must do no harm.

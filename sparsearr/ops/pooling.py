@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import _backend, _checks, _reduce, _types
+from .. import _backend, _checks, _reduce, _room, _types
 from .._backend import Array
 from .._gradients import Backward, differentiable
 from .._kernel_map import kernel_map
@@ -99,6 +99,7 @@ def _pool(
     kmap = kernel_map(
         grid, kernel_size, stride=stride, padding=padding, dilation=dilation, taps=taps, **sites
     )
+    _reduce.require_room(x._backend, x.features, len(kmap.output), "use fewer output sites or channels")
     link, up = kmap._link, kmap._transposed
     rows, spread = _reduce.by_segments(
         x._backend, x.features, link.segments(up), lambda: link.segments(not up), mode
@@ -134,6 +135,9 @@ def broadcast(x: SparseTensor, rows: Any, mode: str) -> tuple[SparseTensor, Back
             f"batch entry of x, not {given.shape}"
         )
     batch, dtype = arrays.copy(x.grid._sites[:, 0]), _types.common(features.dtype, rows.dtype)
+
+    shape = len(x), rows.shape[1] + channels * (mode == "cat")
+    _room.require_array(backend, shape, dtype, "use fewer sites or channels")
 
     def combine(ufunc: np.ufunc, values: Array) -> Array:
         """`ufunc(values, rows[batch])` in the type of `values`."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import _backend, _checks, _reduce, _types
+from .. import _backend, _checks, _reduce, _room, _types
 from .._backend import Array
 from .._gradients import Backward, differentiable
 from .._grid import Grid, grid_of, require_aligned, require_same_sites
@@ -38,6 +38,7 @@ def union(x: SparseTensor, y: SparseTensor, *others: SparseTensor) -> tuple[Spar
     ends = list(itertools.accumulate(map(len, parts), initial=0))
     _checks.integer(ends[-1], "the number of rows", 0)
     arrays, dtypes = backend.arrays, [part.dtype for part in parts]
+    _reduce.require_room(backend, x.features, ends[-1], "join fewer tensors at a time")
     frame = x.grid._frame._replace(batch_size=max(part.batch_size for part in parts))
     sites = arrays.concatenate([part.grid._sites for part in parts], 0, np.int32)
     grid, index = Grid._merging(backend, sites, None, frame)
@@ -95,6 +96,7 @@ def reindex(x: SparseTensor, onto: Any) -> tuple[SparseTensor, Backward]:
     source, target = tensor(x, "x").grid, grid_of(onto, "onto")
     backend = _backend.of(x=source, onto=target)
     require_aligned(source, target, "x and onto")
+    _reduce.require_room(backend, x.features, len(target), "use fewer sites or channels")
     arrays, size = backend.arrays, len(source)
     if source._sites is target._sites:
         rows = arrays.arange(size)
@@ -112,6 +114,8 @@ def concatenate(tensors: Iterable[SparseTensor]) -> tuple[SparseTensor, Backward
     for x in parts[1:]:
         require_same_sites(grid, x.grid, "concatenated tensors")
     ends = list(itertools.accumulate((x.features.shape[1] for x in parts), initial=0))
+    common = _types.common(*dtypes)
+    _room.require_array(grid._backend, (len(grid), ends[-1]), common, "join fewer channels")
 
     def backward(grad: Array, wrt: frozenset[str]) -> tuple[list[Array]]:
         gradients = [
@@ -120,5 +124,5 @@ def concatenate(tensors: Iterable[SparseTensor]) -> tuple[SparseTensor, Backward
         ]
         return (gradients,)
 
-    joined = arrays.concatenate([x.features for x in parts], 1, _types.common(*dtypes))
+    joined = arrays.concatenate([x.features for x in parts], 1, common)
     return SparseTensor._of(grid, joined), backward
