@@ -7,7 +7,7 @@ BENCH_CUDA ?= cuda13
 PYTEST = .venv/bin/python -m pytest -n auto --maxprocesses 4 --dist worksteal
 INSTALL = $(@D)/bin/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test test-cuda test-variants test-interop lint bench bench-cuda
+.PHONY: demo test test-cuda test-variants test-interop test-wheel lint bench bench-cuda
 
 demo: .venv/.installed
 	.venv/bin/python -m sparsearr demo $(ARGS)
@@ -26,6 +26,10 @@ test-variants: .venv/.cuda
 # The adapters for PyTorch and JAX, and a network ported from spconv.
 test-interop: .venv-interop/.installed
 	.venv-interop/bin/python -m pytest tests/interop $(ARGS)
+
+# Builds the distributions, and tries the wheel in a new environment outside the checkout.
+test-wheel: .venv/.installed
+	.venv/bin/python -m tests.wheel
 
 lint: .venv/.installed
 	.venv/bin/ruff check .
