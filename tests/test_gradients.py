@@ -114,7 +114,12 @@ CALLS = {
     "unpool": lambda x, new, put: (sa.unpool, (x, 3), {"stride": 2}, "x"),
     "global_pool": lambda x, new, put: (sa.global_pool, (x, "max"), {}, "x"),
     "broadcast": lambda x, new, put: (sa.broadcast, (x, new(2, 4), "mul"), {}, "x rows"),
-    "union": lambda x, new, put: (sa.union, (x, sa.sum_pool(x, 2, stride=1, expand=True)), {}, "x y"),
+    "union": lambda x, new, put: (
+        sa.union,
+        (x, sa.sum_pool(x, 2, stride=1, expand=True), x * x),
+        {},
+        "x y others",
+    ),
     "prune": lambda x, new, put: (sa.prune, (x, put(np.arange(40) % 3 > 0)), {}, "x"),
     "reindex": lambda x, new, put: (sa.reindex, (x, sa.Grid(put(np.argwhere(np.ones((4, 7)))))), {}, "x"),
     "concatenate": lambda x, new, put: (sa.concatenate, ([x, x.with_features(new(40, 2))],), {}, "tensors"),

@@ -106,7 +106,7 @@ def test_half_types(kmap, dtype):
 
 def test_a_lazily_negated_view_keeps_its_sign():
     view = torch.tensor([[1 + 2j, 1 - 3j]], dtype=torch.complex128).conj().imag
-    assert view.is_neg() and wrap(sa.relu)(view).tolist() == [[0, 3]]
+    assert view.is_neg() and wrap(sa.relu)(view).tolist() == sa.relu(view).tolist() == [[0, 3]]
 
 
 def test_edits_after_the_forward_pass(kmap):
