@@ -88,12 +88,13 @@ def functions(name):
 @pytest.mark.parametrize("name", sorted(public_modules("cuda")))
 def test_the_back_ends_have_the_same_functions(name):
     """A helper that nothing above the back ends names may be on one side alone."""
+    others = {"np", "sa"} | public_modules("cuda") - {name}
     named = {
         node.attr
         for module, tree in SOURCES.items()
         if not within(module, "sparsearr.cpu", "sparsearr.cuda")
         for node in _attributes(tree)
-        if getattr(node.value, "id", None) not in ("np", "sa")
+        if getattr(node.value, "attr", getattr(node.value, "id", None)) not in others
     }
     modules = f"sparsearr.cpu.{name}", f"sparsearr.cuda.{name}"
     defined = {
