@@ -1,7 +1,7 @@
 // Sparse matrices in compressed rows. Row s has the entries from starts[s] to starts[s + 1] - 1.
 
 #include "rows.cuh"
-#include "segments.cu"
+#include "tree.cuh"
 
 // The first start that does not rise from 0 to `entries`, and the first index that is not a column.
 template <typename Index>
@@ -21,7 +21,7 @@ __global__ void owners(i64 count, i64 rows, const i64* starts, i32* result) {
   if (e < count) result[e] = i32(first_where(rows, [=](i64 s) { return starts[s + 1] > e; }));
 }
 
-// A thread sums one channel of one row. The tree of segments.cu shares a long row among many threads.
+// A thread sums one channel of one row. The tree of tree.cuh shares a long row among many threads.
 template <typename T>
 __global__ void multiply(i64 count, i64 channels, i64 rows, i64 entries, i32 levels, bool last,
                          const i64* starts, const i32* members, const T* values, T* nodes, const T* weights,

@@ -4,8 +4,9 @@ import numpy as np
 
 from ._cupy import Array
 from ._launch import INDICES, Kernel
+from ._tree import over_tree
 from .arrays import empty, full, to_host
-from .segments import Segments, _reduce
+from .segments import Segments
 
 _WIDE = ("float", "double")
 
@@ -34,7 +35,7 @@ def multiply(
     rows: Segments, weights: Array, values: Array, bias: Array | None, out: Array | None = None
 ) -> Array:
     result = empty((len(rows.starts) - 1, values.shape[1]), values.dtype) if out is None else out
-    _reduce(_multiply, rows, values, values.dtype, weights, bias, result)
+    over_tree(_multiply, rows, values, values.dtype, weights, bias, result)
     return result
 
 

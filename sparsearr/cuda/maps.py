@@ -46,8 +46,8 @@ class Pairs(NamedTuple):
 class Plan(NamedTuple):
     """Tiles of `TILE` output rows, taken in `order` if there is one, each with only the taps that it uses.
 
-    Tile `t` uses the `counts[t]` table rows `taps[t]`. For the `j`-th, `sources[t, j, r % 32, r // 32]` is the
-    input of its row `r`: a thread of the matrix product reads its four at once.
+    Tile `t` uses the `counts[t]` table rows `taps[t]`. For the `j`-th, `sources[t, j, r % 32, r // 32]` is
+    the input of its row `r`: a thread of the matrix product reads its four at once.
     """
 
     order: Array | None  # int64

@@ -1,16 +1,13 @@
 """Segmented reductions: each output row combines a list of input rows, in a fixed order."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from ._cupy import Array
 from ._launch import FLOATS, Kernel
+from ._tree import over_tree
 from .arrays import argsort, astype, empty, full
-
-_FAN = 64  # as FAN_BITS in segments.cu
-_FEWEST_NODES = 4  # a level with fewer is not worth its launch
 
 _add_up = Kernel(
     "segments.cu",
@@ -62,13 +59,13 @@ def total(segments: Segments, values: Array, mean: bool = False) -> Array:
 def extreme(segments: Segments, values: Array, largest: bool) -> Array:
     source = _comparable(values)
     result = empty((len(segments.starts) - 1, values.shape[1]), source.dtype)
-    _reduce(_compete, segments, source, np.int32, largest, None, result)
+    over_tree(_compete, segments, source, np.int32, largest, None, result)
     return astype(result, values.dtype)
 
 
 def winners(segments: Segments, values: Array, largest: bool) -> Array:
     won = empty((len(segments.starts) - 1, values.shape[1]), np.int32)
-    _reduce(_compete, segments, _comparable(values), np.int32, largest, won, None)
+    over_tree(_compete, segments, _comparable(values), np.int32, largest, won, None)
     return won
 
 
@@ -91,16 +88,5 @@ def _sums(segments: Segments, values: Array, won: Array | None, mean: bool) -> A
     integers = values.dtype.kind in "iu"
     source = values.view(np.uint64) if integers else values
     result = empty((len(segments.starts) - 1, values.shape[1]), source.dtype)
-    _reduce(_add_up, segments, source, np.uint64 if integers else np.float64, won, mean, result)
+    over_tree(_add_up, segments, source, np.uint64 if integers else np.float64, won, mean, result)
     return result.view(values.dtype)
-
-
-def _reduce(kernel: Kernel, segments: Segments, values: Array, node_type: DTypeLike, *rest: Any) -> None:
-    """Launch a kernel for each level of the tree, and then for the segments."""
-    size, length, channels = len(segments.starts) - 1, len(segments.members), values.shape[1]
-    levels: list[int] = []
-    while size and (width := length // _FAN ** (len(levels) + 1)) >= _FEWEST_NODES:
-        levels.append(width)
-    arrays = *segments, values, empty((sum(levels), channels), node_type)
-    for done, tasks in enumerate([*levels, size]):
-        kernel.over(tasks * channels, channels, size, length, done, done == len(levels), *arrays, *rest)
