@@ -82,6 +82,7 @@ def test_every_kernel_is_declared(file):
 def test_no_kernel_is_out_of_sight():
     assert {kernel.file for kernel in nvrtc.kernels()} == set(FILES)
     assert not any("__global__" in code(path.name) for path in nvrtc.FOLDER.glob("*.cuh"))
+    assert not any(re.search(r'#include ".*\.cu"', code(file)) for file in FILES)
     assert set(GEMMS.items()) <= {(kernel.file, kernel.name) for kernel in nvrtc.kernels()}
 
 
@@ -139,3 +140,16 @@ def test_spills_and_shared_memory_are_seen():
     }"""
     usage = nvrtc.compile_text(text, ["crowded"], 80).usage["crowded"]
     assert usage.registers <= 32 and usage.spills > 0 and usage.shared == 4096
+
+
+@needs_nvrtc
+@pytest.mark.skipif(not nvrtc.nvdisasm() and not EVERYTHING, reason="there is no nvdisasm")
+def test_cells_and_scores_are_not_flushed_to_zero():
+    text = f"""{_source.text("shapes.cuh")}
+    __global__ void plain(float* x, double* y) {{ y[0] = (x[0] - x[1]) > float(y[1]); }}
+    __global__ void kept(float* x, double* y) {{ y[0] = exceeds(subtract(x[0], x[1]), y[1]); }}
+    __global__ void plain_ratio(float* x) {{ x[0] = x[1] / x[2]; }}
+    __global__ void kept_ratio(float* x) {{ x[0] = divide(x[1], x[2]); }}"""
+    sass = nvrtc.compile_text(text, ["plain", "kept", "plain_ratio", "kept_ratio"], 80).sass()
+    assert ".FTZ" in sass["plain"] and ".FTZ" not in sass["kept"]
+    assert "noftz" in sass["kept_ratio"] and "noftz" not in sass["plain_ratio"]  # the slow path's name

@@ -262,3 +262,10 @@ def test_only_counts_are_waited_for(cupy):
         detection.non_max_suppression(rows, counts)
         detection.nms_rotated(boxes, boxes[:, 0], 0.5)
     assert seen.synchronisations == 2
+
+
+def test_a_subnormal_score_is_above_zero(device):
+    data = device.put(np.array([[[0, 1e-42, 0, 0, 1, 1], [0, 0, 2, 2, 3, 3]]], F32))
+    counts, rows, _ = detection.get_valid_counts(data)
+    assert device.get(counts).tolist() == [1]
+    assert device.get(detection.non_max_suppression(rows, counts)).tolist() == [[0, -1]]

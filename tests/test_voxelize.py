@@ -176,3 +176,9 @@ def test_extremes_of_wide_integers_are_exact(device, dtype):
     for reduce, want in [("max", info.max), ("min", info.min)]:
         x, _ = sa.voxelize(device.put(np.zeros((400, 1))), 1, device.put(labels), reduce=reduce)
         assert device.get(x.features).tolist() == [[want]]
+
+
+def test_a_subnormal_position_keeps_its_side_of_zero(device):
+    points = np.array([[-1e-42], [1e-42], [-2e-38], [0]], np.float32)
+    x, index = sa.voxelize(device.put(points), 100.0)
+    assert device.get(x.coords)[device.get(index), 0].tolist() == [-1, 0, -1, 0]

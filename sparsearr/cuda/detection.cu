@@ -8,7 +8,7 @@ __global__ void flag_valid(i64 count, i64 width, const T* data, double threshold
   const i64 i = item();
   if (i >= count) return;
   const T* row = data + i * width;
-  flags[i] = (score < 0 || row[score] > T(threshold)) && (label < 0 || row[label] >= 0);
+  flags[i] = (score < 0 || exceeds(row[score], threshold)) && (label < 0 || row[label] >= 0);
 }
 
 // `sums` runs over the flags of all the images.

@@ -22,8 +22,8 @@ __global__ void upright(i64 count, i64 slots, i64 size, i64 width, const T* data
   if (i >= count) return;
   const i64 image = i / slots, slot = i % slots;
   const T *row = data + (image * size + order[image * size + slot]) * width, *box = row + corner;
-  const bool present =
-      (!counts || slot < counts[image]) && (score < 0 || row[score] > 0) && !(label >= 0 && row[label] < 0);
+  const bool present = (!counts || slot < counts[image]) && (score < 0 || exceeds(row[score], 0)) &&
+                       !(label >= 0 && row[label] < 0);
   const T x1 = pixels ? box[0] : lesser(box[0], box[2]), x2 = pixels ? box[2] + 1 : greater(box[2], box[0]);
   const T y1 = pixels ? box[1] : lesser(box[1], box[3]), y2 = pixels ? box[3] + 1 : greater(box[3], box[1]);
   set_hull(shapes + i * UPRIGHT, present && is_size(x2 - x1) && is_size(y2 - y1), x1, y1, x2, y2);

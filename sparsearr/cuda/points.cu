@@ -4,6 +4,14 @@
 
 constexpr i64 FAR = i64(1) << 40;  // cells are clamped to this, which is beyond int32, so the caller can tell
 
+// In the point's own type, as on the CPU. A position flushed to zero would be in cell 0 even if negative.
+__device__ inline double in_cells(double point, double origin, double size) {
+  return (point - origin) / size;
+}
+__device__ inline double in_cells(float point, double origin, double size) {
+  return to_double(divide(subtract(point, to_float(origin)), to_float(size)));
+}
+
 // `size` and `origin` hold the bits of doubles, whose values T can represent.
 template <typename T>
 __global__ void quantise(i64 count, i32 axes, const T* points, const i64* batch, Axes size, Axes origin,
@@ -16,9 +24,8 @@ __global__ void quantise(i64 count, i32 axes, const T* points, const i64* batch,
   for (int d = 0; d < axes; ++d) {
     const T point = points[i * axes + d];
     const bool finite = point - point == 0;
-    const T position = (point - T(__longlong_as_double(origin[d]))) / T(__longlong_as_double(size[d]));
-    const T clamped = finite ? lesser(greater(position, T(-FAR)), T(FAR)) : T(0);
-    const i64 whole = i64(clamped), cell = whole - (clamped < T(whole));
+    const double position = in_cells(point, __longlong_as_double(origin[d]), __longlong_as_double(size[d]));
+    const i64 cell = finite ? i64(floor(lesser(greater(position, double(-FAR)), double(FAR)))) : 0;
     row[d + 1] = cell;
     inside &= finite && low[d + 1] <= cell && cell <= high[d + 1];
   }

@@ -16,6 +16,12 @@ __device__ inline f16 float_to_f16(float value);
 // A float's bits rounded to TF32's 10-bit mantissa, ties away from zero.
 __device__ inline u32 round_to_tf32(u32 bits);
 
+// These keep subnormal floats. CuPy compiles every kernel so that C++'s own operators flush them to zero.
+__device__ inline double to_double(float value);
+__device__ inline float to_float(double value);
+__device__ inline float subtract(float a, float b);
+__device__ inline float divide(float a, float b);
+
 // Start to copy 16 bytes to shared memory. If not `valid`, write zeros and read nothing.
 __device__ inline void copy_async(void* shared, const void* global, bool valid);
 // Close a group of this thread's copies.
@@ -48,6 +54,30 @@ __device__ inline float f16_to_float(f16 value) {
 __device__ inline f16 float_to_f16(float value) {
   f16 result;
   asm("cvt.rn.f16.f32 %0, %1;" : "=h"(result.bits) : "f"(value));
+  return result;
+}
+
+__device__ inline double to_double(float value) {
+  double result;
+  asm("cvt.f64.f32 %0, %1;" : "=d"(result) : "f"(value));
+  return result;
+}
+
+__device__ inline float to_float(double value) {
+  float result;
+  asm("cvt.rn.f32.f64 %0, %1;" : "=f"(result) : "d"(value));
+  return result;
+}
+
+__device__ inline float subtract(float a, float b) {
+  float result;
+  asm("sub.rn.f32 %0, %1, %2;" : "=f"(result) : "f"(a), "f"(b));
+  return result;
+}
+
+__device__ inline float divide(float a, float b) {
+  float result;
+  asm("div.rn.f32 %0, %1, %2;" : "=f"(result) : "f"(a), "f"(b));
   return result;
 }
 

@@ -12,6 +12,12 @@ __device__ inline T clamp(T value, T low, T high) { return lesser(greater(value,
 template <typename T>
 __device__ inline T infinity() { return T(__int_as_float(0x7f800000)); }
 
+// Compared in the score's own type. A sigmoid can give a subnormal float, and that is still above 0.
+__device__ inline bool exceeds(double score, double threshold) { return score > threshold; }
+__device__ inline bool exceeds(float score, double threshold) {
+  return to_double(score) > to_double(to_float(threshold));
+}
+
 // A product that is never fused into a sum, so that equal products cancel and a box covers itself exactly.
 __device__ inline float times(float a, float b) { return __fmul_rn(a, b); }
 __device__ inline double times(double a, double b) { return __dmul_rn(a, b); }

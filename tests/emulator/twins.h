@@ -6,6 +6,11 @@ inline u32 round_to_tf32(u32 bits) {
   return (bits & 0x7fffffffu) > 0x7f800000u ? 0x7fffe000u : (bits + 0x1000u) & 0xffffe000u;
 }
 
+inline double to_double(float value) { return value; }
+inline float to_float(double value) { return float(value); }
+inline float subtract(float a, float b) { return a - b; }
+inline float divide(float a, float b) { return a / b; }
+
 inline void copy_async(void* shared, const void* global, bool valid) {
   emulator::copy_async(shared, global, valid);
 }
