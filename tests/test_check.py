@@ -44,8 +44,12 @@ def check(capsys, *options):
 
 @on_gpus
 def test_every_operation_passes(gpu, capsys):
-    status, out = check(capsys, "--device", gpu.label)
+    with emulator.counting() as seen:
+        status, out = check(capsys, "--device", gpu.label)
     assert status == 0, out
+    if gpu.name == "emulated":
+        unused = {kernel.name for kernel in nvrtc.kernels()} - {name.split("<")[0] for name in seen.launches}
+        assert unused == {"rank_masks", "strike"}  # which need the sizes that a card gets
     assert re.findall(rf"^{gpu.label}: (.*?) +ok ", out, re.M) == [case.name for case in cases.CASES]
     assert re.search(rf"^{gpu.label}: .*, sm_\d+, \d+ multiprocessors", out, re.M)
     assert out.endswith(f"{1 + len(cases.CASES)} passed, 0 failed.\n")
@@ -112,6 +116,13 @@ def test_a_wrong_index_is_reported_when_emulated(emulated, monkeypatch, capsys):
     status, out = check(capsys, "--only", "hash")
     assert status == 1
     assert re.search("hash table +FAILED +result has 40 of 40 values wrong", out)
+
+
+def test_a_long_name_keeps_clear_of_its_status(emulated, monkeypatch, capsys):
+    idle = [cases.Case(name, lambda on: None) for name in ("short", "long" * 20)]
+    monkeypatch.setattr(cases, "CASES", idle)
+    columns = [len(start) for start in re.findall(r"^(c\S+: .*  )ok ", check(capsys)[1], re.M)]
+    assert columns == [90] * 3
 
 
 def test_a_wrong_cpu_is_reported(monkeypatch, capsys):

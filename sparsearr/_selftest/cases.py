@@ -21,7 +21,7 @@ class Inputs:
 
     def __init__(self, backend: Backend, dtype: np.dtype, sites: int) -> None:
         self.put, self._dtype, self._sites = backend.arrays.from_host, dtype, sites
-        self._rng = np.random.default_rng(0)
+        self.device, self._rng = backend.device, np.random.default_rng(0)
         self.side = max(2, round((2 * sites) ** (1 / 3)))
 
     def floats(self, *shape: int, scale: float = 1.0) -> Array:
@@ -79,6 +79,13 @@ def _voxelize(on: Inputs, reduce: str) -> Any:
     return {"voxelize": there, "devoxelize": on.both_ways(sa.devoxelize, *there["result"])}
 
 
+def _labels(on: Inputs) -> Any:
+    """The points lie a subnormal distance to either side of a cell's edge."""
+    keys = on.keys(distinct=False)
+    points = on.put(((keys[:, 1:] - 1) * 1e-42).astype(np.float32))
+    return sa.voxelize(points, 0.2, on.put(keys[:, 1:2]), reduce="mode")
+
+
 def _pools(on: Inputs) -> Any:
     x = on.tensor(5)
     coarse = sa.max_pool(x, 2)
@@ -130,6 +137,12 @@ def _conv(
     depth = inputs // options.get("groups", 1)
     weight = on.floats(size, size, size, depth, outputs, scale=depth**-0.5)
     return on.both_ways(function, on.tensor(inputs), weight, on.floats(outputs), **options)
+
+
+def _own_table(on: Inputs) -> Any:
+    """Each tap brings the same few inputs to many outputs."""
+    table = on.put(on.keys(distinct=False)[:, 1:] - 1)
+    return on.both_ways(sa.conv_forward, table, on.floats(on.side, 8), on.floats(3, 8, 8))
 
 
 def _dense_conv(on: Inputs, function: Any, shape: tuple[int, ...], **options: Any) -> Any:
@@ -210,6 +223,21 @@ def _features(on: Inputs) -> Any:
     }
 
 
+def _arithmetic(on: Inputs) -> Any:
+    """These run CuPy's own kernels, which need the CUDA headers."""
+    x = on.tensor(8)
+    return [x * x + x, np.tanh(x), x > 0, x @ on.floats(8, 8), x.astype(np.float64)]
+
+
+def _training(on: Inputs) -> Any:
+    """Adam's `eps` is large, so that it does not magnify the rounding of a small gradient."""
+    nn, x = sa.nn, on.tensor(8)
+    model = nn.Sequential(nn.Linear(8, 8, bias=False, seed=0), nn.BatchNorm(8), nn.GELU()).to(on.device)
+    for optimizer in nn.SGD(model, 1e-3, momentum=0.9), nn.AdamW(model, 0.1, eps=1.0):
+        optimizer.step(model.vjp(x)[1](on.floats(len(x), 8))[1])
+    return {"state": model.state(), "inference": model.eval()(x)}
+
+
 def _curves(on: Inputs) -> Any:
     x = on.tensor(1)
     morton, hilbert = sa.morton_encode(x.coords), sa.hilbert_encode(x.coords)
@@ -264,6 +292,7 @@ CASES = [
     *_cases("grid", _grid),
     *_cases("voxelize by mean", _voxelize, "mean", types=FLOATS),
     *_cases("voxelize by max", _voxelize, "max"),
+    *_cases("voxelize by mode", _labels),
     *_cases("groups of points", _point_groups),
     *_cases("pooling", _pools, types=_MAIN),
     *_cases("sets of sites", _site_sets),
@@ -286,6 +315,7 @@ CASES = [
     *_cases("conv in groups", _conv, 32, 48, groups=2, types=_MAIN),
     *_cases("conv, depthwise", _conv, 24, 24, groups=24, types=_MAIN),
     *_cases("conv, transposed", _conv, 32, 16, 2, sa.conv_transpose, stride=2, types=_MAIN),
+    *_cases("conv by a table", _own_table),
     *_cases(
         "dense conv",
         _dense_conv,
@@ -298,6 +328,8 @@ CASES = [
     *_cases("dense conv, transposed", _dense_conv, sa.dense.conv_transpose, (16, 24, 3, 2), stride=2),
     *_cases("batch norm and relu", _norm, types=FLOATS),
     *_cases("row by row layers", _features, types=_MAIN),
+    *_cases("arithmetic", _arithmetic, types=("float32", "bfloat16")),
+    *_cases("layers and optimisers", _training),
     *_cases("curves", _curves),
     *_cases("detection", _detection),
     *_cases("sorting", _sorting, types=("float32", "float64")),

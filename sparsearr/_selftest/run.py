@@ -43,13 +43,15 @@ def check(device: str | None, only: str = "") -> bool:
         backend, absent = CPU, True
 
     print("\nKernels compile on first use, so the first check is slow.", flush=True)
-    passed = [_report("cpu: conv, beside NumPy", _check_cpu)]
-    for case in chosen if backend is not CPU else ():
-        name = f"{backend.device}: {case.name}"
+    on_cpu = "cpu: conv, beside NumPy"
+    on_gpu = {} if backend is CPU else {f"{backend.device}: {case.name}": case for case in chosen}
+    width = 2 + max(map(len, [on_cpu, *on_gpu]))
+    passed = [_report(on_cpu.ljust(width), _check_cpu)]
+    for name, case in on_gpu.items():
         if case.precision == "bfloat16" and importlib.util.find_spec("ml_dtypes") is None:
-            print(f"{name:<44}skipped  it needs the extra [bfloat16]")
+            print(f"{name:<{width}}skipped  it needs the extra [bfloat16]")
         else:
-            passed.append(_report(name, partial(_check_gpu, case, backend)))
+            passed.append(_report(name.ljust(width), partial(_check_gpu, case, backend)))
     print(
         f"\n{sum(passed)} passed, {passed.count(False)} failed." + " No GPU was checked." * (backend is CPU)
     )
@@ -57,7 +59,7 @@ def check(device: str | None, only: str = "") -> bool:
 
 
 def _report(name: str, test: Callable[[], float]) -> bool:
-    print(f"{name:<44}", end="", flush=True)  # first, so that a hang or a crash has a name
+    print(name, end="", flush=True)  # first, so that a hang or a crash has a name
     try:
         error = test()
     except _Wrong as wrong:
