@@ -1,5 +1,6 @@
 """Layers: their gradients, their state, and how far they reach."""
 
+import json
 import pickle
 
 import numpy as np
@@ -19,6 +20,17 @@ def up(*args, **options):
     return nn.ConvTranspose(*args, ndim=2, **options)
 
 
+class Own(nn.Layer):
+    halo = 0  # it only looks within cells of 2
+
+    def __init__(self):
+        super().__init__()
+        self.children = {"inner": nn.Hourglass(nn.AvgPool(2), nn.Unpool(2))}
+
+    def vjp(self, x):
+        return self.children["inner"].vjp(x)
+
+
 LOCAL = {
     "conv": lambda: conv(4, 6, (3, 2), groups=2, dilation=2),
     "taps": lambda: nn.Conv(4, 3, taps=[[0, 0], [2, -1]], bias=False),
@@ -28,6 +40,7 @@ LOCAL = {
     "block": lambda: nn.ResidualBlock(4, 3, ndim=2),
     "skip": lambda: nn.Skip(nn.Residual(conv(4, 4)), nn.Linear(4, 2)),
     "unet": lambda: nn.UNet(4, 3, (2, 3, 4), blocks=1, ndim=2),
+    "own": lambda: nn.Sequential(Own(), conv(4, 2)),
     "function": lambda: nn.Function(sa.correlate, {"kernel": np.ones((3, 3))}, halo=1),
 }
 GLOBAL = {
@@ -50,7 +63,7 @@ def test_gradients_match_a_finite_difference(device, name):
     d_x, grads = pullback(device.put(grad))
     assert list(grads) == list(layer.parameters())
 
-    start = {key: device.get(a) for key, a in ({"x": x.features} | layer.parameters()).items()}
+    start = {key: device.get(a).copy() for key, a in ({"x": x.features} | layer.parameters()).items()}
     direction = {key: normal(rng, *a.shape, dtype=float) for key, a in start.items()}
     slope = sum(np.vdot(device.get(g), direction[key]) for key, g in ({"x": d_x} | grads).items())
 
@@ -61,6 +74,7 @@ def test_gradients_match_a_finite_difference(device, name):
 
     assert (loss(1e-7) - loss(-1e-7)) / 2e-7 == pytest.approx(slope, rel=1e-5)
 
+    layer.set_state({key: a for key, a in start.items() if key != "x"}, partial=True)
     no_x, same = pullback(device.put(grad), wrt="parameters")
     same_x, none = pullback(device.put(grad), wrt=("x",))
     assert (no_x, none) == (None, {})
@@ -192,6 +206,11 @@ def test_a_layer_of_ones_own():
         (lambda: nn.Function(sa.linear, {"bias": [1.0]}), "after the first"),
         (lambda: nn.Residual(nn.Linear(1, 2))(np.ones((3, 1))), "shortcut"),
         (lambda: nn.UNet(1, 1, ()), "channels"),
+        (lambda: nn.UNet(1, 1, activation=nn.ReLU()), "activation must make layers"),
+        (lambda: nn.ResidualBlock(1, 1, norm=None), "norm must make layers"),
+        (lambda: nn.Sequential(nn.ReLU), r"as in ReLU\(\)"),
+        (lambda: nn.Sequential([nn.ReLU()]), "unpack"),
+        (lambda: Own.__new__(Own).state(), r"super\(\).__init__"),
         (lambda: nn.UNet(1, 1, blocks=(1, 2)), "each level"),
         (lambda: nn.ReLU().astype(int), "float"),
         (lambda: nn.ReLU().vjp([[1.0]])[1]([[1.0]], wrt="weight"), "wrt"),
@@ -200,3 +219,43 @@ def test_a_layer_of_ones_own():
 def test_mistakes(make, message):
     with pytest.raises((ValueError, TypeError), match=message):
         make()
+
+
+@pytest.mark.parametrize("kept", [nn.Linear(1, 1), [nn.ReLU(), nn.Linear(1, 1)]])
+def test_a_layer_outside_children_is_not_overlooked(kept):
+    layer = Own()
+    layer.alias, layer.relu = layer.children["inner"], nn.ReLU()
+    assert (layer.parameters(), layer.align) == ({}, 2)
+    layer.head = kept
+    with pytest.raises(TypeError, match=r"Own\.head would be neither trained nor saved"):
+        layer.parameters()
+
+
+def test_parameters_stay_the_same_arrays():
+    layer = nn.Linear(1, 1)
+    optimizer = nn.SGD(layer.parameters(), 1)
+    layer.set_state({"bias": [5]}, partial=True).to("cpu").astype(np.float32)
+    optimizer.step({"bias": np.ones(1)})
+    assert layer.weights["bias"] == 4
+
+
+def test_astype_leaves_integer_buffers():
+    layer = nn.ReLU()
+    layer.buffers["count"] = np.array([2**40 + 1])
+    assert layer.astype(np.float32).state()["count"].tolist() == [2**40 + 1]
+
+
+def test_a_slice_shares_its_layers():
+    net = nn.UNet(1, 1, (2, 2))
+    assert net[:-1].children == {name: net[name] for name in ("encode", "deeper", "decode")}
+
+
+def test_any_option_can_be_shown():
+    assert "onto=" in repr(nn.Function(sa.reindex, onto=sa.SparseTensor([[0]], [1.0])))
+
+
+def test_another_programs_bfloat16_file(tmp_path):
+    entry = {"weight": {"dtype": "BF16", "shape": [1, 2], "data_offsets": [0, 4]}}
+    header, values = json.dumps(entry).encode(), np.array([1.5, -3], BFLOAT16)
+    (tmp_path / "w").write_bytes(len(header).to_bytes(8, "little") + header + values.tobytes())
+    assert nn.Linear(1, 2, bias=False).load(tmp_path / "w").weights["weight"].tolist() == [[1.5, -3]]

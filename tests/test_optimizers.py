@@ -68,3 +68,9 @@ def test_a_network_learns_and_may_move_meanwhile(device):
         optimizer.step(pullback(d_logits, wrt="parameters")[1])
         losses.append(float(loss))
     assert losses[-1] < losses[19] < losses[0] / 5
+
+
+def test_a_half_gradient_is_widened():
+    parameter = np.zeros(2, np.float32)
+    nn.AdamW({"p": parameter}, 1.0, eps=1e-12).step({"p": np.float16([1e4, -1e-4])})
+    assert_close(parameter, np.array([-1, 1]), np.float32)

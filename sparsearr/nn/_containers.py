@@ -17,7 +17,9 @@ class _Container(Layer):
         super().__init__()
         for name, child in children.items():
             if not isinstance(child, Layer):
-                raise TypeError(f"layer {name} must be an sa.nn layer, not {child!r}; see sa.nn.Function")
+                advice = "unpack it with *" if isinstance(child, list | tuple) else "see sa.nn.Function"
+                advice = f"call it, as in {child.__name__}()" if isinstance(child, type) else advice
+                raise TypeError(f"layer {name} must be an sa.nn layer, not {child!r}; {advice}")
             if not name or "." in name:
                 raise ValueError(f"a layer's name must not be empty or hold a dot, as {name!r} does")
         self.children = dict(children)
@@ -44,7 +46,9 @@ class Sequential(_Container):
     def __iter__(self) -> Iterator[Layer]:
         return iter(self.children.values())
 
-    def __getitem__(self, key: int | str) -> Layer:
+    def __getitem__(self, key: int | str | slice) -> Layer:
+        if isinstance(key, slice):
+            return Sequential(**dict(list(self.children.items())[key]))
         return self.children[key] if isinstance(key, str) else list(self)[key]
 
     def __call__(self, x: Any, **options: Any) -> Any:
@@ -76,7 +80,7 @@ class Sequential(_Container):
         return margin
 
     def _scales(self) -> list[np.ndarray]:
-        scales = super()._scales()
+        scales = [np.ones(1, object)]
         for layer in self:
             scales += [scales[-1] * scale for scale in layer._scales()]
         return scales
@@ -165,7 +169,8 @@ class Residual(_Branches):
                 f"a Residual's body gives {widths[1]} channels, but its input has {widths[0]}; give it "
                 f"a shortcut such as Linear({widths[0]}, {widths[1]})"
             )
-        return near + far if tensors else add(far, near), lambda grad: (grad, grad)
+        with np.errstate(all="ignore"):
+            return near + far if tensors else add(far, near), lambda grad: (grad, grad)
 
 
 def _takes_onto(function: Any) -> bool:

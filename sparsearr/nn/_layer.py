@@ -10,7 +10,7 @@ import numpy as np
 
 from .. import _checks
 from . import _storage
-from ._arrays import Array, converted, device_of
+from ._arrays import Array, converted, current, device_of
 
 Pullback = Callable[..., tuple[Array | None, dict[str, Array]]]
 Margin = np.ndarray
@@ -25,7 +25,8 @@ class Layer:
     `pullback(d_y, wrt="parameters")`, `d_x` is not computed and is `None`.
 
     A layer holds three dictionaries: its own trainable `weights`, other arrays as `buffers`, and its
-    `children`. A subclass fills those in after `super().__init__()`, and defines `vjp`.
+    `children`. A subclass fills those in after `super().__init__()`, and defines `vjp`. For tiling, its
+    class may define `halo` and `align`, if its output is on its input's sites.
     """
 
     def __init__(self) -> None:
@@ -43,9 +44,18 @@ class Layer:
 
     def layers(self) -> dict[str, "Layer"]:
         """This layer, named "", and all those within it by their dotted names, each before its children."""
+        if not hasattr(self, "children"):
+            raise TypeError(f"{type(self).__name__}.__init__ must call super().__init__()")
         found: dict[str, Layer] = {"": self}
         for name, child in self.children.items():
             found |= {_dotted(name, inner): layer for inner, layer in child.layers().items()}
+        for name, value in vars(self).items():
+            for item in value if isinstance(value, list | tuple) else [value]:
+                if isinstance(item, Layer) and item not in found.values() and item.state():
+                    raise TypeError(
+                        f"{type(self).__name__}.{name} would be neither trained nor saved; put each layer in "
+                        "the dictionary self.children"
+                    )
         return found
 
     def parameters(self) -> dict[str, Array]:
@@ -57,19 +67,24 @@ class Layer:
         return {name: arrays[key] for name, arrays, key in self._slots("weights", "buffers")}
 
     def set_state(self, state: Mapping[str, Any], *, partial: bool = False) -> Self:
-        """Copy arrays into the layer, which keeps its own device and types. After an error it is unchanged.
+        """Copy values into the layer's own arrays, in place. After an error it is unchanged.
 
         The names must be those of `state()`, or with `partial` some of them.
         """
         own = self.state()
-        require_names(state, own, "state", partial)
+        require_names(state, own, "state", _checks.flag(partial, "partial"))
         new = {}
         for name, value in state.items():
-            value = value if device_of(value) != "cpu" else _checks.host(value, name)
+            value = _checks.lone_array(value, name)
             if value.shape != own[name].shape:
                 raise ValueError(f"{name} has shape {value.shape}, but the layer's has {own[name].shape}")
             new[name] = converted(value, device_of(own[name]), own[name].dtype)
-        return self._replace(new)
+            if not getattr(own[name].flags, "writeable", True):
+                raise ValueError(f"the layer's {name} is read-only; give the layer a copy of it")
+        for name, value in new.items():
+            with current(value):
+                own[name][...] = value
+        return self
 
     def save(self, path: Any, metadata: Mapping[str, str] | None = None) -> None:
         """Write `state()` as a safetensors file, whole or not at all, with any strings of your own."""
@@ -85,13 +100,17 @@ class Layer:
 
     def to(self, device: str) -> Self:
         """Move the arrays to `"cpu"`, `"cuda"` or `"cuda:1"`. It changes this layer, and gives it back."""
-        return self._replace({name: converted(array, device) for name, array in self.state().items()})
+        moved = {name: converted(array, device) for name, array in self.state().items()}
+        own = self.state()
+        return self._replace({name: a for name, a in moved.items() if device_of(a) != device_of(own[name])})
 
     def astype(self, dtype: Any) -> Self:
-        """Convert the arrays to another float type. It changes this layer, and gives it back."""
-        if np.dtype(dtype).name not in ("float16", "bfloat16", "float32", "float64"):
-            raise TypeError(f"a layer's type must be a float type, not {np.dtype(dtype)}")
-        return self._replace({name: converted(array, dtype=dtype) for name, array in self.state().items()})
+        """Convert the float arrays to another float type. It changes this layer, and gives it back."""
+        if (dtype := _checks.dtype(dtype, "dtype")).name not in ("float16", "bfloat16", "float32", "float64"):
+            raise TypeError(f"a layer's type must be a float type, not {dtype}")
+        others = {name: a for name, a in self.state().items() if a.dtype != dtype}
+        kept = {name for name, a in others.items() if a.dtype.kind in "biu"} - self.parameters().keys()
+        return self._replace({name: converted(others[name], dtype=dtype) for name in others.keys() - kept})
 
     def train(self, training: bool = True) -> Self:
         """Use each batch's own statistics in the batch norms, and track them. A new layer does."""
@@ -114,13 +133,24 @@ class Layer:
         """The total stride: moving the input by a multiple of this only moves the output."""
         return math.lcm(*(Fraction(s).numerator for scale in self._scales() for s in scale))
 
+    def _halos(self) -> list[int]:
+        """The halo of each axis, or one for all."""
+        if type(self).halo is not Layer.halo:
+            return [self.halo]
+        return self._needs(np.zeros((2, 1), np.int64)).max(axis=0).tolist()
+
     def _needs(self, margin: Margin) -> Margin:
         """The margin of input that gives this margin of output."""
-        raise ValueError(f"the halo of {type(self).__name__} is not known; give map_tiles one of your own")
+        if type(self).halo is Layer.halo:
+            raise ValueError(f"the halo of {type(self).__name__} is not known; give the layer one")
+        return -(-margin // self.align) * self.align + self.halo
 
     def _scales(self) -> list[np.ndarray]:
         """The voxel sizes on the way, for each axis, relative to the input's. The last is the output's."""
-        return [np.ones(1, object)]
+        # How a subclass combines its children is not known, but the product of their strides always serves.
+        stated = type(self).align is not Layer.align
+        stride = self.align if stated else math.prod(child.align for child in self.children.values())
+        return [np.array([stride], object), np.ones(1, object)]
 
     def _slots(self, *kinds: str) -> Iterator[tuple[str, dict[str, Array], str]]:
         for path, layer in self.layers().items():
@@ -159,11 +189,13 @@ class Function(Layer):
         super().__init__()
         if not callable(getattr(function, "vjp", None)):
             raise TypeError(f"{function!r} has no .vjp; give it one with sa.differentiable")
+        if weights is not None and not isinstance(weights, Mapping):
+            raise TypeError(f"weights must be a dictionary of arrays by name, not {type(weights).__name__}")
         weights, names = weights or {}, list(inspect.signature(function).parameters)
         if list(weights) != names[1 : 1 + len(weights)]:
             raise ValueError(f"weights {list(weights)} must be the arguments after the first of {names}")
         for name, value in weights.items():
-            self.weights[name] = converted(value if device_of(value) != "cpu" else _checks.host(value, name))
+            self.weights[name] = converted(_checks.lone_array(value, name))
         self._function, self._input, self._options = function, names[0], options
         self._halo = None if halo is None else _checks.integer(halo, "halo", 0)
 
@@ -191,16 +223,12 @@ class Function(Layer):
         name = [self._function.__name__] if type(self) is Function else []
         defaults = inspect.signature(self._function).parameters
         given = {k: v for k, v in self._options.items() if k not in defaults or v is not defaults[k].default}
-        return ", ".join([*name, *shapes, *(f"{k}={np.asarray(v).tolist()!r}" for k, v in given.items())])
+        return ", ".join([*name, *shapes, *(f"{k}={_shown(v)!r}" for k, v in given.items())])
 
 
 def wanted(wrt: Collection[str] | None) -> tuple[bool, bool]:
     """Whether a layer's pullback is asked for the gradient of `x`, and for those of the parameters."""
-    names = ("x", "parameters")
-    if wrt is not None and not isinstance(wrt, Collection):
-        raise TypeError(f"wrt must be a tuple of names from {names}, not {wrt!r}")
-    chosen = names if wrt is None else [wrt] if isinstance(wrt, str) else wrt
-    chosen = [_checks.choice(name, "a name in wrt", names) for name in chosen]
+    chosen = _checks.wanted(wrt, ("x", "parameters"))
     return "x" in chosen, "parameters" in chosen
 
 
@@ -212,6 +240,10 @@ def require_names(given: Any, own: Mapping[str, Array], what: str, partial: bool
         if names:
             more = f" and {len(names) - 3} more" if len(names) > 3 else ""
             raise ValueError(f"{what} {fault} {', '.join(map(repr, names[:3]))}{more}")
+
+
+def _shown(value: Any) -> Any:
+    return np.asarray(value).tolist() if isinstance(value, np.ndarray | np.generic | tuple) else value
 
 
 def _dotted(outer: str, inner: str) -> str:

@@ -3,14 +3,15 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from .. import _checks
 from ._arrays import generator
 from ._containers import Hourglass, Residual, Sequential, Skip
 from ._layer import Layer
 from ._rowwise import BatchNorm, Linear, ReLU
 from ._windows import Conv, ConvTranspose
+
+_MOST_LEVELS = 33  # halving int32 coordinates more often changes nothing
+_MOST_BLOCKS = 1000
 
 
 class ResidualBlock(Sequential):
@@ -32,6 +33,7 @@ class ResidualBlock(Sequential):
         tf32: bool = False,
         seed: Any = None,
     ) -> None:
+        _require_makers(norm, activation)
         shared: dict[str, Any] = {"bias": False, "tf32": tf32, "seed": generator(seed)}
         first, second = (
             Conv(n, out_channels, kernel_size, ndim=ndim, **shared) for n in (in_channels, out_channels)
@@ -70,12 +72,15 @@ class UNet(Sequential):
         tf32: bool = False,
         seed: Any = 0,
     ) -> None:
-        if np.ndim(channels) != 1 or not len(channels):
-            raise ValueError(f"channels must list each level's width, like (16, 32, 64), not {channels!r}")
-        widths = _per_level(channels, "channels", len(channels))
+        if not 1 <= (_checks.length(channels) or 0) <= _MOST_LEVELS:
+            raise ValueError(
+                f"channels must list the widths of 1 to {_MOST_LEVELS} levels, like (16, 32, 64), not {channels!r}"
+            )
+        widths = _per_level(channels, "channels", len(channels), _checks.INT32_MAX)
         encoding = _per_level(blocks, "blocks", len(widths))
         decoding = _per_level(decoder_blocks, "decoder_blocks", len(widths) - 1)
         residual, rng = _checks.flag(residual, "residual"), generator(seed)
+        _require_makers(norm, activation)
         shared: dict[str, Any] = {"ndim": ndim, "tf32": tf32, "seed": rng}
         step: dict[str, Any] = shared | {"kernel_size": 2, "stride": 2, "bias": False}
 
@@ -104,8 +109,14 @@ class UNet(Sequential):
         super().__init__(**level(in_channels, 0), head=Linear(widths[0], out_channels, tf32=tf32, seed=rng))
 
 
-def _per_level(value: Any, name: str, levels: int) -> list[int]:
-    values = list(value) if np.ndim(value) else [value] * levels
-    if len(values) != levels:
+def _require_makers(norm: Any, activation: Any) -> None:
+    for name, maker, usual in ("norm", norm, "BatchNorm"), ("activation", activation, "ReLU"):
+        if isinstance(maker, Layer) or not callable(maker):
+            raise TypeError(f"{name} must make layers, as the class nn.{usual} does, not be {maker!r}")
+
+
+def _per_level(value: Any, name: str, levels: int, most: int = _MOST_BLOCKS) -> list[int]:
+    values = [value] * levels if _checks.length(value) is None else value
+    if _checks.length(values) != levels:
         raise ValueError(f"{name} must be one integer or {levels}, one for each level, not {value!r}")
-    return [_checks.integer(item, name, 1) for item in values]
+    return [_checks.integer(item, name, 1, most) for item in values]

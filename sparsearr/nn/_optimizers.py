@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks
+from .. import _backend, _checks
 from ._arrays import Array, converted, current, device_of
 from ._layer import Layer, require_names
 
@@ -35,12 +35,14 @@ class _Optimizer:
         """Change the parameters in place. Those with no gradient stay as they are; after an error, all do."""
         parameters = self._model.parameters() if isinstance(self._model, Layer) else self._model
         require_names(grads, parameters, "grads", partial=True)
-        for name, grad in grads.items():
-            _require_usable(name, parameters[name], grad)
+        grads = {name: _usable(name, parameters[name], grad) for name, grad in grads.items()}
         rate = self.lr
         self.steps += 1
         for name, grad in grads.items():
             with current(parameters[name]):
+                grad = (
+                    grad.astype(np.float32) if grad.dtype == np.float16 else grad
+                )  # or its square overflows
                 self._update(parameters[name], grad, self._moments_of(name, parameters[name]), rate)
 
     def _moments_of(self, name: str, parameter: Array) -> list[Any]:
@@ -55,18 +57,20 @@ class _Optimizer:
         parameter -= rate * grad
 
 
-def _require_usable(name: str, parameter: Any, grad: Any) -> None:
+def _usable(name: str, parameter: Any, grad: Any) -> Array:
+    """A parameter's checked gradient."""
     if getattr(parameter, "dtype", None) not in (np.dtype(np.float32), np.dtype(np.float64)):
         raise TypeError(
             f"{name} must be a float32 or float64 array to be trained; features may still be half"
         )
     if not getattr(parameter.flags, "writeable", True):
         raise ValueError(f"{name} is read-only, so it cannot be trained; pass a copy")
-    if getattr(getattr(grad, "dtype", None), "kind", None) != "f" or not hasattr(grad, "shape"):
-        raise TypeError(f"the gradient of {name} must be an array of floats, not {type(grad).__name__}")
-    given, own = ((array.shape, device_of(array)) for array in (grad, parameter))
-    if given != own:
-        raise ValueError(f"the gradient of {name} has the shape and device {given}, but must have {own}")
+    grad = _checks.array(grad, f"the gradient of {name}", _backend.of(**{name: parameter, "its gradient": grad}))
+    if grad.dtype.kind != "f":
+        raise TypeError(f"the gradient of {name} must be an array of NumPy's floats, not {grad.dtype}")
+    if grad.shape != parameter.shape:
+        raise ValueError(f"the gradient of {name} has the shape {grad.shape}, but must have {parameter.shape}")
+    return grad
 
 
 class SGD(_Optimizer):
@@ -111,7 +115,7 @@ class AdamW(_Optimizer):
         weight_decay: float = 0.01,
     ) -> None:
         super().__init__(model, lr, weight_decay)
-        if np.shape(betas) != (2,):
+        if _checks.length(betas) != 2:
             raise ValueError(f"betas must be two numbers, not {betas!r}")
         self._betas = [_fraction(beta, "each of betas") for beta in betas]
         self._eps = _checks.real(eps, "eps", float(np.finfo(np.float32).tiny))

@@ -7,6 +7,10 @@ import numpy as np
 
 from .. import _atomic, _extras
 
+_TYPES = {"BOOL": "?"} | {
+    f"{kind}{8 * size}": f"<{kind.lower()}{size}" for kind in "FIU" for size in (1, 2, 4, 8)
+}
+
 
 def write(path: Any, state: Mapping[str, np.ndarray], metadata: Mapping[str, str] | None) -> None:
     """bfloat16 is stored as float32, which holds it exactly and needs no ml_dtypes to read."""
@@ -26,6 +30,13 @@ def read(path: Any) -> dict[str, np.ndarray]:
     with open(name, "rb") as file:
         data = file.read()
     try:
-        return _extras.need("safetensors.numpy", "io").load(data)
+        return {key: _array(**entry) for key, entry in library.deserialize(data)}
     except (library.SafetensorError, KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{name} is not a whole safetensors file of NumPy's types: {error}") from None
+
+
+def _array(dtype: str, shape: list[int], data: bytes) -> np.ndarray:
+    """bfloat16, which the library's NumPy reader refuses, is the upper half of a float32."""
+    if dtype == "BF16":
+        return (np.frombuffer(data, "<u2").astype(np.uint32) << 16).view(np.float32).reshape(shape)
+    return np.frombuffer(data, _TYPES[dtype]).reshape(shape)
