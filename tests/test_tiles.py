@@ -1,5 +1,7 @@
 """`map_tiles` on an array equals one call on all of it."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -115,3 +117,24 @@ def test_mistakes(change, kind, message):
     arguments = {"fn": sa.relu, "source": [[-1.0, 0.0], [5.0, 0.0]], "voxel_size": 1, "tile": 4, "halo": 0}
     with pytest.raises(kind, match=message):
         sa.map_tiles(**arguments | change)
+
+
+def test_seams_are_warned_of_for_each_axis_and_for_global_layers():
+    points, flat = cloud(50)[0], sa.nn.Conv(1, 1, (5, 3, 1))
+    got = sa.map_tiles(flat, points, SIZE, tile=64, halo=(2, 1, 0))
+    assert_close(got, whole(flat, points), np.float64)
+    for fn, message in (flat, "halo of 1 on axis 1"), (sa.nn.InstanceNorm(1), "seams: InstanceNorm"):
+        with pytest.warns(RuntimeWarning, match=message):
+            sa.map_tiles(fn, points, SIZE, tile=64, halo=(2, 0, 0))
+
+
+def test_columns_of_a_memory_map_are_not_copied(tmp_path):
+    table = np.memmap(tmp_path / "table", np.float64, "w+", shape=(4000, 201))
+    table[:] = np.arange(4000)[:, None]
+    arguments = lambda x: x.features[:, 0], table[:, :1], 1, table[:, 1:]
+    assert_equal(sa.map_tiles(*arguments, tile=200, halo=0), table[:, :1])  # which also compiles
+    tracemalloc.start()
+    sa.map_tiles(*arguments, tile=200, halo=0)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < table.nbytes / 2

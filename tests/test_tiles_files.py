@@ -201,3 +201,46 @@ def test_mistakes(tmp_path, files, change, message):
     with pytest.raises((ValueError, TypeError, FileNotFoundError), match=message):
         sa.map_tiles(**arguments | change)
     assert len(sa.map_tiles(**arguments)) == 4  # and the mistake has not spoilt the folder
+
+
+def classify(files, out, code=9, fn=sa.relu):
+    return sa.map_tiles(fn, files, 1, tile=64, halo=0, out=out, classes=[code])
+
+
+@pytest.mark.parametrize(("point_format", "minor"), [(1, 0), (3, 1), (6, 4)])
+def test_a_copy_differs_only_in_its_classes(tmp_path, point_format, minor):
+    las = laspy.create(point_format=point_format)
+    las.xyz = np.eye(3)
+    las.write(path := tmp_path / "a.las")
+    data = bytearray(path.read_bytes())
+    data[25], data[90:94], data[107] = minor, bytes(4), 3  # the version, no date, and the old count
+    path.write_bytes(data)
+    (copy,) = classify([path], tmp_path / "out")
+    assert [(a, b) for a, b in zip(data, copy.read_bytes(), strict=True) if a != b] == [(0, 9)] * 3
+
+
+def test_waveforms_are_kept_or_refused(tmp_path):
+    las = laspy.create(point_format=9)
+    las.xyz, las.x_t = np.eye(3), [1, 2, 3]
+    las.write(tmp_path / "one.laz", laz_backend=laspy.LazBackend.Lazrs)
+    assert sa.read_points(*classify([tmp_path / "one.laz"], tmp_path / "a"))[1]["x_t"].tolist() == [1, 2, 3]
+    las.scanner_channel = [0, 1, 0]
+    las.write(tmp_path / "two.laz", laz_backend=laspy.LazBackend.Lazrs)
+    with pytest.raises(ValueError, match=r"two\.laz.*would lose its waveforms"):
+        classify([tmp_path / "two.laz"], tmp_path / "b")
+
+
+def test_new_classes_are_checked_against_files_already_binned(tmp_path, files):
+    with pytest.raises(RuntimeError):
+        classify(files, tmp_path / "out", fn=Counted(most=0))
+    with pytest.raises(ValueError, match=r"b\.las.*up to 31"):
+        classify(files, tmp_path / "out", 40)
+    assert len(classify(files, tmp_path / "out")) == 4
+
+
+def test_other_layers_with_the_same_weights_are_refused(tmp_path, files):
+    paths = classify(files, tmp_path / "out", fn=sa.nn.LeakyReLU(0.1))
+    assert classify(files, tmp_path / "out", fn=sa.nn.LeakyReLU(0.1)) == paths
+    for other in sa.nn.LeakyReLU(0.2), sa.nn.ReLU():
+        with pytest.raises(ValueError, match="was begun with network"):
+            classify(files, tmp_path / "out", fn=other)

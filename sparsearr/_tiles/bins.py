@@ -88,8 +88,8 @@ def bin_file(source: Path, path: Path, tiling: Tiling, reading: Reading) -> None
                 owned = int(np.count_nonzero(tiling.owned(key, sites[chosen])))
                 pieces.append(Piece(key, len(chunks), written, len(chosen), owned))
                 written += file.write(whole[chosen].tobytes()) // records.itemsize
-            if not chunks and reading.classes is not None and reclassify.is_las(source):
-                reclassify.require_writable(source, max(reading.classes))
+            if not chunks:  # the reader has the better messages for a damaged file, so it goes first
+                reclassify.require_writable(source, reading.classes)
             chunks.append(len(points))
     with _atomic.replacing(index_of(path)) as file:
         file.write(json.dumps({"fields": fields, "chunks": chunks, "pieces": pieces}).encode())

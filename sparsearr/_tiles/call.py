@@ -1,6 +1,8 @@
 """The public call, and the checks of its arguments."""
 
 import hashlib
+import itertools
+import json
 import math
 import os
 import warnings
@@ -12,7 +14,7 @@ import numpy as np
 
 from .. import _atomic, _backend, _checks, _reduce
 from .._tensor import SparseTensor
-from ..nn import BatchNorm, Layer
+from ..nn import BatchNorm, Function, GlobalPool, InstanceNorm, Layer
 from . import in_memory, survey
 from .bins import Reading
 from .engine import Engine
@@ -90,9 +92,9 @@ def map_tiles(
             raise ValueError(f"{names[0]} is only for a source that is a list of files")
         rows = None
         if features is not None and function is None:
-            rows = _checks.features(
-                _on_host(features, "features", backend), "features", _backend.CPU, len(points)
-            )
+            rows = _on_host(features, "features", backend)
+            if rows.ndim not in (1, 2) or len(rows) != len(points) or 0 in rows.shape[1:]:
+                raise ValueError(f"features must have shape ({len(points)}, channels), not {rows.shape}")
         return backend.arrays.from_host(in_memory.run(model, engine, points, rows))
 
     if out is None:
@@ -117,6 +119,8 @@ def _files(source: Any) -> list[Path] | None:
         source = [source]
     if hasattr(source, "__dlpack__") or hasattr(source, "__array__") or not isinstance(source, Iterable):
         return None
+    if isinstance(source, range):
+        return None
     if isinstance(source, Sequence) and len(source) and not any(isinstance(item, paths) for item in source):
         return None
     files = [Path(_atomic.file_name(item)).absolute() for item in source]
@@ -130,6 +134,9 @@ def _files(source: Any) -> list[Path] | None:
 
 
 def _on_host(value: Any, name: str, backend: _backend.Backend) -> np.ndarray:
+    if isinstance(value, np.memmap) and value.ndim and value.dtype.isnative:
+        _checks.integer(len(value), f"the number of rows of {name}", 0)
+        return _checks.host(value, name)  # some columns of a file stay on disk, uncopied
     return backend.arrays.to_host(_checks.array(value, name, backend))
 
 
@@ -145,7 +152,7 @@ def _names(names: Any, what: str) -> list[str] | None:
 def _classes(classes: Any) -> list[int] | None:
     if classes is None:
         return None
-    if np.ndim(classes) != 1 or not len(classes):
+    if not _checks.length(classes):
         raise ValueError(f"classes must list the class of each of fn's channels, not {classes!r}")
     return [_checks.integer(code, "a class", 0, 255) for code in classes]
 
@@ -154,20 +161,30 @@ def _check_reach(network: Layer, tiling: Tiling) -> None:
     if any(isinstance(layer, BatchNorm) and layer.training for layer in network.layers().values()):
         raise ValueError("fn is in training, so each tile would change its statistics; call its eval() first")
     try:
-        needed = network.halo
-    except ValueError:  # the caller knows better, or accepts seams
+        needed = network._halos()
+    except ValueError as error:  # the caller may know the halo of their own layer, but these have none
+        if any(isinstance(layer, InstanceNorm | GlobalPool) for layer in network.layers().values()):
+            warnings.warn(f"the tiles will show seams: {error}", RuntimeWarning, stacklevel=3)
         return
-    halos = [halo for size, halo in zip(tiling.tile, tiling.halo, strict=True) if size]
-    if halos and max(halos) < needed:
-        message = f"fn needs a halo of {needed}, so with {max(halos)} the tiles will show seams"
-        warnings.warn(message, RuntimeWarning, stacklevel=3)
+    for axis, (size, halo, least) in enumerate(zip(tiling.tile, tiling.halo, itertools.cycle(needed))):
+        if size and halo < least:
+            message = f"fn needs a halo of {least} on axis {axis}, so with {halo} the tiles will show seams"
+            warnings.warn(message, RuntimeWarning, stacklevel=3)
+            return
 
 
 def _fingerprint(fn: Any) -> str | None:
-    """A digest of a network's arrays. Other functions cannot be told apart from one process to the next."""
+    """A digest of a network's layers and arrays. Other functions cannot be told apart between processes."""
     if not isinstance(fn, Layer):
         return None
-    digest = hashlib.sha256()
+    layers = [
+        (name, getattr(layer._function, "__name__", None), layer.options)
+        if isinstance(layer, Function)
+        else (name, type(layer).__name__)
+        for name, layer in fn.layers().items()
+    ]
+    text = json.dumps(layers, skipkeys=True, default=lambda v: v.tolist() if hasattr(v, "tolist") else None)
+    digest = hashlib.sha256(text.encode())
     for name, array in fn.state().items():
         digest.update(name.encode() + _on_host(array, name, _backend.of(array=array)).tobytes())
     return digest.hexdigest()[:16]

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import shutil
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NoReturn
@@ -22,7 +23,7 @@ class Folder:
     """
 
     def __init__(self, path: Path, sources: Mapping[str, Path], binning: Any, model: Any) -> None:
-        self.path, self._work = path, path / WORK
+        self.path, self._work, self._due = path, path / WORK, 0.0
         files, known = {file.name: file for file in sources.values()}, self._read()
         wanted = {"binning": binning, "model": model, "files": list(files), "results": list(sources)}
         wanted, binned = json.loads(json.dumps(wanted)), known.get("binned", False)
@@ -66,7 +67,7 @@ class Folder:
 
     def open(self) -> None:
         self.path.mkdir(parents=True, exist_ok=True)
-        self._save()
+        self.save()
         for name in "bins", "tiles", "model":
             (self._work / name).mkdir(parents=True, exist_ok=True)
 
@@ -84,21 +85,23 @@ class Folder:
         return source.name in self._stamps
 
     def note(self, source: Path, stamp: dict[str, Any]) -> None:
-        """Record that a source has been binned."""
+        """Record that a source has been binned. Saving after each of thousands would be slow."""
         self._stamps[source.name] = stamp
-        self._save()
+        if (start := time.monotonic()) >= self._due:
+            self.save()
+            self._due = start + 10 * (time.monotonic() - start)
 
     def seal(self) -> None:
         """Record that all have been, so that results of these names are this run's."""
         self._record["binned"] = True
-        self._save()
+        self.save()
 
     def close(self) -> None:
         shutil.rmtree(self._work, ignore_errors=True)
         for stray in self.path.glob(_atomic.TEMPORARY.format("*")):  # of a writer that was killed
             stray.unlink(missing_ok=True)
 
-    def _save(self) -> None:
+    def save(self) -> None:
         with _atomic.replacing(self.path / RECORD) as file:
             file.write(json.dumps(self._record, indent=1).encode())
 

@@ -69,10 +69,18 @@ def _bin_files(
         if not (folder.knows(source) and bins.index_of(folder.bins(source)).exists())
     ]
     errors: dict[Path, Exception] = {}
-    engine.run("reading", len(tasks), bin_and_stamp, tasks, folder.note, errors.__setitem__)
+    if reading.classes is not None:  # which may have changed since these were binned
+        checks = [(source, (source, reading.classes)) for source in sources.values() if folder.knows(source)]
+        engine.run("checking", len(checks), reclassify.require_writable, checks, _ignore, errors.__setitem__)
+    try:
+        engine.run("reading", len(tasks), bin_and_stamp, tasks, folder.note, errors.__setitem__)
+    finally:
+        folder.save()
     if errors:
         first, *others = sorted(errors)
-        blame(f"reading {first}" + f" (and {', '.join(map(str, others))})" * bool(others), errors[first])
+        more = f" and {len(others) - 9} more" * (len(others) > 9)
+        also = f" (and {', '.join(map(str, others[:9]))}{more})" * bool(others)
+        blame(f"reading {first}{also}", errors[first])
     folder.seal()
     return {name: Bins.read(folder.bins(source)) for name, source in sources.items()}
 
