@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from . import _room, _types
+from . import _backend, _room, _types
 from ._backend import CPU, Array, Backend
 
 INT32_MIN, INT32_MAX = -(2**31), 2**31 - 1
 MOST_AXES = 16
 MOST_TAPS = 32_768
+_NOT_NUMBERS = {"O": " (such as None, or an integer beyond 64 bits)", "U": " (text)", "S": " (text)"}
 
 
 def array(value: Any, name: str, backend: Backend) -> Array:
@@ -27,6 +28,11 @@ def array(value: Any, name: str, backend: Backend) -> Array:
     if not value.flags.c_contiguous:  # a broadcast or mapped array can be far larger than memory
         _room.require_array(backend, value.shape, value.dtype, "pass a part at a time", f"a copy of {name}")
     return backend.arrays.contiguous(value)
+
+
+def lone_array(value: Any, name: str) -> Array:
+    """Likewise, on whichever device holds it."""
+    return array(value, name, _backend.of(**{name: value}))
 
 
 def _convert(value: Any, name: str, backend: Backend) -> Array:
@@ -62,7 +68,10 @@ def host(value: Any, name: str) -> np.ndarray:
 
 def _require_numbers(value: Array, name: str) -> None:
     if not _types.is_number(value.dtype):
-        raise TypeError(f"{name} must hold booleans, integers or floats of up to 64 bits, not {value.dtype}")
+        hint = _NOT_NUMBERS.get(value.dtype.kind, "")
+        raise TypeError(
+            f"{name} must hold booleans, integers or floats of up to 64 bits, not {value.dtype}{hint}"
+        )
 
 
 def integers(value: Any, name: str, backend: Backend) -> Array:
@@ -171,6 +180,17 @@ def length(value: Any) -> int | None:
         return max(0, -((value.start - value.stop) // value.step))
     listed = isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim)
     return len(value) if listed else None
+
+
+def wanted(wrt: Collection[str] | None, names: tuple[str, ...]) -> frozenset[str]:
+    """Check a caller's choice of gradients. `None` chooses all."""
+    if wrt is None:
+        return frozenset(names)
+    if not isinstance(wrt, Collection) or getattr(wrt, "ndim", 1) != 1:
+        raise TypeError(f"wrt must be a tuple of names from {names}, not {wrt!r}")
+    return frozenset(
+        [choice(name, "a name in wrt", names) for name in ([wrt] if isinstance(wrt, str) else wrt)]
+    )
 
 
 def axes(count: int, name: str) -> int:

@@ -74,7 +74,8 @@ class UNet(Sequential):
     ) -> None:
         if not 1 <= (_checks.length(channels) or 0) <= _MOST_LEVELS:
             raise ValueError(
-                f"channels must list the widths of 1 to {_MOST_LEVELS} levels, like (16, 32, 64), not {channels!r}"
+                f"channels must list the widths of 1 to {_MOST_LEVELS} levels, like (16, 32, 64), "
+                f"not {channels!r}"
             )
         widths = _per_level(channels, "channels", len(channels), _checks.INT32_MAX)
         encoding = _per_level(blocks, "blocks", len(widths))

@@ -65,11 +65,15 @@ def _usable(name: str, parameter: Any, grad: Any) -> Array:
         )
     if not getattr(parameter.flags, "writeable", True):
         raise ValueError(f"{name} is read-only, so it cannot be trained; pass a copy")
-    grad = _checks.array(grad, f"the gradient of {name}", _backend.of(**{name: parameter, "its gradient": grad}))
+    grad = _checks.array(
+        grad, f"the gradient of {name}", _backend.of(**{name: parameter, "its gradient": grad})
+    )
     if grad.dtype.kind != "f":
         raise TypeError(f"the gradient of {name} must be an array of NumPy's floats, not {grad.dtype}")
     if grad.shape != parameter.shape:
-        raise ValueError(f"the gradient of {name} has the shape {grad.shape}, but must have {parameter.shape}")
+        raise ValueError(
+            f"the gradient of {name} has the shape {grad.shape}, but must have {parameter.shape}"
+        )
     return grad
 
 
