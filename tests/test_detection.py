@@ -82,6 +82,14 @@ def test_suppression_matches_the_reference(device, count, span, threshold, force
     assert_equal(got, want, np.int32)
 
 
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_long_thin_scene(axis):
+    data = table(np.random.default_rng(0), 1, 600, 8, classes=1)
+    data[0, :, 2 + axis :: 2] += np.arange(600)[:, None] % 50 * 20
+    got = detection.non_max_suppression(data, [600], iou_threshold=0.25)
+    assert_equal(got[0], reference.nms(data[0], 600, 0.25))
+
+
 def test_a_deep_tree_at_any_thread_count(set_threads):
     data = table(np.random.default_rng(0), 4, 6000, 60, classes=1)
     data[0, 7, 2:] = 1e30, 1e30, 2e30, 2e30

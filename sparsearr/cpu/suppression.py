@@ -74,20 +74,25 @@ def _arrange(shapes: In, place: Out, cells: Out) -> int:
     for slot in range(0, end, 1 + end // _SAMPLE):
         x, y = shapes[slot, 0] + shapes[slot, 2], shapes[slot, 1] + shapes[slot, 3]  # NaN without a hull
         left, top, right, bottom = lesser(left, x), lesser(top, y), greater(right, x), greater(bottom, y)
-    side = 1
-    while 4 * side * side <= count:
-        side *= 2
-    scale_x, scale_y = side / (right - left), side / (bottom - top)
-    for cell in range(side * side + 1):
+    columns = rows = 1
+    while 2 * columns * rows <= count:  # cells stay nearly square, or a long scene would get thin leaves
+        if (right - left) * rows > (bottom - top) * columns:
+            columns *= 2
+        else:
+            rows *= 2
+    side, scale_x, scale_y = min(columns, rows), columns / (right - left), rows / (bottom - top)
+    for cell in range(columns * rows + 1):
         cells[cell] = 0
     for slot in range(end):
         if place[slot] == 0:
             x = (shapes[slot, 0] + shapes[slot, 2] - left) * scale_x
             y = (shapes[slot, 1] + shapes[slot, 3] - top) * scale_y
-            column, row = int(lesser(greater(0.0, x), side - 1.0)), int(lesser(greater(0.0, y), side - 1.0))
-            place[slot] = _spread(column) | _spread(row) << 1
+            column = int(lesser(greater(0.0, x), columns - 1.0))
+            row = int(lesser(greater(0.0, y), rows - 1.0))
+            square = ((column | row) & -side) * side  # one curve after another along the longer axis
+            place[slot] = square | _spread(column & side - 1) | _spread(row & side - 1) << 1
             cells[place[slot] + 1] += 1
-    for cell in range(side * side):
+    for cell in range(columns * rows):
         cells[cell + 1] += cells[cell]
     for slot in range(end):
         if place[slot] >= 0:
