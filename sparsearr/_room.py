@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import math
+import mmap
 import os
 from pathlib import Path
 
@@ -33,6 +34,9 @@ def fits(backend: Backend, size: int) -> bool:
         return True
     if size >= (_host_memory() if backend is CPU else 2**62):
         return False
+    if backend is CPU:  # asking the system leaves the pool of freed blocks as it is
+        with contextlib.suppress(OSError), mmap.mmap(-1, size, access=mmap.ACCESS_COPY):
+            return True
     try:
         backend.arrays.empty(size, np.uint8)  # never touched, so it costs nothing
     except MemoryError:
