@@ -30,9 +30,9 @@ def array(value: Any, name: str, backend: Backend) -> Array:
     return backend.arrays.contiguous(value)
 
 
-def lone_array(value: Any, name: str) -> Array:
-    """Likewise, on whichever device holds it."""
-    return array(value, name, _backend.of(**{name: value}))
+def lone_array(value: Any, name: str, /, **beside: Any) -> Array:
+    """Likewise, on whichever device holds it and the arrays `beside` it."""
+    return array(value, name, _backend.of(**beside, **{name: value}))
 
 
 def _convert(value: Any, name: str, backend: Backend) -> Array:
@@ -167,7 +167,7 @@ def choice(value: Any, name: str, options: Collection[str]) -> str:
 
 def dtype(value: Any, name: str) -> np.dtype:
     try:
-        if value is not None:  # which NumPy takes for float64
+        if value is not None and not hasattr(value, "__dlpack__"):  # NumPy would take either for a type
             return np.dtype(value)
     except (TypeError, ValueError, SyntaxError):
         pass

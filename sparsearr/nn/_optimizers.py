@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import _backend, _checks
+from .. import _checks
 from ._arrays import Array, converted, current, device_of
 from ._layer import Layer, require_names
 
@@ -65,9 +65,7 @@ def _usable(name: str, parameter: Any, grad: Any) -> Array:
         )
     if not getattr(parameter.flags, "writeable", True):
         raise ValueError(f"{name} is read-only, so it cannot be trained; pass a copy")
-    grad = _checks.array(
-        grad, f"the gradient of {name}", _backend.of(**{name: parameter, "its gradient": grad})
-    )
+    grad = _checks.lone_array(grad, f"the gradient of {name}", **{f"parameter {name}": parameter})
     if grad.dtype.kind != "f":
         raise TypeError(f"the gradient of {name} must be an array of NumPy's floats, not {grad.dtype}")
     if grad.shape != parameter.shape:
