@@ -93,7 +93,7 @@ def main() -> None:
         rows, load = [], machine.OtherLoad()
         for function in functions:
             for row in function(options):
-                report.show(row, first=not rows)
+                report.show(row, first=not rows or type(row) is not type(rows[-1]))
                 rows.append(row)
         if not rows:
             continue

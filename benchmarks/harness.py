@@ -44,7 +44,7 @@ class Options:
 
 @dataclass(frozen=True)
 class Count:
-    """A figure that is the same on every machine. `most` is the greatest value aimed for."""
+    """A figure without a peer. `most` is the greatest value aimed for."""
 
     name: str
     value: float
@@ -53,6 +53,20 @@ class Count:
     @property
     def met(self) -> bool | None:
         return None if self.most is None else self.value <= self.most
+
+
+@dataclass(frozen=True)
+class Growth:
+    """Milliseconds and MiB, at the usual size and a larger one. `most` is the greatest growth aimed for."""
+
+    name: str
+    times: tuple[float, float]
+    sizes: tuple[float, float]
+    most: float
+
+    @property
+    def met(self) -> bool:
+        return all(large <= self.most * usual for usual, large in (self.times, self.sizes))
 
 
 @dataclass(frozen=True)

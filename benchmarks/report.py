@@ -1,24 +1,36 @@
 """Shows a suite's rows: on the terminal, and as a table and a chart in docs/."""
 
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
 
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from .harness import LIMIT, Count, Row
+from .harness import LIMIT, Count, Growth, Row
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 _HEADERS = {
     Row: ("Measure", "Threads", "sparsearr", "Beside", "Its figure", "Ratio", "Target", "Met"),
     Count: ("Measure", "Count", "At most", "Met"),
+    Growth: ("Measure", "Time", "At 10x", "Growth", "Memory", "At 10x", "Growth", "Met"),
 }
-_COLUMNS = {Row: ("<44", ">7", ">10", "<21", ">10", ">7", ">6", "<3"), Count: ("<64", ">8", ">7", "<3")}
+_COLUMNS = {
+    Row: ("<44", ">7", ">10", "<21", ">10", ">7", ">6", "<3"),
+    Count: ("<64", ">8", ">7", "<3"),
+    Growth: ("<32", ">9", ">9", ">6", ">9", ">9", ">6", "<3"),
+}
 _MET = {None: "", True: "yes", False: "no"}
 
 
-def cells(row: Row | Count) -> tuple[str, ...]:
+def cells(row: Row | Count | Growth) -> tuple[str, ...]:
     """A row's text under each heading."""
+    if isinstance(row, Growth):
+        costs = [
+            (_cost(usual, unit), _cost(large, unit), f"{large / usual:.1f}x")
+            for (usual, large), unit in ((row.times, "ms"), (row.sizes, "MiB"))
+        ]
+        return row.name, *costs[0], *costs[1], _MET[row.met]
     if isinstance(row, Count):
         value = f"{row.value:,}" if isinstance(row.value, int) else f"{row.value:.2f}"
         return row.name, value, "" if row.most is None else f"{row.most:g}", _MET[row.met]
@@ -34,18 +46,20 @@ def cells(row: Row | Count) -> tuple[str, ...]:
     )
 
 
-def show(row: Row | Count, first: bool) -> None:
+def show(row: Row | Count | Growth, first: bool) -> None:
     """Print a row, and above the first the headings."""
     for texts in [_HEADERS[type(row)]] * first + [cells(row)]:
         print("  ".join(map(format, texts, _COLUMNS[type(row)])).rstrip(), flush=True)
 
 
-def verdict(rows: Sequence[Row | Count]) -> str:
+def verdict(rows: Sequence[Row | Count | Growth]) -> str:
     results = [row.met for row in rows if row.met is not None]
     return f"Targets met: {sum(results)} of {len(results)}."
 
 
-def write(suite: str, rows: Sequence[Row | Count], record: Sequence[str], docs: Path = DOCS) -> list[Path]:
+def write(
+    suite: str, rows: Sequence[Row | Count | Growth], record: Sequence[str], docs: Path = DOCS
+) -> list[Path]:
     """Replace what lies between the suite's markers in the page, and chart any times. Gives the files."""
     page, chart = docs / "benchmarks.md", docs / f"benchmark-{suite}.svg"
     begin, end = f"<!-- begin {suite} -->", f"<!-- end {suite} -->"
@@ -60,9 +74,12 @@ def write(suite: str, rows: Sequence[Row | Count], record: Sequence[str], docs: 
         files.append(chart)
         blocks.append(f"![Our cost beside each peer's]({chart.name})")
         rows = sorted(rows, key=lambda row: (row.target is None, row.threads or 0))
-    rule = ["--:" if column.startswith(">") else "---" for column in _COLUMNS[kind]]
-    table = "\n".join(f"| {' | '.join(texts)} |" for texts in [_HEADERS[kind], rule, *map(cells, rows)])
-    page.write_text(before + "\n\n".join([*blocks, table, after]), encoding="utf-8")
+    for kind, alike in itertools.groupby(rows, type):
+        rule = ["--:" if column.startswith(">") else "---" for column in _COLUMNS[kind]]
+        blocks.append(
+            "\n".join(f"| {' | '.join(texts)} |" for texts in [_HEADERS[kind], rule, *map(cells, alike)])
+        )
+    page.write_text(before + "\n\n".join([*blocks, after]), encoding="utf-8")
     return files
 
 
