@@ -23,7 +23,7 @@ class CSR(NamedTuple):
 
 
 def is_matrix(value: Any) -> bool:
-    return all(hasattr(value, field) for field in CSR._fields)
+    return all(hasattr(value, field) for field in reversed(CSR._fields))  # an array's `.data` may raise
 
 
 def parts(matrix: Any, name: str, with_data: bool = True) -> dict[str, Any]:
@@ -51,8 +51,7 @@ class Pattern(NamedTuple):
     @classmethod
     def of(cls, matrix: Any, name: str, backend: Backend) -> "Pattern":
         """Check types and shapes. `rows` checks the values."""
-        shape = matrix.shape.tolist() if isinstance(matrix.shape, np.ndarray) else matrix.shape
-        if not isinstance(shape, tuple | list) or len(shape) != 2:
+        if _checks.length(shape := matrix.shape) != 2:
             raise ValueError(f"{name}.shape must be two integers, (rows, columns), not {matrix.shape!r}")
         rows, columns = (_checks.integer(size, f"a size in {name}.shape", 0) for size in shape)
         indices, indptr = (

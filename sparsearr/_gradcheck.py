@@ -15,6 +15,7 @@ from ._tensor import SparseTensor
 _STEPS = (1e-6, 1e-4, 1e-8)
 _TOLERANCE = 1e-6
 _DIRECTIONS = 2
+_LARGEST = 1e6  # beyond it, rounding a value spoils even the longest step by more than the tolerance
 
 Place = tuple[str, int | str]
 """An argument's name for messages, and its position or keyword in the call."""
@@ -70,13 +71,19 @@ def gradcheck(f: Callable[..., Any], /, *args: Any, **options: Any) -> bool:
                     ends.append(
                         _on_host(primary(run(f, {key: _rebuilt(call[key], moved, backend)})), "the result")
                     )
-                estimates.append(np.vdot(probe, ends[0] - ends[1]) / (2 * step))
+                with np.errstate(all="ignore"):
+                    estimates.append(np.vdot(probe, ends[0] - ends[1]) / (2 * step))
                 rounding = 4 * np.finfo(float).eps * np.linalg.norm(values.ravel()) / step
                 if np.isfinite(size) and abs(claimed - estimates[-1]) <= _TOLERANCE * size + min(
                     rounding, 1e-3 * size + 1e-7
                 ):
                     break
             else:
+                if not all((abs(x) < _LARGEST).all() for x in point):
+                    raise ValueError(
+                        f"{name} holds NaN or values beyond {_LARGEST:g}, where finite differences cannot "
+                        "judge a gradient; check it at values near 1"
+                    )
                 raise AssertionError(
                     f"the gradient of {name} gives the slope {claimed:.9g} along a random direction, "
                     f"but finite differences give {estimates[0]:.9g}"

@@ -90,7 +90,7 @@ def _pullback(result: Any, backward: Backward, names: tuple[str, ...], variadic:
     shape, dtype = rows.shape, rows.dtype if _types.is_float(rows.dtype) else _types.FLOAT64
 
     def pullback(grad: Any = None, wrt: Collection[str] | None = None) -> tuple[Any, ...]:
-        chosen = wanted(wrt, names)
+        chosen = _checks.wanted(wrt, names)
         if grad is None and shape:
             raise TypeError(f"the pullback needs grad, an array of the result's shape {shape}")
         if isinstance(grad, SparseTensor):
@@ -111,14 +111,3 @@ def _pullback(result: Any, backward: Backward, names: tuple[str, ...], variadic:
         return tuple(flat)
 
     return pullback
-
-
-def wanted(wrt: Collection[str] | None, names: tuple[str, ...]) -> frozenset[str]:
-    """Check a caller's choice of gradients. `None` chooses all."""
-    if wrt is None:
-        return frozenset(names)
-    if not isinstance(wrt, Collection):
-        raise TypeError(f"wrt must be a tuple of names from {names}, not {wrt!r}")
-    return frozenset(
-        [_checks.choice(name, "a name in wrt", names) for name in ([wrt] if isinstance(wrt, str) else wrt)]
-    )

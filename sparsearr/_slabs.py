@@ -84,8 +84,7 @@ def _padding(padding: Any, extents: list[int]) -> Ints:
         if padding.upper() == "VALID":
             return (0,) * 2 * ndim
         return *(extent // 2 for extent in extents), *((extent - 1) // 2 for extent in extents)
-    padding = padding.tolist() if isinstance(padding, np.ndarray) else padding
-    count = len(padding) if isinstance(padding, list | tuple | range) else ndim
+    count = ndim if (listed := _checks.length(padding)) is None else listed
     if count not in (ndim, 2 * ndim):
         raise ValueError(
             f"padding must be one integer, {ndim} (one for each axis) or {2 * ndim} (all the low sides, "

@@ -28,8 +28,9 @@ class Tiling(NamedTuple):
 
     @classmethod
     def checked(cls, ndim: int, voxel_size: Any, origin: Any, tile: Any, halo: Any, align: Key) -> "Tiling":
-        sizes = tile.tolist() if isinstance(tile, np.ndarray) else tile
-        sizes = sizes if isinstance(sizes, list | tuple) else [sizes] * ndim
+        sizes = [tile] * ndim if _checks.length(tile) is None else tile
+        if _checks.length(sizes) != ndim:
+            raise ValueError(f"tile must be one integer or {ndim}, one for each axis, not {tile!r}")
         given = _checks.per_axis([1 if size is None else size for size in sizes], "tile", ndim, 1)
         tiling = cls(
             _checks.reals_per_axis(voxel_size, "voxel_size", ndim, positive=True),

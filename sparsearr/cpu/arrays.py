@@ -52,7 +52,11 @@ def from_dlpack(source: Any) -> np.ndarray:
 def copy(array: np.ndarray, dtype: DTypeLike | None = None) -> np.ndarray:
     """A new array, from one of any layout."""
     result = empty(array.shape, array.dtype if dtype is None else dtype)
-    np.copyto(result, array, casting="unsafe")
+    if result.itemsize >= array.itemsize:
+        np.copyto(result, array, casting="unsafe")
+        return result
+    with np.errstate(over="ignore"):  # too large a value becomes infinite, as in the kernels
+        np.copyto(result, array, casting="unsafe")
     return result
 
 
@@ -93,8 +97,9 @@ def widen(array: np.ndarray) -> np.ndarray:
 
 
 def apply(ufunc: np.ufunc, *operands: Any, **options: Any) -> Any:
-    """A NumPy ufunc on arrays of this device and Python numbers."""
-    return ufunc(*operands, **options)
+    """A NumPy ufunc on arrays of this device and Python numbers. Like a kernel, it never warns."""
+    with np.errstate(all="ignore"):
+        return ufunc(*operands, **options)
 
 
 def concatenate(parts: Sequence[np.ndarray], axis: int, dtype: DTypeLike) -> np.ndarray:

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import math
+import numbers
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -25,7 +26,7 @@ if hasattr(os, "register_at_fork"):
 def set_num_threads(count: int) -> None:
     """Run CPU kernels on this many threads. Results do not depend on it."""
     global _count
-    if isinstance(count, bool) or not hasattr(count, "__index__"):
+    if isinstance(count, bool) or not isinstance(count, numbers.Integral):
         raise TypeError(f"the number of threads must be an integer, not {count!r}")
     if count < 1:
         raise ValueError(f"the number of threads must be at least 1, not {count}")

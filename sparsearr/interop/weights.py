@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks
+from .. import _backend, _checks
 from .._backend import CPU
 from .._geometry import cross_taps
 
@@ -67,14 +67,17 @@ def from_torchsparse(w: Any, kernel_size: Any) -> np.ndarray:
 
 
 def _read(w: Any) -> np.ndarray:
-    return _checks.host(w.detach().cpu() if hasattr(w, "detach") else w, "w")
+    w = w.detach().cpu() if hasattr(w, "detach") else w
+    backend = _backend.of(w=w)
+    return backend.arrays.to_host(_checks.array(w, "w", backend))
 
 
 def _kernel_size(w: np.ndarray, kernel_size: Any, cross: bool) -> tuple[int, ...]:
     """A size for each axis, which must account for the taps of `w`."""
     if w.ndim != 3:
         raise ValueError(f"w must have shape (taps, Cin, Cout), or two axes, not {w.shape}")
-    ranks = [len(kernel_size)] if np.ndim(kernel_size) else [3, *range(1, _checks.MOST_AXES + 1)]
+    listed = _checks.length(kernel_size)
+    ranks = [3, *range(1, _checks.MOST_AXES + 1)] if listed is None else [listed]
     for ndim in ranks:
         size = _checks.per_axis(kernel_size, "kernel_size", _checks.axes(ndim, "kernel_size"), 1)
         if cross and not all(k % 2 for k in size):

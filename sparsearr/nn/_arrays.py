@@ -21,8 +21,8 @@ def device_of(array: Array) -> str:
 
 
 def current(array: Array) -> contextlib.AbstractContextManager[Any]:
-    """The context for arithmetic on an array: CuPy computes on the current device."""
-    return contextlib.nullcontext() if isinstance(array, np.ndarray) else array.device
+    """The context for arithmetic on an array: CuPy computes on the current device. Neither warns."""
+    return np.errstate(all="ignore") if isinstance(array, np.ndarray) else array.device
 
 
 def add(a: Array, b: Array) -> Array:
@@ -42,10 +42,12 @@ def generator(seed: Any) -> np.random.Generator:
     """With no seed, the next of a fixed series: layers differ, and yet a script repeats."""
     if seed is None:
         return np.random.default_rng(np.random.SeedSequence(0, spawn_key=(next(_unseeded),)))
-    try:
-        return np.random.default_rng(seed)
-    except (TypeError, ValueError) as error:
-        raise type(error)(f"seed must be a non-negative integer or a NumPy Generator, not {seed!r}") from None
+    message = f"seed must be a non-negative integer or a NumPy Generator, not {seed!r}"
+    if not isinstance(seed, int | np.integer | np.random.Generator | np.random.SeedSequence):
+        raise TypeError(message)
+    if isinstance(seed, int | np.integer) and seed < 0:
+        raise ValueError(message)
+    return np.random.default_rng(seed)
 
 
 def normal(seed: Any, shape: tuple[int, ...], variance: float) -> np.ndarray:

@@ -18,9 +18,12 @@ class _Window:
 
     def __init__(self, ndim: int | None, transposed: bool, kernel_size: Any, **geometry: Any) -> None:
         if geometry["taps"] is not None:
-            ndim = np.shape(geometry["taps"])[-1] if np.ndim(geometry["taps"]) else 1
+            taps = _checks.lone_array(geometry["taps"], "taps")
+            ndim = _checks.axes(taps.shape[-1], "taps") if taps.ndim else 1
         elif ndim is None:
-            ndim = max(np.size(value) for value in (kernel_size, *geometry.values()))
+            ndim = max(
+                _checks.axes(_checks.length(v) or 1, "the window") for v in (kernel_size, *geometry.values())
+            )
         ndim = _checks.integer(ndim, "ndim", 1, _checks.MOST_AXES)
         nothing = sa.Grid(np.empty((0, ndim), np.int32))
         self.taps = sa.kernel_map(nothing, kernel_size, transposed=transposed, **geometry).taps.astype(
@@ -70,7 +73,7 @@ class _Convolution(_Windowed):
             raise ValueError(f"groups, {groups}, must divide both {inputs} and {outputs} channels")
         kernel_size = 3 if kernel_size is None and not listed else kernel_size
         if ndim is None:
-            ndim = len(kernel_size) if np.ndim(kernel_size) else 3
+            ndim = _checks.axes(_checks.length(kernel_size) or 3, "kernel_size")
         self._window = window = _Window(ndim, transposed, kernel_size, **geometry)
         taps = len(window.taps)
         size = (taps,) if listed else _checks.per_axis(kernel_size, "kernel_size", ndim, 1)

@@ -9,6 +9,7 @@ from .._backend import Array, Backend
 from .boxes import cast, limit, require_rows, suppress, surviving_rows, widened
 
 _VARIANCES = 0.1, 0.1, 0.2, 0.2
+_LARGEST = 1e9  # of an option, and of its inverse where that is used, so that anchors stay within float32
 _ID, _SCORE, _CORNER = 0, 1, 2  # the columns of a decoded row
 
 
@@ -32,7 +33,7 @@ def multibox_prior(
     if len(shape) != 4:
         raise ValueError(f"data must have shape (images, channels, height, width), not {shape}")
     sizes, ratios = _positive(sizes, "sizes"), _positive(ratios, "ratios")
-    steps, offsets = _checks.reals_per_axis(steps, "steps", 2), _checks.reals_per_axis(offsets, "offsets", 2)
+    steps, offsets = _moderate(steps, "steps", 2), _moderate(offsets, "offsets", 2)
     clip, (height, width), each = _checks.flag(clip, "clip"), shape[2:], len(sizes) + len(ratios) - 1
     count = height * width * each
     _room.require(backend, 16 * count, f"a list of {count:,} anchors", "use a smaller map or fewer sizes")
@@ -188,7 +189,7 @@ def _decode(
     dtype = _types.promote(scores.dtype, deltas.dtype, anchors.dtype)
     _require_exact(classes - 1, "classes", dtype)
     threshold = cast(threshold, "threshold", _types.promote(scores.dtype))
-    options = threshold, _checks.reals_per_axis(variances, "variances", 4), _checks.flag(clip, "clip")
+    options = threshold, _moderate(variances, "variances", 4), _checks.flag(clip, "clip")
     require_rows(backend, batch, count, 12 * _types.wide(dtype).itemsize)
     arrays = [widened(array, dtype, backend) for array in (scores, deltas, anchors[0])]
     decoded = backend.detection.decode_anchors(*arrays, *options)
@@ -201,6 +202,16 @@ def _positive(value: Any, name: str) -> np.ndarray:
     result = np.atleast_1d(_checks.host(value, name).astype(np.float64))
     if result.ndim != 1 or not result.size or not (np.isfinite(result) & (result > 0)).all():
         raise ValueError(f"{name} must be one or more finite, positive numbers, not {value!r}")
+    if not 1 / _LARGEST <= result.min() <= result.max() <= _LARGEST:
+        raise ValueError(f"{name} must be from {1 / _LARGEST:g} to {_LARGEST:g}, not {value!r}")
+    return result
+
+
+def _moderate(value: Any, name: str, count: int) -> tuple[float, ...]:
+    """One number, or `count` of them, of either sign."""
+    result = _checks.reals_per_axis(value, name, count)
+    if max(map(abs, result)) > _LARGEST:
+        raise ValueError(f"{name} must be from {-_LARGEST:g} to {_LARGEST:g}, not {value!r}")
     return result
 
 

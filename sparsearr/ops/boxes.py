@@ -161,7 +161,7 @@ def suppress(
 
 def cast(threshold: Any, name: str, dtype: np.dtype) -> float:
     """A threshold, rounded to the type of what it is compared with. It may be infinite."""
-    if not (isinstance(threshold, numbers.Real) and math.isinf(threshold)):
+    if not (isinstance(threshold, numbers.Real) and abs(threshold) == math.inf):
         threshold = _checks.real(threshold, name)
     with np.errstate(over="ignore"):
         return float(np.float64(threshold).astype(dtype))

@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import _backend, _checks, _room, _types
 from .._backend import Array, Backend
-from .._gradients import Backward, differentiable, wanted
+from .._gradients import Backward, differentiable
 from .._kernel_map import KernelMap, kernel_map
 from .._links import Link
 from .._tensor import SparseTensor, tensor
@@ -98,7 +98,7 @@ def conv_backward(
 
     `wrt` chooses among `"features"`, `"weight"` and `"bias"`, and the others are `None`.
     """
-    chosen = wanted(wrt, ("features", "weight", "bias"))
+    chosen = _checks.wanted(wrt, ("features", "weight", "bias"))
     backend = _backend.of(kmap=kmap, features=features, weight=weight, grad=grad)
     layer = _Layer.checked(
         backend, _checks.features(features, "features", backend), weight, None, groups, tf32

@@ -188,10 +188,7 @@ def _convolve(
 def _dtypes(data: Array, weight: Array, bias: Array | None, out_dtype: Any) -> tuple[np.dtype, np.dtype]:
     """The type that operands are multiplied in, which rounds neither of them, and the result's."""
     promoted = _types.promote(*(array.dtype for array in (data, weight, bias) if array is not None))
-    try:
-        result = promoted if out_dtype is None else np.dtype(out_dtype)
-    except TypeError:
-        raise TypeError(f"out_dtype must be a float type such as np.float32, not {out_dtype!r}") from None
+    result = promoted if out_dtype is None else _checks.dtype(out_dtype, "out_dtype")
     if not _types.is_float(result) or not result.isnative:
         raise ValueError(f"out_dtype must be float16, bfloat16, float32 or float64, not {result}")
     if result == _types.FLOAT64:
@@ -227,6 +224,5 @@ def _weight_gradient(layout: _Layout, axes: list[Axis], x: Array, grad: Array) -
     total = None
     for pairs, inputs, outputs in slabs(backend, axes):
         part = backend.conv_weight.gradient(pairs, x[inputs], grad[outputs], layout.groups, False)
-        with np.errstate(all="ignore"):
-            total = part if total is None else backend.arrays.apply(np.add, total, part, out=total)
+        total = part if total is None else backend.arrays.apply(np.add, total, part, out=total)
     return backend.arrays.full(shape, 0, _types.wide(x.dtype)) if total is None else total

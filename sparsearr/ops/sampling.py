@@ -133,8 +133,7 @@ def _views(backend: Backend, locations: Array, count: int, dtype: np.dtype) -> A
     """`z * (N - 1)`. It is rounded to the locations' own type, so that other arguments cannot move a tie."""
     arrays, own = backend.arrays, _types.of_gradient(locations.dtype, dtype)
     z = arrays.astype(locations, _types.wide(own)).reshape(locations.size // 3, 3)[:, 2]
-    with np.errstate(all="ignore"):
-        return arrays.astype(arrays.astype(arrays.apply(np.multiply, z, float(count - 1)), own), dtype)
+    return arrays.astype(arrays.astype(arrays.apply(np.multiply, z, float(count - 1)), own), dtype)
 
 
 def _require_room(backend: Backend, pyramid: _Pyramid, shape: tuple[int, ...], itemsize: int) -> None:

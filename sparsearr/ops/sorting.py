@@ -132,7 +132,7 @@ def _select(backend: Backend, keys: Array, k: int, descending: bool) -> Array:
 
 
 def _index_type(value: DTypeLike, n: int) -> np.dtype:
-    dtype = np.dtype(np.int64 if value is None else value)
+    dtype = _checks.dtype(np.int64 if value is None else value, "dtype")
     if not dtype.isnative or not (dtype.kind in "iu" or _types.is_float(dtype)):
         raise TypeError(f"dtype must be an integer or float type in this machine's byte order, not {dtype}")
     most = np.iinfo(dtype.name).max if dtype.kind in "iu" else 2 ** _MANTISSA_BITS[dtype.name]

@@ -9,6 +9,7 @@ from .. import _checks, _extras
 
 GREY = (0.72, 0.72, 0.72)
 MOST_LABELS = 20  # a legend lists no more, and integers with more values than this are a quantity
+_LONGEST_LIST = 1 << 20
 
 
 class Coloring(NamedTuple):
@@ -53,8 +54,12 @@ def _guess(values: np.ndarray, names: Any) -> str:
 def _mapping(given: Any, name: str) -> dict[int, Any]:
     if given is None or isinstance(given, Mapping):
         return {_checks.integer(k, f"a key of {name}", -(2**63), 2**63): v for k, v in (given or {}).items()}
-    if isinstance(given, str) or not isinstance(given, Sequence | np.ndarray):
+    if isinstance(given, str) or not (isinstance(given, Sequence) or _checks.length(given) is not None):
         raise TypeError(f"{name} must be a list or a dictionary by label, not {given!r}")
+    if (_checks.length(given) or 0) > _LONGEST_LIST:
+        raise ValueError(
+            f"{name} lists more than {_LONGEST_LIST:,} labels; give a dictionary of those in use"
+        )
     return dict(enumerate(given))
 
 
@@ -79,7 +84,10 @@ def _by_label(labels: np.ndarray, names: dict[int, Any], colors: dict[int, Any])
     listed = sorted({*present.tolist(), *names} - {-1})
     place = {label: label if listed[-1] < len(palette) else i for i, label in enumerate(listed)}
     default = {label: palette[i % len(palette)] for label, i in place.items()} | {-1: GREY}
-    table = {label: matplotlib.colors.to_rgb(colors.get(label, default[label])) for label in present.tolist()}
+    try:
+        table = {k: matplotlib.colors.to_rgb(colors.get(k, default[k])) for k in present.tolist()}
+    except (TypeError, ValueError) as error:
+        raise ValueError(f'colors must hold colours such as "red" or (1, 0, 0): {error}') from None
     names = {-1: "no label"} | names
     legend = [(str(names.get(k, k)), table[k]) for k in sorted(table, key=lambda label: (label < 0, label))]
     if len(legend) > MOST_LABELS:
@@ -91,6 +99,10 @@ def _by_value(values: np.ndarray, colors: Any) -> tuple[np.ndarray, Any]:
     values = values[:, 0] if values.shape[1] == 1 else np.hypot.reduce(values, axis=1)
     if colors is not None and not isinstance(colors, str):
         raise TypeError(f'for a value, colors must name a colour map, such as "magma", not {colors!r}')
+    if colors and colors not in _extras.need("matplotlib", "plot").colormaps:
+        raise ValueError(
+            f'colors must name one of matplotlib\'s colour maps, such as "magma", not {colors!r}'
+        )
     scale = _extras.need("matplotlib.cm", "plot").ScalarMappable(cmap=colors or "viridis")
     scale.set_clim(*_limits(values))
     scale.set_array(np.array([values.min(), values.max()]))

@@ -21,7 +21,8 @@ def given_names(columns: Sequence[str] | str | None) -> Names | None:
     if columns is None:
         return None
     names = columns.replace(",", " ").split() if isinstance(columns, str) else columns
-    if not isinstance(names, Sequence | np.ndarray) or not all(isinstance(name, str) for name in names):
+    listed = isinstance(names, Sequence) or (isinstance(names, np.ndarray) and names.ndim)
+    if not listed or not all(isinstance(name, str) for name in names):
         raise TypeError(f"columns must be a list of names, such as ['x', 'y', 'z', 'label'], not {columns!r}")
     try:
         return checked_names(names)
