@@ -9,6 +9,7 @@ from ._grid import Grid
 from ._hash_table import HashTable, unique
 from ._kernel_map import KernelMap, kernel_map
 from ._tensor import SparseTensor
+from ._tiles.call import map_tiles
 from .cpu.threads import get_num_threads, set_num_threads
 from .interop._points import read_points
 from .ops.activations import elu, gelu, leaky_relu, relu
@@ -73,6 +74,7 @@ __all__ = [
     "leaky_relu",
     "linear",
     "load",
+    "map_tiles",
     "max_pool",
     "morton_decode",
     "morton_encode",
