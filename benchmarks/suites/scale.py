@@ -209,7 +209,7 @@ def over_2_gib(options: Options) -> Iterator[Count]:
         (sa.conv, (usual.floats(3, 3, 3, 32, channels), shift), {"groups": channels // 32}),
         (sa.conv, (usual.floats(3, 3, 3, 1, channels),), {"groups": channels}),
         (sa.max_pool, (2,), {}),
-        (sa.avg_pool, (3,), {"stride": 1}),
+        (sa.avg_pool, (3,), {"stride": 2}),
         (sa.batch_norm, (scale, shift), {}),
         (sa.layer_norm, (scale, shift), {}),
         (sa.relu, (), {}),
