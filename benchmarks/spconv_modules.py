@@ -24,7 +24,7 @@ def _convert(layer: nn.Layer, name: str, level: Level, onto: Level | None) -> tu
             module, level = _convert(child, f"{name}.{place}", level, onto if place == len(layer) else None)
             modules.append(module)
         return spconv.SparseSequential(*modules), level
-    if isinstance(layer, nn.Skip | nn.Residual):
+    if isinstance(layer, nn.Concat | nn.Residual):
         body, after = _convert(layer.children["body"], f"{name}.body", level, onto)
         shortcut = layer.children.get("shortcut")
         near = [] if shortcut is None else [_convert(shortcut, f"{name}.shortcut", level, None)[0]]

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 TEMPORARY = ".sparsearr-{}.tmp"
+_NO_SPACE = errno.ENOSPC, errno.EDQUOT, errno.EFBIG  # these come from a write, which does not name its file
 
 
 def file_name(path: Any) -> str:
@@ -46,6 +47,8 @@ def replacing(path: Any) -> Iterator[BinaryIO]:
     except BaseException as error:
         with contextlib.suppress(OSError):
             os.unlink(temporary)
-        if isinstance(error, OSError) and error.filename == temporary:
+        if isinstance(error, OSError) and (
+            error.filename == temporary or (error.filename is None and error.errno in _NO_SPACE)
+        ):
             raise OSError(error.errno, error.strerror, name) from None
         raise

@@ -35,6 +35,12 @@ def lone_array(value: Any, name: str, /, **beside: Any) -> Array:
     return array(value, name, _backend.of(**beside, **{name: value}))
 
 
+def fetched(value: Any, name: str) -> np.ndarray:
+    """Likewise, brought to the host from whichever device holds it."""
+    backend = _backend.of(**{name: value})
+    return backend.arrays.to_host(array(value, name, backend))
+
+
 def _convert(value: Any, name: str, backend: Backend) -> Array:
     if np.ma.is_masked(value):
         raise TypeError(f"{name} has masked entries, which would be ignored; use its .filled() values")
@@ -150,6 +156,12 @@ def real(value: Any, name: str, least: float = -math.inf) -> float:
     if too_large or not math.isfinite(value) or float(value) < least:
         bound = f" and at least {least}" if math.isfinite(least) else ""
         raise ValueError(f"{name} must be finite{bound}, not {value}")
+    return float(value)
+
+
+def fraction(value: Any, name: str) -> float:
+    if real(value, name, 0) >= 1:
+        raise ValueError(f"{name} must be at least 0 and below 1, not {value}")
     return float(value)
 
 

@@ -38,7 +38,7 @@ LOCAL = {
     "pools": lambda: nn.Hourglass(nn.MaxPool(2), nn.AvgPool(3, stride=1), nn.SumPool(1), nn.Unpool(2)),
     "expanding": lambda: nn.Hourglass(conv(4, 3, stride=(3, 2), expand=True), up(3, 2, 4, stride=(3, 2))),
     "block": lambda: nn.ResidualBlock(4, 3, ndim=2),
-    "skip": lambda: nn.Skip(nn.Residual(conv(4, 4)), nn.Linear(4, 2)),
+    "concat": lambda: nn.Concat(nn.Residual(conv(4, 4)), nn.Linear(4, 2)),
     "unet": lambda: nn.UNet(4, 3, (2, 3, 4), blocks=1, ndim=2),
     "own": lambda: nn.Sequential(Own(), conv(4, 2)),
     "function": lambda: nn.Function(sa.correlate, {"kernel": np.ones((3, 3))}, halo=1),
@@ -116,7 +116,7 @@ def test_some_layers_have_no_halo(layer, message):
 def test_alignment_covers_every_level():
     assert nn.UNet(1, 1, (2, 2, 2, 2)).align == 8
     assert (
-        nn.Skip(nn.Hourglass(nn.MaxPool(2), nn.Unpool(2)), nn.Hourglass(nn.MaxPool(3), nn.Unpool(3))).align
+        nn.Concat(nn.Hourglass(nn.MaxPool(2), nn.Unpool(2)), nn.Hourglass(nn.MaxPool(3), nn.Unpool(3))).align
         == 6
     )
 
@@ -177,6 +177,17 @@ def test_a_wrong_file_changes_nothing(tmp_path):
         with pytest.raises(ValueError, match=r"w\.safetensors is not a whole"):
             layer.load(path)
     assert_equal(layer.weights["weight"], before)
+
+
+def test_a_file_with_part_of_the_state(tmp_path):
+    body, net = nn.Linear(2, 3, seed=0), nn.Sequential(nn.Linear(2, 3, seed=1), nn.Linear(3, 1))
+    head = net[1].weights["weight"].copy()
+    nn.Sequential(body).save(tmp_path / "body")
+    assert net.load(tmp_path / "body", partial=True) is net
+    assert_equal(net[0].weights["weight"], body.weights["weight"])
+    assert_equal(net[1].weights["weight"], head)
+    with pytest.raises(ValueError, match="has the unknown"):
+        body.load(tmp_path / "body", partial=True)
 
 
 def test_a_layer_of_ones_own():

@@ -40,7 +40,7 @@ def test_adamw(device):
 
 
 def test_schedules():
-    cosine, cycle = nn.cosine(2.0, 6, warmup=2, final=1.0), nn.one_cycle(25.0, 10)
+    cosine, cycle = nn.cosine_decay(2.0, 6, warmup=2, final=1.0), nn.one_cycle(25.0, 10)
     assert [cosine(n) for n in (0, 1, 2, 4, 6, 99)] == pytest.approx([1, 2, 2, 1.5, 1, 1])
     assert [cycle(n) for n in (0, 1, 2, 9, 99)] == pytest.approx([1, 13, 25, 1e-4, 1e-4])
     assert nn.one_cycle(1.0, 1)(0) == 1
@@ -74,3 +74,17 @@ def test_a_half_gradient_is_widened():
     parameter = np.zeros(2, np.float32)
     nn.AdamW({"p": parameter}, 1.0, eps=1e-12).step({"p": np.float16([1e4, -1e-4])})
     assert_close(parameter, np.array([-1, 1]), np.float32)
+
+
+def test_the_rate_can_be_set():
+    parameter, grads = np.zeros(1), {"p": np.ones(1)}
+    optimizer = nn.SGD({"p": parameter}, nn.cosine_decay(1.0, 10))
+    optimizer.lr /= 4
+    optimizer.step(grads)
+    assert (optimizer.lr, parameter[0]) == (0.25, -0.25)
+    optimizer.lr = lambda steps: 2.0 * steps
+    optimizer.step(grads)
+    for wrong in -1, np.nan, "fast":
+        with pytest.raises((TypeError, ValueError), match="lr must"):
+            optimizer.lr = wrong
+    assert (optimizer.lr, parameter[0]) == (4, -2.25)

@@ -31,6 +31,13 @@ def test_a_network_brings_its_alignment_and_warns_of_seams():
         assert abs(sa.map_tiles(net, points, SIZE, features, tile=32, halo=1) - want).max() > 1e-3
 
 
+def test_a_network_brings_its_halo_on_each_axis():
+    points, features = cloud(2000)
+    for net in network(), sa.nn.Conv(2, 1, (5, 3, 1)), sa.nn.ReLU():
+        got = sa.map_tiles(net, points, SIZE, features, tile=32)
+        assert_close(got, whole(net, points, features), np.float32)
+
+
 def test_each_point_has_one_owner_and_a_tile_sees_only_its_halo():
     points, seen = np.arange(-9.0, 9)[:, None], []
 
@@ -101,6 +108,10 @@ def test_the_progress_bar(capsys):
         ({"fn": None}, TypeError, "fn"),
         ({"tile": 0}, ValueError, "tile"),
         ({"tile": (4, 4, 4)}, ValueError, "tile"),
+        ({"halo": None}, TypeError, "halo must be given"),
+        ({"halo": None, "fn": sa.nn.Function(sa.relu)}, ValueError, "halo must be given.*Function"),
+        ({"halo": None, "fn": sa.nn.InstanceNorm(1)}, ValueError, "halo must be given.*InstanceNorm"),
+        ({"halo": None, "fn": sa.nn.BatchNorm(1)}, ValueError, r"^fn is in training"),
         ({"halo": -1}, ValueError, "halo"),
         ({"halo": 10**6}, ValueError, "make the tiles larger"),
         ({"align": 0.5}, TypeError, "align"),

@@ -1,5 +1,6 @@
 """`map_tiles` on files: the results, going on after a failure, and what is refused."""
 
+import errno
 import json
 import os
 import shutil
@@ -95,7 +96,7 @@ def test_a_survey_with_no_points(tmp_path, files):
 def test_a_rerun_does_only_what_is_missing(tmp_path, files, monkeypatch):
     once, first, second, third = Counted(), Counted(most=5), Counted(), Counted(most=0)
     want = merged(tiled(files, tmp_path / "once", once))
-    with pytest.raises(RuntimeError, match=r"tile \(\d+, \d+, 0\), which covers 7\d{5} to .*out of luck"):
+    with pytest.raises(OSError, match=r"tile \(\d+, \d+, 0\), which covers 7\d{5} to .*out of luck"):
         tiled(files, tmp_path / "out", first)
     assert not list((tmp_path / "out").glob("*.npy"))
     with monkeypatch.context() as patch:
@@ -108,13 +109,37 @@ def test_a_rerun_does_only_what_is_missing(tmp_path, files, monkeypatch):
     assert_same_bits(merged(tiled(files, tmp_path / "out", Counted())), want)
 
 
+@pytest.mark.parametrize(
+    ("folder", "step", "file"),
+    [
+        (".", "recording the run", "map_tiles.json"),
+        ("map_tiles.partial/bins", r"reading .*a\.laz", "a.laz.bins"),
+        ("map_tiles.partial/tiles", r"tile \(", ".npy"),
+        (".", "writing", "a.npy"),
+    ],
+)
+def test_a_full_disk_names_the_step_and_the_file(tmp_path, files, monkeypatch, folder, step, file):
+    out, replace = tmp_path / "out", os.replace
+
+    def full(source, target):
+        if Path(target).parent == (out / folder).resolve() and str(target).endswith(file):
+            raise OSError(errno.ENOSPC, "No space left")
+        replace(source, target)
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match=f"{step}.* failed: No space") as caught:
+        patch.setattr(os, "replace", full)
+        tiled(files[:1], out, sa.relu)
+    assert caught.value.errno == errno.ENOSPC and caught.value.filename.endswith(file)
+    assert merged(tiled(files[:1], out, sa.relu)).shape == (4000, 2)
+
+
 @pytest.mark.parametrize("finished", [False, True])
 def test_a_rerun_that_differs_is_refused(tmp_path, files, finished):
     out = tmp_path / "out"
     if finished:
         tiled(files, out, Counted())
     else:
-        with pytest.raises(RuntimeError):
+        with pytest.raises(OSError, match="out of luck"):
             tiled(files, out, Counted(most=1))
     before = {path: path.read_bytes() for path in out.rglob("*") if path.is_file()}
     changes = {"tile": 64, "halo": 30, "origin": 1, "reduce": "max", "classes": [1, 2, 3], "tag": "2"}
@@ -231,7 +256,7 @@ def test_waveforms_are_kept_or_refused(tmp_path):
 
 
 def test_new_classes_are_checked_against_files_already_binned(tmp_path, files):
-    with pytest.raises(RuntimeError):
+    with pytest.raises(OSError, match="out of luck"):
         classify(files, tmp_path / "out", fn=Counted(most=0))
     with pytest.raises(ValueError, match=r"b\.las.*up to 31"):
         classify(files, tmp_path / "out", 40)

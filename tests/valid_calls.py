@@ -219,14 +219,14 @@ def _layers(on):
         *((name, (4,), {}) for name in ("BatchNorm", "LayerNorm", "InstanceNorm")),
         *((name, (2,), {}) for name in ("MaxPool", "AvgPool", "SumPool", "Unpool")),
         *((name, (4, 2, (3, 3)), {"seed": 0}) for name in ("Conv", "ConvTranspose", "ResidualBlock")),
-        *((name, (linear(), nn.ReLU()), {}) for name in ("Sequential", "Residual", "Skip")),
+        *((name, (linear(), nn.ReLU()), {}) for name in ("Sequential", "Residual", "Concat")),
         ("Hourglass", (down, up), {}),
         ("Linear", (4, 2), {"seed": 0}),
         ("Function", (sa.linear, {"weight": on.floats(4, 2)}), {"halo": 0}),
         ("UNet", (4, 2, (2, 2)), {"blocks": 1, "ndim": 2}),
     ]:
         yield f"nn.{name}", (made := call(getattr(nn, name), *args, **options))
-        if name in ("BatchNorm", "Conv", "Residual", "Skip", "Hourglass"):
+        if name in ("BatchNorm", "Conv", "Residual", "Concat", "Hourglass"):
             yield f"nn.Layer.vjp of {name}", fresh(lambda made=made: made({}).to(on.device), "vjp", on.x)
             yield f"nn.Layer.vjp of {name} pullback", _pullback(*made({}).to(on.device).vjp(on.x))
     state, path = linear().state(), on.folder / "layer.safetensors"
@@ -240,7 +240,7 @@ def _layers(on):
     for kind in nn.SGD, nn.AdamW:
         yield f"nn.{kind.__name__}", call(kind, linear(), 0.1)
         yield f"nn.{kind.__name__}.step", fresh(lambda kind=kind: kind(linear(), 0.1), "step", state)
-    yield "nn.cosine", call(nn.cosine, 0.1, 10)
+    yield "nn.cosine_decay", call(nn.cosine_decay, 0.1, 10)
     yield "nn.one_cycle", call(nn.one_cycle, 0.1, 10)
 
 

@@ -140,8 +140,9 @@ def run_tile(
         values = values.astype(_types.FLOAT32)
     results = np.empty(len(values), [("row", "<i4"), ("value", values.dtype, values.shape[1:])])
     results["row"], results["value"] = rows[owned], values
-    with _atomic.replacing(path) as file:
-        np.save(file, results)
+    with _atomic.replacing(path) as file:  # np.save would drop a full disk's errno
+        npy.write_array_header_1_0(file, npy.header_data_from_array_1_0(results))
+        file.write(results.tobytes())
 
 
 def _read(path: Path, dtype: np.dtype, start: int, count: int) -> np.ndarray:

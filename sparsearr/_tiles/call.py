@@ -1,11 +1,7 @@
 """The public call, and the checks of its arguments."""
 
-import hashlib
-import itertools
-import json
 import math
 import os
-import warnings
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,8 +10,8 @@ import numpy as np
 
 from .. import _atomic, _backend, _checks, _reduce
 from .._tensor import SparseTensor
-from ..nn import BatchNorm, Function, GlobalPool, InstanceNorm, Layer
-from . import in_memory, survey
+from ..nn import Layer
+from . import in_memory, network, survey
 from .bins import Reading
 from .engine import Engine
 from .model import Model
@@ -29,7 +25,7 @@ def map_tiles(
     features: Any = None,
     *,
     tile: Any,
-    halo: Any,
+    halo: Any = None,
     align: Any = 1,
     executor: Any = None,
     origin: Any = 0.0,
@@ -46,12 +42,13 @@ def map_tiles(
 ) -> Any:
     """`devoxelize(fn(x), voxel_of_point)` for a cloud too large for one call: one row for each point.
 
-        logits = sa.map_tiles(net, points, 0.5, features, tile=256, halo=net.halo, align=net.align)
-        sa.map_tiles(net, files, 0.5, ["intensity"], tile=256, halo=net.halo, out="done", classes=[2, 6])
+        logits = sa.map_tiles(net, points, 0.5, features, tile=256)
+        sa.map_tiles(net, files, 0.5, ["intensity"], tile=256, out="done", classes=[2, 6])
 
     `fn` gets the voxels of one tile and of `halo` more on each side, and gives a tensor or an array on the
     same rows. `tile`, rounded up to a multiple of `align`, counts voxels too. Each is one integer or one for
     each axis, and an axis whose `tile` is None is not cut. `origin` and `reduce` are as in `voxelize`.
+    If `fn` is a network of `sa.nn` layers, it knows its own `halo` and `align`, so both may be left out.
 
     `source` is a `(P, D)` array, with `features` `(P, C)`, and the result is then an array. Or it is a list
     of point files, with `features` a list of their attributes' names. Each then gets a `.npy` file in the
@@ -78,9 +75,10 @@ def map_tiles(
         math.lcm(n, fn.align if isinstance(fn, Layer) else 1)
         for n in _checks.per_axis(align, "align", ndim, 1)
     ]
+    halo = network.own_halo(fn, ndim) if halo is None else halo
     tiling = Tiling.checked(ndim, voxel_size, origin, tile, halo, tuple(steps))
     if isinstance(fn, Layer):
-        _check_reach(fn, tiling)
+        network.check_reach(fn, tiling)
     if device is not None and (executor is None or not isinstance(device, str)):
         _backend.named(device)  # workers may have a GPU where this process has none
     model = Model(fn, function, tiling, reduce, backend.device if device is None else device)
@@ -109,7 +107,7 @@ def map_tiles(
         raise ValueError("features names no attribute; leave it out for one channel of ones")
     reading = Reading(_names(columns, "columns"), kept, named, _classes(classes))
     folder = Path(_atomic.file_name(out)).absolute()
-    return survey.run(model, engine, files, folder, reading, {"tag": tag, "network": _fingerprint(fn)})
+    return survey.run(model, engine, files, folder, reading, {"tag": tag, "network": network.fingerprint(fn)})
 
 
 def _files(source: Any) -> list[Path] | None:
@@ -155,36 +153,3 @@ def _classes(classes: Any) -> list[int] | None:
     if not _checks.length(classes):
         raise ValueError(f"classes must list the class of each of fn's channels, not {classes!r}")
     return [_checks.integer(code, "a class", 0, 255) for code in classes]
-
-
-def _check_reach(network: Layer, tiling: Tiling) -> None:
-    if any(isinstance(layer, BatchNorm) and layer.training for layer in network.layers().values()):
-        raise ValueError("fn is in training, so each tile would change its statistics; call its eval() first")
-    try:
-        needed = network._halos()
-    except ValueError as error:  # the caller may know the halo of their own layer, but these have none
-        if any(isinstance(layer, InstanceNorm | GlobalPool) for layer in network.layers().values()):
-            warnings.warn(f"the tiles will show seams: {error}", RuntimeWarning, stacklevel=3)
-        return
-    for axis, (size, halo, least) in enumerate(zip(tiling.tile, tiling.halo, itertools.cycle(needed))):
-        if size and halo < least:
-            message = f"fn needs a halo of {least} on axis {axis}, so with {halo} the tiles will show seams"
-            warnings.warn(message, RuntimeWarning, stacklevel=3)
-            return
-
-
-def _fingerprint(fn: Any) -> str | None:
-    """A digest of a network's layers and arrays. Other functions cannot be told apart between processes."""
-    if not isinstance(fn, Layer):
-        return None
-    layers = [
-        (name, getattr(layer._function, "__name__", None), layer.options)
-        if isinstance(layer, Function)
-        else (name, type(layer).__name__)
-        for name, layer in fn.layers().items()
-    ]
-    text = json.dumps(layers, skipkeys=True, default=lambda v: v.tolist() if hasattr(v, "tolist") else None)
-    digest = hashlib.sha256(text.encode())
-    for name, array in fn.state().items():
-        digest.update(name.encode() + _on_host(array, name, _backend.of(array=array)).tobytes())
-    return digest.hexdigest()[:16]

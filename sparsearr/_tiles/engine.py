@@ -6,7 +6,7 @@ import itertools
 import sys
 from collections.abc import Callable, Generator, Iterable
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from .. import _checks, _extras
 from ..cpu import threads
@@ -128,9 +128,3 @@ class _Call:
 
 def _is_terminal() -> bool:
     return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-
-
-def blame(what: str, error: Exception) -> NoReturn:
-    """Raise an error that names what failed. That of a wrong argument keeps its type."""
-    kind = next((kind for kind in (ValueError, TypeError) if isinstance(error, kind)), RuntimeError)
-    raise kind(f"{what} failed: {type(error).__name__}: {error}") from error

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from .. import _atomic
+from .errors import step
 from .tiling import Key
 
 RECORD, WORK = "map_tiles.json", "map_tiles.partial"
@@ -66,10 +67,15 @@ class Folder:
         )
 
     def open(self) -> None:
-        self.path.mkdir(parents=True, exist_ok=True)
+        self._make(self.path)
         self.save()
         for name in "bins", "tiles", "model":
-            (self._work / name).mkdir(parents=True, exist_ok=True)
+            self._make(self._work / name)
+
+    @staticmethod
+    def _make(path: Path) -> None:
+        with step("making a folder"):
+            path.mkdir(parents=True, exist_ok=True)
 
     def bins(self, source: Path) -> Path:
         return self._work / "bins" / f"{source.name}.bins"
@@ -102,7 +108,7 @@ class Folder:
             stray.unlink(missing_ok=True)
 
     def save(self) -> None:
-        with _atomic.replacing(self.path / RECORD) as file:
+        with step("recording the run"), _atomic.replacing(self.path / RECORD) as file:
             file.write(json.dumps(self._record, indent=1).encode())
 
 

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from .. import _backend, _types
-from .engine import Engine, blame
+from .engine import Engine
+from .errors import blame
 from .model import Model, require_alike
 from .tiling import Key
 

@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import _backend, _checks
+from .. import _atomic, _backend, _checks
 from .._grid import require_same_sites
 from .._tensor import SparseTensor
 from ..ops.points import voxelize
+from .errors import step
 from .tiling import Key, Tiling
 
 
@@ -70,7 +71,8 @@ class Parcel(NamedTuple):
             advice = "" if able else "; define them at the top of a module, or install cloudpickle"
             raise TypeError(f"fn and features must pickle to reach the workers: {error}{advice}") from error
         digest = hashlib.sha256(data).hexdigest()
-        (folder / digest).write_bytes(data)
+        with step("saving fn for the workers"), _atomic.replacing(folder / digest) as file:
+            file.write(data)
         return cls(digest, folder / digest, data)
 
     def open(self) -> Model:

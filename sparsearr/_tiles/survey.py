@@ -9,7 +9,8 @@ import numpy as np
 
 from . import bins, reclassify
 from .bins import Bins, Piece, Reading
-from .engine import Engine, blame
+from .engine import Engine
+from .errors import blame
 from .folder import Folder, stamp_of
 from .model import Model
 from .tiling import Key, Tiling

@@ -9,11 +9,12 @@ d_x, grads = pullback(*loss_pullback())
 optimizer.step(grads)
 """
 
-from ._containers import Hourglass, Residual, Sequential, Skip
+from ._containers import Concat, Hourglass, Residual, Sequential
 from ._layer import Function, Layer
 from ._networks import ResidualBlock, UNet
-from ._optimizers import SGD, AdamW, cosine, one_cycle
+from ._optimizers import SGD, AdamW
 from ._rowwise import ELU, GELU, BatchNorm, InstanceNorm, LayerNorm, LeakyReLU, Linear, ReLU
+from ._schedules import cosine_decay, one_cycle
 from ._windows import AvgPool, Conv, ConvTranspose, GlobalPool, MaxPool, SumPool, Unpool
 
 __all__ = [
@@ -23,6 +24,7 @@ __all__ = [
     "AdamW",
     "AvgPool",
     "BatchNorm",
+    "Concat",
     "Conv",
     "ConvTranspose",
     "Function",
@@ -38,10 +40,9 @@ __all__ = [
     "Residual",
     "ResidualBlock",
     "Sequential",
-    "Skip",
     "SumPool",
     "UNet",
     "Unpool",
-    "cosine",
+    "cosine_decay",
     "one_cycle",
 ]

@@ -153,7 +153,7 @@ class _Branches(_Container):
         return [scale for layer in self.children.values() for scale in layer._scales()]
 
 
-class Skip(_Branches):
+class Concat(_Branches):
     """The channels of `x`, or of `shortcut(x)`, and then those of `body(x)`."""
 
 

@@ -90,11 +90,11 @@ class Layer:
         """Write `state()` as a safetensors file, whole or not at all, with any strings of your own."""
         _storage.write(path, {name: converted(a, "cpu") for name, a in self.state().items()}, metadata)
 
-    def load(self, path: Any) -> Self:
-        """`set_state` from a safetensors file."""
+    def load(self, path: Any, *, partial: bool = False) -> Self:
+        """`set_state` from a safetensors file. With `partial`, arrays that it lacks keep their values."""
         state = _storage.read(path)
         try:
-            return self.set_state(state)
+            return self.set_state(state, partial=partial)
         except ValueError as error:
             raise ValueError(f"{path} is not this layer's: {error}") from None
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from .. import _checks
 from ._arrays import generator
-from ._containers import Hourglass, Residual, Sequential, Skip
+from ._containers import Concat, Hourglass, Residual, Sequential
 from ._layer import Layer
 from ._rowwise import BatchNorm, Linear, ReLU
 from ._windows import Conv, ConvTranspose
@@ -103,7 +103,7 @@ class UNet(Sequential):
                 wider = widths[depth + 1]
                 down, below = activated(Conv(width, wider, **step), wider), level(wider, depth + 1)
                 trip = Hourglass(down=down, **below, up=ConvTranspose(wider, width, **step))
-                layers["deeper"] = Skip(activated(trip, width))
+                layers["deeper"] = Concat(activated(trip, width))
                 layers["decode"] = stage(2 * width, width, decoding[depth])
             return layers
 

@@ -1,8 +1,7 @@
-"""Optimisers, and schedules for their learning rates."""
+"""Optimisers, which change parameters in place."""
 
-import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,9 +9,7 @@ import numpy as np
 from .. import _checks
 from ._arrays import Array, converted, current, device_of
 from ._layer import Layer, require_names
-
-Schedule = Callable[[int], float]
-"""From the number of steps already taken to the learning rate."""
+from ._schedules import Schedule
 
 
 class _Optimizer:
@@ -20,16 +17,20 @@ class _Optimizer:
         if not isinstance(model, Layer | Mapping):
             raise TypeError(f"model must be a layer or a dictionary of arrays, not {type(model).__name__}")
         self._model, self._moments = model, dict[str, list[Array]]()
-        self._lr = lr if callable(lr) else _checks.real(lr, "lr", 0)
+        self.lr = lr
         self._decay = _checks.real(weight_decay, "weight_decay", 0)
         self.steps = 0
 
     @property
     def lr(self) -> float:
-        """The learning rate of the next step."""
+        """The learning rate of the next step. It can be set to a number or a schedule."""
         return (
             _checks.real(self._lr(self.steps), "the schedule's rate", 0) if callable(self._lr) else self._lr
         )
+
+    @lr.setter
+    def lr(self, lr: float | Schedule) -> None:
+        self._lr = lr if callable(lr) else _checks.real(lr, "lr", 0)
 
     def step(self, grads: Mapping[str, Array]) -> None:
         """Change the parameters in place. Those with no gradient stay as they are; after an error, all do."""
@@ -40,9 +41,8 @@ class _Optimizer:
         self.steps += 1
         for name, grad in grads.items():
             with current(parameters[name]):
-                grad = (
-                    grad.astype(np.float32) if grad.dtype == np.float16 else grad
-                )  # or its square overflows
+                if grad.dtype == np.float16:  # its square would overflow
+                    grad = grad.astype(np.float32)
                 self._update(parameters[name], grad, self._moments_of(name, parameters[name]), rate)
 
     def _moments_of(self, name: str, parameter: Array) -> list[Any]:
@@ -90,7 +90,7 @@ class SGD(_Optimizer):
         weight_decay: float = 0.0,
     ) -> None:
         super().__init__(model, lr, weight_decay)
-        self._momentum = _fraction(momentum, "momentum")
+        self._momentum = _checks.fraction(momentum, "momentum")
 
     def _update(self, parameter: Array, grad: Array, moments: list[Any], rate: float) -> None:
         velocity = grad + self._decay * parameter
@@ -119,7 +119,7 @@ class AdamW(_Optimizer):
         super().__init__(model, lr, weight_decay)
         if _checks.length(betas) != 2:
             raise ValueError(f"betas must be two numbers, not {betas!r}")
-        self._betas = [_fraction(beta, "each of betas") for beta in betas]
+        self._betas = [_checks.fraction(beta, "each of betas") for beta in betas]
         self._eps = _checks.real(eps, "eps", float(np.finfo(np.float32).tiny))
 
     def _update(self, parameter: Array, grad: Array, moments: list[Any], rate: float) -> None:
@@ -135,36 +135,3 @@ class AdamW(_Optimizer):
         spread += self._eps * correction
         parameter *= 1 - rate * self._decay
         super()._update(parameter, mean / spread, moments, rate * correction / (1 - first**count))
-
-
-def _fraction(value: float, name: str) -> float:
-    if _checks.real(value, name, 0) >= 1:
-        raise ValueError(f"{name} must be at least 0 and below 1, not {value}")
-    return float(value)
-
-
-def cosine(peak: float, steps: int, *, warmup: int = 0, final: float = 0.0) -> Schedule:
-    """A rate that rises evenly to `peak` over `warmup` steps, and falls on a cosine to `final` at `steps`."""
-    steps, peak = _checks.integer(steps, "steps", 1), _checks.real(peak, "peak", 0)
-    warmup = _checks.integer(warmup, "warmup", 0, steps - 1)
-    return functools.partial(_warm_cosine, peak, _checks.real(final, "final", 0), warmup, steps)
-
-
-def one_cycle(peak: float, steps: int, *, rise: float = 0.3) -> Schedule:
-    """A rate that rises from `peak / 25` for `rise` of the steps, and falls almost to 0, both on cosines."""
-    steps, peak = _checks.integer(steps, "steps", 1), _checks.real(peak, "peak", 0)
-    return functools.partial(_cycle, peak, max(0.0, _fraction(rise, "rise") * steps - 1), steps - 1)
-
-
-def _warm_cosine(peak: float, final: float, warmup: int, steps: int, step: int) -> float:
-    return peak * (step + 1) / warmup if step < warmup else _ease(peak, final, step - warmup, steps - warmup)
-
-
-def _cycle(peak: float, top: float, last: int, step: int) -> float:
-    return (
-        _ease(peak / 25, peak, step, top) if step < top else _ease(peak, peak / 25e4, step - top, last - top)
-    )
-
-
-def _ease(start: float, end: float, done: float, length: float) -> float:
-    return start + (end - start) * (1 - math.cos(math.pi * min(1, done / length if length else done))) / 2

@@ -67,7 +67,7 @@ def ours():
     def level(width, wider, size, padding, *body):
         down = block(width, wider, size, stride=2, padding=padding, expand=True)
         up = nn.ConvTranspose(wider, width, size, stride=2, padding=padding, bias=False)
-        return nn.Skip(activated(nn.Hourglass(down, *body, up), width))
+        return nn.Concat(activated(nn.Hourglass(down, *body, up), width))
 
     outer = level(6, 8, 3, 1, level(8, 12, 2, 0, block(12, 12, 3)), block(16, 8, (3, 1, 3)))
     return nn.Sequential(block(3, 6, 3), outer, block(12, 6, 3), nn.Conv(6, 5, 1))
