@@ -5,11 +5,11 @@ TEST_CUDA ?= test-cuda
 BENCH_CUDA ?= cuda13
 
 PYTEST = .venv/bin/python -m pytest -n auto --maxprocesses 4 --dist worksteal
-INSTALL = $(@D)/bin/python -m pip install --quiet --disable-pip-version-check
+INSTALL = $(@D)/bin/python -m pip install --quiet --no-compile --disable-pip-version-check
 
 .PHONY: demo test test-cuda test-variants test-interop test-wheel lint bench bench-cuda
 
-demo: .venv/.installed
+demo: .venv/.demo
 	.venv/bin/python -m sparsearr demo $(ARGS)
 
 test: .venv/.cuda
@@ -19,9 +19,10 @@ test: .venv/.cuda
 test-cuda: .venv/.cuda
 	$(PYTEST) -k "cuda or cupy or emulat" $(ARGS)
 
-# Every variant of every kernel, for every architecture. This fails where CuPy is missing.
+# Every CUDA variant for every architecture, and every CPU family for other vector units and with bounds checking.
+# This fails where CuPy is missing.
 test-variants: .venv/.cuda
-	SPARSEARR_ALL_VARIANTS=1 $(PYTEST) tests/test_cuda_compile.py $(ARGS)
+	SPARSEARR_ALL_VARIANTS=1 $(PYTEST) tests/test_cpu_targets.py tests/test_cuda_compile.py $(ARGS)
 
 # The adapters for PyTorch and JAX, and a network ported from spconv.
 test-interop: .venv-interop/.installed
@@ -43,11 +44,12 @@ bench-cuda: .venv-bench-cuda/.installed
 	.venv-bench-cuda/bin/python -m benchmarks --device cuda $(ARGS)
 
 # The benchmarks and the adapters have their own environments, so that `make test` runs without PyTorch.
+.venv/.demo: EXTRAS = io
 .venv/.installed: EXTRAS = test,lint
 .venv-interop/.installed: EXTRAS = test-interop
 .venv-bench/.installed: EXTRAS = bench
 .venv-bench-cuda/.installed: EXTRAS = bench-cuda,$(BENCH_CUDA)
-.venv/.installed .venv-interop/.installed .venv-bench/.installed .venv-bench-cuda/.installed: pyproject.toml
+.venv/.demo .venv/.installed .venv-interop/.installed .venv-bench/.installed .venv-bench-cuda/.installed: pyproject.toml
 	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
 	$(INSTALL) --editable ".[$(EXTRAS)]"
 	touch $@

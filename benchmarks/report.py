@@ -20,6 +20,7 @@ _COLUMNS = {
     Count: ("<64", ">8", ">7", "<3"),
     Growth: ("<32", ">9", ">9", ">6", ">9", ">9", ">6", "<3"),
 }
+_CHARTED = "convolution"
 _MET = {None: "", True: "yes", False: "no"}
 
 
@@ -60,19 +61,22 @@ def verdict(rows: Sequence[Row | Count | Growth]) -> str:
 def write(
     suite: str, rows: Sequence[Row | Count | Growth], record: Sequence[str], docs: Path = DOCS
 ) -> list[Path]:
-    """Replace what lies between the suite's markers in the page, and chart any times. Gives the files."""
-    page, chart = docs / "benchmarks.md", docs / f"benchmark-{suite}.svg"
+    """Replace what lies between the suite's markers, on whichever page has them. Gives the files."""
     begin, end = f"<!-- begin {suite} -->", f"<!-- end {suite} -->"
+    main, chart = docs / "benchmarks.md", docs / "benchmarks" / f"{suite}.svg"
+    marked = (page for page in docs.glob("benchmarks/*.md") if begin in page.read_text(encoding="utf-8"))
+    page = next(marked, main)
     text = page.read_text(encoding="utf-8")
     if begin not in text:
         text += f"\n## {suite.capitalize()}\n\n{begin}\n{end}\n"
     before, after = text[: text.index(begin)], text[text.index(end) :]
 
     kind, files, blocks = type(rows[0]), [page], [begin, *record]
-    if kind is Row:
-        _draw([row for row in rows if row.target is not None] or rows, chart)
+    if suite == _CHARTED:
+        _draw([row for row in rows if row.target is not None], chart)
         files.append(chart)
-        blocks.append(f"![Our cost beside each peer's]({chart.name})")
+        blocks.append(f"![Our cost beside each peer's]({chart.relative_to(page.parent).as_posix()})")
+    if kind is Row:
         rows = sorted(rows, key=lambda row: (row.target is None, row.threads or 0))
     for kind, alike in itertools.groupby(rows, type):
         rule = ["--:" if column.startswith(">") else "---" for column in _COLUMNS[kind]]

@@ -1,4 +1,9 @@
-"""Marked tests pass when compiled for other vector units, and with Numba's bounds checking on."""
+"""Marked tests pass when compiled for other vector units, and with Numba's bounds checking on.
+
+Each of those compiles every kernel again, so only convolution's run unless `SPARSEARR_ALL_VARIANTS` is set.
+"""
+
+import os
 
 import llvmlite.binding as llvm
 import pytest
@@ -8,13 +13,14 @@ from tests.processes import run_python
 
 
 def run_marked_tests(marks, expected_target, **variables):
+    files = "tests" if os.environ.get("SPARSEARR_ALL_VARIANTS") else "tests/test_conv.py"
     output = run_python(
         f"""
         import sys, pytest
         from sparsearr.cpu._target import target
 
         assert target().name == {expected_target!r}, target()
-        sys.exit(pytest.main(["-qx", "-m", {marks!r}, "-k", "cpu", "-p", "no:cacheprovider"]))
+        sys.exit(pytest.main(["-qx", "-m", {marks!r}, "-k", "cpu", "-p", "no:cacheprovider", {files!r}]))
         """,
         PYTEST_ADDOPTS=None,
         SPARSEARR_CASES=None,

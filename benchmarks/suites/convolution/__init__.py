@@ -1,6 +1,6 @@
 """Sparse convolution on the CPU: whole networks, the map, single layers, memory and start-up.
 
-Everything but `scaling` runs on one thread. docs/benchmarks.md says what each part measures.
+docs/benchmarks.md says what each part measures.
 """
 
 from ._layers import avx2, bfloat16, layers, maps, room_layer, small

@@ -1,6 +1,7 @@
 """The 3x3x3 map, and single layers on a map that exists."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator
 
 import ml_dtypes
@@ -12,6 +13,7 @@ from sparsearr import nn
 from sparsearr.cpu._target import has_bfloat16_dot, target
 
 from ... import fresh, spconv_peer
+from ...gather_scatter import BASELINE, GatherScatter
 from ...harness import LIMIT, SPCONV, Options, Row, check, compare, threads
 from ...spconv_modules import convert
 from ...workloads import SHAPE, Scan, tensor
@@ -56,10 +58,13 @@ class _Layer:
 
     def rows(self, name: str, options: Options, *targets: float | None) -> Iterator[Row]:
         forward, weight = ({LIMIT: share} for share in targets or (None, None))
-        options, peers = options.one_thread, {SPCONV: self.peer_forward}
+        baseline = functools.partial(GatherScatter(self.kmap).forward, self.x, self.weight)
+        check(f"{name}, beside {BASELINE}", self.forward()[0], baseline())
+        peers = {SPCONV: self.peer_forward, BASELINE: baseline}
         yield from compare(
             f"{name}, forward", options, self.forward, peers, flops=self.flops, targets=forward
         )
+        options = options.one_thread
         yield from compare(  # spconv has no call for this gradient alone
             f"{name}, weight gradient", options, self.weight_gradient, {}, flops=self.flops, targets=weight
         )
@@ -91,7 +96,7 @@ def maps(options: Options) -> Iterator[Row]:
 
     with threads(1):
         check("the map", ours().neighbors(), theirs().neighbors(), 0)
-    yield _beside("3x3x3 map, shuffled rows", options, ours, SPCONV, theirs, 6.0)
+    yield from compare("3x3x3 map, shuffled rows", options, ours, {SPCONV: theirs}, targets={SPCONV: 6.0})
 
 
 def layers(options: Options) -> Iterator[Row]:
@@ -103,7 +108,7 @@ def room_layer(options: Options) -> Iterator[Row]:
     if options.room is None:
         print("The room's layer is left out: give its scan with --room.")
         return
-    yield from _Layer(options.room, 64).rows("Room, 64 channels", options)
+    yield from _Layer(options.room, 64).rows("Room, 64 channels", options.one_thread)
 
 
 def avx2(options: Options) -> Iterator[Row]:

@@ -63,7 +63,7 @@ class _Networks:
             ("forward and backward", self.gradients, self.peer_gradients, 3 * flops, both),
         ):
             peers = {SPCONV: theirs}
-            yield from compare(f"{name} {what}", options.one_thread, ours, peers, flops=work, targets=target)
+            yield from compare(f"{name} {what}", options, ours, peers, flops=work, targets=target)
 
 
 def networks(options: Options) -> Iterator[Row]:
@@ -79,7 +79,7 @@ def room_network(options: Options) -> Iterator[Row]:
         print("The room is left out: give its scan with --room.")
         return
     print(f"Room: {options.room.description}.")
-    yield from _Networks(net.net(), options.room).rows("Room, Net", options, 1e-2)
+    yield from _Networks(net.net(), options.room).rows("Room, Net", options.one_thread, 1e-2)
 
 
 def scaling(options: Options) -> Iterator[Row]:
