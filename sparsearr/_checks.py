@@ -11,6 +11,7 @@ from . import _backend, _room, _types
 from ._backend import CPU, Array, Backend
 
 INT32_MIN, INT32_MAX = -(2**31), 2**31 - 1
+INT64_MAX = 2**63 - 1
 MOST_AXES = 16
 MOST_TAPS = 32_768
 _NOT_NUMBERS = {"O": " (such as None, or an integer beyond 64 bits)", "U": " (text)", "S": " (text)"}
@@ -93,16 +94,51 @@ def integers(value: Any, name: str, backend: Backend) -> Array:
 def signed(values: Array, backend: Backend) -> Array:
     """Integers as int32 if their type fits, else as int64. uint64 saturates, so it stays out of range."""
     if values.dtype == np.uint64:
-        values = backend.arrays.apply(np.minimum, values, np.uint64(2**63 - 1))
+        values = backend.arrays.apply(np.minimum, values, np.uint64(INT64_MAX))
     return backend.arrays.astype(values, np.int32 if np.can_cast(values.dtype, np.int32) else np.int64)
+
+
+def signed_integers(value: Any, name: str, backend: Backend) -> Array:
+    """An array of any integer type, as int32 or int64."""
+    return signed(integers(value, name, backend), backend)
+
+
+def extremes(values: Array, backend: Backend) -> tuple[int, int]:
+    """The least and the greatest of some int32 or int64 values, or zeros if there are none."""
+    (low,), (high,) = backend.sites.bounds(values.reshape(values.size, 1))
+    return low, high
+
+
+def coords(value: Any, backend: Backend) -> Array:
+    """`(N, D)` coordinates, as int32 or int64. Their range is not checked."""
+    result = signed_integers(value, "coords", backend)
+    if result.ndim != 2:
+        raise ValueError(
+            f"coords must have shape (sites, axes), not {result.shape}; for one axis, add [:, None]"
+        )
+    axes(result.shape[1], "coords")
+    return result
+
+
+def valid_count(
+    value: Any, backend: Backend, shape: tuple[int, ...], why: str, most: int
+) -> tuple[Array, int]:
+    """How many leading items of each line count, as flat int32, and the greatest of those."""
+    counts = signed_integers(value, "valid_count", backend)
+    if counts.shape != shape:
+        raise ValueError(f"valid_count must have shape {shape}, {why}, not {counts.shape}")
+    low, high = extremes(counts, backend)
+    if low < 0 or high > most:
+        raise ValueError(f"valid_count holds {low if low < 0 else high:,}, but must be from 0 to {most:,}")
+    return backend.arrays.astype(counts, np.int32).reshape(counts.size), high
 
 
 def index(value: Any, name: str, backend: Backend, size: int, ndim: int = 1) -> Array:
     """An int32 array of row numbers below `size`, or -1."""
-    result = signed(integers(value, name, backend), backend)
+    result = signed_integers(value, name, backend)
     if result.ndim != ndim:
         raise ValueError(f"{name} must be {ndim}-D, not of shape {result.shape}")
-    (low,), (high,) = backend.sites.bounds(result.reshape(result.size, 1))
+    low, high = extremes(result, backend)
     if result.size and (low < -1 or high >= size):
         raise ValueError(f"{name} holds {low if low < -1 else high}, but must be -1 or a row below {size}")
     return backend.arrays.astype(result, np.int32)
@@ -203,6 +239,13 @@ def wanted(wrt: Collection[str] | None, names: tuple[str, ...]) -> frozenset[str
     return frozenset(
         [choice(name, "a name in wrt", names) for name in ([wrt] if isinstance(wrt, str) else wrt)]
     )
+
+
+def vjp_of(function: Any) -> Any:
+    """The `.vjp` of a caller's function."""
+    if not callable(vjp := getattr(function, "vjp", None)):
+        raise TypeError(f"{function!r} has no .vjp; give it one with sa.differentiable")
+    return vjp
 
 
 def axes(count: int, name: str) -> int:

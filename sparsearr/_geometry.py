@@ -112,6 +112,8 @@ def _require_int32(low: int, high: int) -> None:
 def cross_taps(kernel_size: Any, ndim: int) -> np.ndarray:
     """The `(K, ndim)` int32 taps of a cross: the centre, and the rest of a box's middle line along each axis.
 
+        y = sa.conv(x, weight, taps=sa.cross_taps(3, x.ndim))
+
     They are sorted lexicographically, like a box's. Each `kernel_size` is odd.
     """
     ndim = _checks.integer(ndim, "ndim", 1, MOST_AXES)

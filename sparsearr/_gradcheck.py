@@ -24,13 +24,13 @@ Place = tuple[str, int | str]
 def gradcheck(f: Callable[..., Any], /, *args: Any, **options: Any) -> bool:
     """Compare the pullback of `f.vjp(*args, **options)` with central differences, in float64.
 
+        sa.gradcheck(sa.conv, x, weight, stride=2)
+
     Each differentiable argument is moved along seeded random directions. Returns `True`, or raises an
     `AssertionError` that names the argument. For a `.vjp` not made by `differentiable`, the gradients belong
     to the first positional arguments.
     """
-    vjp = getattr(f, "vjp", None)
-    if not callable(vjp):
-        raise TypeError(f"{f!r} has no .vjp; give it one with sa.differentiable")
+    vjp = _checks.vjp_of(f)
     call: dict[Any, Any] = dict(enumerate(args))
     call.update(options)
 
@@ -123,8 +123,7 @@ def _leaves(value: Any) -> list[Any]:
 
 def _on_host(value: Any, name: str) -> np.ndarray:
     value = value.features if isinstance(value, SparseTensor) else value
-    backend = _backend.of(value=value)
-    return backend.arrays.to_host(_checks.array(value, name, backend)).astype(np.float64)
+    return _checks.fetched(value, name).astype(np.float64)
 
 
 def _rebuilt(value: Any, leaves: list[np.ndarray], backend: _backend.Backend) -> Any:

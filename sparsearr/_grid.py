@@ -13,6 +13,8 @@ from ._frame import Box, Frame
 class Grid:
     """An immutable set of distinct sites, in the order given.
 
+        grid = sa.Grid([[0, 0], [2, 1]], spatial_shape=(4, 4), voxel_size=0.5)
+
     `coords` is `(N, D)`, of any integer type, and may be negative. `batch` is `(N,)`, and all 0 by default.
     With `spatial_shape`, sites lie in `0 <= c < spatial_shape`; without it the grid is unbounded. Site `c` is
     the cell from `origin + c * voxel_size` to one `voxel_size` further.
@@ -96,10 +98,12 @@ class Grid:
 
     @property
     def spatial_shape(self) -> tuple[int, ...] | None:
+        """The size of each axis, or `None` if the grid is unbounded."""
         return self._frame.spatial_shape
 
     @property
     def batch_size(self) -> int:
+        """The number of batch entries, empty ones included."""
         return self._frame.batch_size
 
     @property
@@ -211,12 +215,7 @@ def _restore(coords: np.ndarray, batch: np.ndarray, options: dict[str, Any], dev
 
 def site_rows(coords: Any, batch: Any, backend: Backend) -> Array:
     """A new `(N, 1 + D)` array, int32 or int64, of a caller's batch ids beside their coordinates."""
-    coords = _checks.signed(_checks.integers(coords, "coords", backend), backend)
-    if coords.ndim != 2:
-        raise ValueError(
-            f"coords must have shape (sites, axes), not {coords.shape}; for one axis, add [:, None]"
-        )
-    _checks.axes(coords.shape[1], "coords")
+    coords = _checks.coords(coords, backend)
     ids = (
         backend.arrays.full(len(coords), 0, np.int32)
         if batch is None
@@ -229,7 +228,7 @@ def site_rows(coords: Any, batch: Any, backend: Backend) -> Array:
 
 def batch_ids(batch: Any, rows: int, backend: Backend) -> Array:
     """A caller's `(rows,)` batch ids, as int32 or int64. Their range is not checked."""
-    batch = _checks.signed(_checks.integers(batch, "batch", backend), backend)
+    batch = _checks.signed_integers(batch, "batch", backend)
     if batch.shape != (rows,):
         raise ValueError(f"batch must have shape ({rows},), one id for each row, not {batch.shape}")
     return batch
@@ -241,6 +240,14 @@ def grid_of(value: Any, name: str) -> Grid:
     if not isinstance(grid, Grid):
         raise TypeError(f"{name} must be a Grid or a SparseTensor, not {type(value).__name__}")
     return grid
+
+
+def subgrid(grid: Grid, mask: Array) -> tuple[Grid, Array]:
+    """The grid of the sites where a trusted mask is set, and their int32 rows in the old one."""
+    backend, arrays = grid._backend, grid._backend.arrays
+    rows = arrays.astype(arrays.nonzero(mask.reshape(len(grid), 1)), np.int32)
+    sites = arrays.take(grid._sites, rows)
+    return Grid._of(backend, sites, backend.sites.bounds(sites), grid._frame), rows
 
 
 def require_aligned(a: Grid, b: Grid, subject: str) -> None:

@@ -9,7 +9,10 @@ from ._backend import Array, Backend
 
 
 class HashTable:
-    """An immutable table of distinct integer keys, of shape `(N,)` or `(N, D)`. Keys are compared whole."""
+    """An immutable table of distinct integer keys, of shape `(N,)` or `(N, D)`. Keys are compared whole.
+
+    rows = sa.HashTable([7, 3, 9]).lookup([9, 4])  # [2, -1]
+    """
 
     __slots__ = ("_backend", "_keys", "_shape", "_table", "_unsigned")
 
@@ -28,6 +31,7 @@ class HashTable:
 
     @property
     def device(self) -> str:
+        """`"cpu"`, or `"cuda:0"` and so on."""
         return self._backend.device
 
     def lookup(self, queries: Any) -> Array:
@@ -56,7 +60,10 @@ def _restore(keys: np.ndarray, device: str) -> HashTable:
 def unique(
     keys: Any, return_index: bool = False, return_inverse: bool = False, return_counts: bool = False
 ) -> Any:
-    """The distinct rows of `(N,)` or `(N, D)` integer keys, sorted, as `np.unique(keys, axis=0, ...)`."""
+    """The distinct rows of `(N,)` or `(N, D)` integer keys, sorted, as `np.unique(keys, axis=0, ...)`.
+
+    distinct, inverse = sa.unique(coords, return_inverse=True)
+    """
     backend = _backend.of(keys=keys)
     arrays, keys = backend.arrays, _keys(keys, backend)
     first, inverse, _ = backend.sites.unique(_reduce.sortable(backend, _columns(keys)))

@@ -13,7 +13,10 @@ from ._outputs import output_grid
 
 
 class KernelMap:
-    """Which input row each tap brings to each output row. It is immutable, and made by `kernel_map`."""
+    """Which input row each tap brings to each output row. It is immutable, and made by `kernel_map`.
+
+    inputs, outputs = sa.kernel_map(x, 3).pairs(0)
+    """
 
     __slots__ = ("_geometry", "_input", "_link", "_output", "_transposed")
 
@@ -37,10 +40,12 @@ class KernelMap:
 
     @property
     def input(self) -> Grid:
+        """The grid whose rows are read."""
         return self._input
 
     @property
     def output(self) -> Grid:
+        """The grid whose rows are written."""
         return self._output
 
     @property
@@ -50,6 +55,7 @@ class KernelMap:
 
     @property
     def num_pairs(self) -> int:
+        """The number of pairs, over all taps."""
         return self._backend.maps.count(self._link.pairs(False))
 
     @property
@@ -83,12 +89,8 @@ class KernelMap:
         """
         from scipy.sparse import csr_array
 
-        taps, source = len(self._geometry.taps), _backend.of(values=values)
-        values = (
-            np.ones(taps)
-            if values is None
-            else source.arrays.to_host(_checks.array(values, "values", source))
-        )
+        taps = len(self._geometry.taps)
+        values = np.ones(taps) if values is None else _checks.fetched(values, "values")
         if values.shape not in ((taps,), self._geometry.kernel_size):
             raise ValueError(f"values must have one number for each of {taps} taps, not shape {values.shape}")
         to_host = self._backend.arrays.to_host
@@ -130,6 +132,8 @@ def kernel_map(
     onto: Any = None,
 ) -> KernelMap:
     """The map that `conv`, or with `transposed` `conv_transpose`, uses on a grid or tensor.
+
+        kmap = sa.kernel_map(x, 3, stride=2)
 
     The arguments mean what they do there. The grid remembers the pairs, so asking again is cheap.
     """

@@ -10,7 +10,6 @@ from ._backend import Array, Backend
 from ._geometry import Geometry
 from ._grid import Grid
 
-_SAMPLED_PAIRS = 1 << 19
 _PAIR_BYTES = 12  # while a search's lists are being joined
 
 
@@ -60,7 +59,7 @@ def _require_room(fine: Grid, coarse: Grid, geometry: Geometry) -> None:
     if _room.fits(backend, _PAIR_BYTES * min(len(fine), len(coarse)) * taps):
         return
     # Evenly spaced rows could all lie on one face of a block.
-    rows = np.unique(np.random.default_rng(0).integers(0, len(coarse), _SAMPLED_PAIRS // taps, np.int32))
+    rows = np.unique(np.random.default_rng(0).integers(0, len(coarse), _room.SAMPLED_PAIRS // taps, np.int32))
     sites = backend.arrays.take(coarse._sites, backend.arrays.from_host(rows))
     sample = Grid._of(backend, sites, coarse._box, coarse._frame)
     pairs = backend.maps.count(_search(fine, sample, geometry)) * len(coarse) // len(sample)

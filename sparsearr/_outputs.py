@@ -9,8 +9,6 @@ from ._frame import Frame
 from ._geometry import Geometry, Ints
 from ._grid import Grid, grid_of
 
-_SAMPLED_PAIRS = 1 << 19
-
 
 def output_grid(
     grid: Grid, geometry: Geometry, transposed: bool, expand: bool, output_padding: Any, onto: Any
@@ -54,7 +52,7 @@ def _require_room(grid: Grid, geometry: Geometry, frame: Frame, transposed: bool
     backend, most = grid._backend, len(grid) * len(geometry.taps)
     pair_bytes = 4 * grid.ndim + 32  # a site, and what sorting it takes
     if most * pair_bytes > _room.SURELY_FITS:
-        sample = backend.arrays.copy(grid._sites[:: most // _SAMPLED_PAIRS + 1])
+        sample = backend.arrays.copy(grid._sites[:: most // _room.SAMPLED_PAIRS + 1])
         rows, _ = backend.sites.reach(sample, *geometry.with_batch, frame.limit, transposed)
         pairs = len(rows) * len(grid) // len(sample)
         what = f"a kernel map of about {pairs:,} pairs"

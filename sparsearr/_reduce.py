@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from . import _room, _types
+from . import _checks, _types
 from ._backend import Array, Backend
 
 MODES = ("mean", "sum", "max", "min", "first", "mode")
@@ -67,14 +67,6 @@ def by_index(
     return result, lambda grad: arrays.take(segments.share(groups, grad) if mode == "mean" else grad, index)
 
 
-def require_room(backend: Backend, values: Array, size: int, advice: str) -> None:
-    """Refuse at once to make `size` rows like those of `values`, if they and their index cannot fit."""
-    needed = size * (values.shape[1] * values.dtype.itemsize + 8)
-    if needed > _room.SURELY_FITS:
-        what = f"a result of {size:,} rows and {values.shape[1]:,} {values.dtype} channels"
-        _room.require(backend, needed, what, advice)
-
-
 def _working_type(dtype: np.dtype, mode: str) -> np.dtype:
     if _types.is_float(dtype):
         if mode == "mode":
@@ -100,4 +92,4 @@ def sortable(backend: Backend, keys: Array) -> Array:
     """Integers as int32 or int64 that sort the same way."""
     if keys.dtype == np.uint64:
         return backend.arrays.apply(np.bitwise_xor, keys.view(np.int64), np.int64(-(2**63)))
-    return backend.arrays.astype(keys, np.int32 if np.can_cast(keys.dtype, np.int32) else np.int64)
+    return _checks.signed(keys, backend)

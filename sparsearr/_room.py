@@ -9,10 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
-from ._backend import CPU, Backend
+from ._backend import CPU, Array, Backend
 
 SURELY_FITS = 1 << 28
 """Requests of up to this many bytes are not looked into."""
+SAMPLED_PAIRS = 1 << 19
+"""About how many pairs are tried, to estimate the size of a kernel map that may not fit."""
 
 
 def require(backend: Backend, size: int, what: str, advice: str) -> None:
@@ -27,6 +29,14 @@ def require_array(
     """Likewise for one array."""
     if (size := math.prod(shape) * dtype.itemsize) > SURELY_FITS:
         require(backend, size, f"{what} of shape {shape} in {dtype}", advice)
+
+
+def require_rows(backend: Backend, values: Array, size: int, advice: str) -> None:
+    """Refuse at once to make `size` rows like those of `values`, if they and their index cannot fit."""
+    needed = size * (values.shape[1] * values.dtype.itemsize + 8)
+    if needed > SURELY_FITS:
+        what = f"a result of {size:,} rows and {values.shape[1]:,} {values.dtype} channels"
+        require(backend, needed, what, advice)
 
 
 def fits(backend: Backend, size: int) -> bool:

@@ -1,6 +1,7 @@
 """Features on a grid."""
 
 import numbers
+from collections.abc import Iterable
 from typing import Any, NoReturn
 
 import numpy as np
@@ -14,6 +15,8 @@ from ._grid import Grid, require_same_sites, site_rows
 
 class SparseTensor(NDArrayOperatorsMixin):
     """A `grid`, and `features` of shape `(N, C)` on its rows.
+
+        x = sa.SparseTensor([[0, 0], [2, 1]], [[1.0, 2.0], [3.0, 4.0]])
 
     Make one with `SparseTensor(coords, features, batch=None, **grid_options)` or
     `SparseTensor(grid, features)`. A 1-D `features` has one channel, and a contiguous one is not copied.
@@ -51,6 +54,7 @@ class SparseTensor(NDArrayOperatorsMixin):
 
     @property
     def grid(self) -> Grid:
+        """The sites, which tensors may share."""
         return self._grid
 
     @property
@@ -60,6 +64,7 @@ class SparseTensor(NDArrayOperatorsMixin):
 
     @property
     def dtype(self) -> np.dtype:
+        """The type of the features."""
         return self._features.dtype
 
     @property
@@ -68,8 +73,8 @@ class SparseTensor(NDArrayOperatorsMixin):
 
     coords = property(lambda self: self._grid.coords, doc=Grid.coords.__doc__)
     batch = property(lambda self: self._grid.batch, doc=Grid.batch.__doc__)
-    spatial_shape = property(lambda self: self._grid.spatial_shape)
-    batch_size = property(lambda self: self._grid.batch_size)
+    spatial_shape = property(lambda self: self._grid.spatial_shape, doc=Grid.spatial_shape.__doc__)
+    batch_size = property(lambda self: self._grid.batch_size, doc=Grid.batch_size.__doc__)
     voxel_size = property(lambda self: self._grid.voxel_size, doc=Grid.voxel_size.__doc__)
     origin = property(lambda self: self._grid.origin, doc=Grid.origin.__doc__)
     ndim = property(lambda self: self._grid.ndim, doc=Grid.ndim.__doc__)
@@ -208,6 +213,17 @@ def tensor(value: Any, name: str) -> SparseTensor:
             "SparseTensor(coords, features), voxelize or from_dense"
         )
     return value
+
+
+def tensor_list(tensors: Any, name: str) -> list[SparseTensor]:
+    """Check a list of at least one tensor, all on one device."""
+    if not isinstance(tensors, Iterable) or hasattr(tensors, "__dlpack__"):
+        raise TypeError(f"{name} must be a list of SparseTensors, not {type(tensors).__name__}")
+    tensors = [tensor(x, f"{name}[{i}]") for i, x in enumerate(tensors)]
+    if not tensors:
+        raise ValueError(f"{name} is empty, but at least one tensor is needed")
+    _backend.of(**{f"{name}[{i}]": x for i, x in enumerate(tensors)})
+    return tensors
 
 
 def rows_of(x: Any, name: str, backend: Backend) -> Array:

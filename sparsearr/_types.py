@@ -4,6 +4,8 @@ import functools
 
 import numpy as np
 
+from ._backend import Array, Backend
+
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 
@@ -25,6 +27,11 @@ def wide(dtype: np.dtype) -> np.dtype:
     return FLOAT32 if is_half(dtype) else dtype
 
 
+def widened(backend: Backend, values: Array, result: np.dtype) -> Array:
+    """An array in the type that such a result is computed in."""
+    return backend.arrays.astype(values, wide(result))
+
+
 @functools.cache
 def common(*dtypes: np.dtype) -> np.dtype:
     """NumPy's promotion, with bfloat16 counted as float32 beside any other type."""
@@ -40,6 +47,11 @@ def promote(features: np.dtype, *parameters: np.dtype) -> np.dtype:
         return features
     dtype = common(features, *parameters)
     return dtype if is_float(dtype) else FLOAT64
+
+
+def of_result(*arrays: Array | None) -> np.dtype:
+    """`promote` for the features and the parameters themselves. `None` is skipped."""
+    return promote(*[array.dtype for array in arrays if array is not None])
 
 
 def of_gradient(argument: np.dtype, result: np.dtype) -> np.dtype:

@@ -277,3 +277,11 @@ def test_a_subnormal_score_is_above_zero(device):
     counts, rows, _ = detection.get_valid_counts(data)
     assert device.get(counts).tolist() == [1]
     assert device.get(detection.non_max_suppression(rows, counts)).tolist() == [[0, -1]]
+
+
+@pytest.mark.parametrize("first", [0, -1, np.nan])
+def test_the_first_ratio_of_a_prior_is_never_read(first):
+    data, ratios = np.ones((1, 1, 2, 3)), np.array([first, 2.0])
+    got = detection.multibox_prior(data, ratios=ratios)
+    np.testing.assert_array_equal(got, detection.multibox_prior(data, ratios=(1, 2)))
+    np.testing.assert_array_equal(ratios, [first, 2])

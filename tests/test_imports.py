@@ -5,6 +5,7 @@ import functools
 import importlib
 import importlib.util
 import inspect
+import re
 import sys
 
 import pytest
@@ -151,6 +152,18 @@ def test_layers_use_only_public_names():
         if name[0] == "_" != name[1]
     }
     assert {node.attr for node in nodes if getattr(node.value, "id", None) != "self"} & insides == set()
+
+
+def test_no_module_takes_a_private_name_from_another():
+    """What several modules need has a plain name, in a private module."""
+    assert [
+        (module, name)
+        for module, name, _ in imports()
+        if within(name, "sparsearr")
+        and not within(module, "sparsearr.cpu", "sparsearr.cuda")
+        and re.search(r"\._[^_.][^.]*$", name)
+        and not {name, f"{name}.__init__"} & SOURCES.keys()
+    ] == []
 
 
 def test_a_framework_is_imported_only_by_its_own_module():

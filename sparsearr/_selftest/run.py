@@ -17,7 +17,8 @@ from .. import _backend, _types
 from .._backend import CPU, Backend
 from ..cuda import _cupy
 from . import cases, system
-from .cases import Case, Inputs
+from .cases import Case
+from .inputs import Inputs
 
 Results = dict[str, np.ndarray]
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from .. import _checks
 from .._backend import Array
 from .._tensor import SparseTensor
 from ..cuda._cupy import cupy
@@ -58,8 +59,7 @@ def is_array(value: Any) -> bool:
 def require_vjp(function: Any) -> None:
     if isinstance(function, Layer):
         raise TypeError("a layer's parameters would get no gradients; wrap a function that takes them")
-    if not callable(getattr(function, "vjp", None)):
-        raise TypeError(f"{function!r} has no .vjp; give it one with sa.differentiable")
+    _checks.vjp_of(function)
 
 
 class Call:

@@ -19,7 +19,8 @@ from .._backend import CPU, Array
 from .._extras import need
 from .._kernel_map import KernelMap
 from ..cuda._cupy import cupy
-from ..ops.conv import _Layer, _route, conv_backward, conv_forward
+from ..ops._convolution import Convolution
+from ..ops.conv import conv_backward, conv_forward
 from . import _streams
 from ._calls import Call, exclusive, fill, is_array, require_vjp, split
 
@@ -36,11 +37,13 @@ def conv(
 ) -> Any:
     """`sa.conv_forward` on JAX's arrays.
 
+        y = sa.interop.jax.conv(sa.kernel_map(grid, 3), features, weight)
+
     `kmap` is a `KernelMap`, which `jit` takes as a constant, or a table like its `neighbors()`, which may be
     traced. A new table of the same shape needs no new compilation.
     """
     options = {"groups": groups, "tf32": tf32}
-    return _apply(_Convolution, conv_forward, _conv_like, (kmap, features, weight, bias), options)
+    return _apply(_ConvCall, conv_forward, _conv_like, (kmap, features, weight, bias), options)
 
 
 def wrap(f: Any, *, like: Callable[..., Any] | None = None) -> Callable[..., Any]:
@@ -61,7 +64,7 @@ def wrap(f: Any, *, like: Callable[..., Any] | None = None) -> Callable[..., Any
     return wrapped
 
 
-class _Convolution(Call):
+class _ConvCall(Call):
     def vjp(self, arrays: Sequence[Array]) -> tuple[Any, Any]:
         """The pullback alone, which needs no forward pass."""
         (kmap, features, weight, _), options = fill(self.arguments, arrays)
@@ -79,15 +82,15 @@ def _conv_like(kmap: Any, features: Any, weight: Any, bias: Any, *, groups: int,
     first = _checks.features(rows[:1] if rows.ndim else rows, "features", CPU)
     rows = np.broadcast_to(np.zeros((), first.dtype), (len(rows), first.shape[1]))
     bias = None if bias is None else hollow(bias, "bias")
-    layer = _Layer.checked(CPU, rows, hollow(weight, "weight"), bias, groups, tf32)
+    convolution = Convolution.checked(CPU, rows, hollow(weight, "weight"), bias, groups, tf32)
     if isinstance(kmap, KernelMap) or not (is_array(kmap) or isinstance(kmap, list | jax.Array)):
-        count = _route(kmap, layer)[2]
+        count = convolution.route(kmap)[2]
     else:
         table = hollow(kmap, "kmap")
         first = _checks.integers(table[:1] if table.ndim else table, "the table of neighbours", CPU)
-        _route(first[:0] if first.ndim == 2 else table, layer)
+        convolution.route(first[:0] if first.ndim == 2 else table)
         count = len(table)
-    return jax.ShapeDtypeStruct((count, layer.weight.shape[-1]), layer.dtype)
+    return jax.ShapeDtypeStruct((count, convolution.weight.shape[-1]), convolution.dtype)
 
 
 def _apply(kind: type[Call], function: Any, like: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:

@@ -28,7 +28,10 @@ __all__ = ["conv", "wrap"]
 def conv(
     kmap: Any, features: Any, weight: Any, bias: Any = None, *, groups: int = 1, tf32: bool = False
 ) -> Any:
-    """`sa.conv_forward` on tensors. `kmap` is a `KernelMap` on their device, or a table of neighbours."""
+    """`sa.conv_forward` on tensors. `kmap` is a `KernelMap` on their device, or a table of neighbours.
+
+    y = sa.interop.torch.conv(sa.kernel_map(grid, 3), features, weight)
+    """
     return _apply(conv_forward, (kmap, features, weight, bias), {"groups": groups, "tf32": tf32})
 
 

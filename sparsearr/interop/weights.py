@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import _backend, _checks
+from .. import _checks
 from .._backend import CPU
 from .._geometry import cross_taps
 
@@ -19,6 +19,8 @@ __all__ = ["from_minkowski", "from_spconv", "from_torchsparse"]
 
 def from_spconv(w: Any, *, version: int = 2, stride: Any = 1) -> np.ndarray:
     """The `weight` of any spconv convolution.
+
+        weight = sa.interop.weights.from_spconv(layer.weight)
 
     Version 2 (from 2.2 on) stores `(Cout, *kernel_size, Cin)`, and version 1 our own layout.
 
@@ -39,6 +41,8 @@ def from_spconv(w: Any, *, version: int = 2, stride: Any = 1) -> np.ndarray:
 def from_minkowski(w: Any, kernel_size: Any, *, region: str = "cube") -> np.ndarray:
     """The `kernel` of any MinkowskiEngine convolution. A channelwise one is then for `groups=C`.
 
+        weight = sa.interop.weights.from_minkowski(layer.kernel, 3)
+
     One integer for `kernel_size` stands for as many axes as the weight's taps imply, and 1 for three.
 
     With `region="cross"` the result is `(K, Cin, Cout)`, for `taps=sa.cross_taps(kernel_size, ndim)`.
@@ -58,7 +62,10 @@ def from_minkowski(w: Any, kernel_size: Any, *, region: str = "cube") -> np.ndar
 
 
 def from_torchsparse(w: Any, kernel_size: Any) -> np.ndarray:
-    """The `kernel` of a TorchSparse `Conv3d`, for coordinates in the order x, y, z."""
+    """The `kernel` of a TorchSparse `Conv3d`, for coordinates in the order x, y, z.
+
+    weight = sa.interop.weights.from_torchsparse(layer.kernel, 3)
+    """
     w = _read(w)
     w = w[None] if w.ndim == 2 else w
     size = _kernel_size(w, _checks.per_axis(kernel_size, "kernel_size", 3, 1), False)
@@ -68,8 +75,7 @@ def from_torchsparse(w: Any, kernel_size: Any) -> np.ndarray:
 
 def _read(w: Any) -> np.ndarray:
     w = w.detach().cpu() if hasattr(w, "detach") else w
-    backend = _backend.of(w=w)
-    return backend.arrays.to_host(_checks.array(w, "w", backend))
+    return _checks.fetched(w, "w")
 
 
 def _kernel_size(w: np.ndarray, kernel_size: Any, cross: bool) -> tuple[int, ...]:

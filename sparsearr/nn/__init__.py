@@ -10,7 +10,8 @@ optimizer.step(grads)
 """
 
 from ._containers import Concat, Hourglass, Residual, Sequential
-from ._layer import Function, Layer
+from ._function import Function
+from ._layer import Layer
 from ._networks import ResidualBlock, UNet
 from ._optimizers import SGD, AdamW
 from ._rowwise import ELU, GELU, BatchNorm, InstanceNorm, LayerNorm, LeakyReLU, Linear, ReLU

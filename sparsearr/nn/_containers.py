@@ -9,7 +9,8 @@ import numpy as np
 import sparsearr as sa
 
 from ._arrays import Array, add
-from ._layer import Function, Layer, Margin, Pullback, wanted
+from ._function import Function
+from ._layer import Layer, Margin, Pullback, wanted
 
 
 class _Container(Layer):
@@ -30,7 +31,10 @@ class _Container(Layer):
 
 
 class Sequential(_Container):
-    """Layers applied in turn. They are named by position or by keyword: `net[0]`, `net["head"]`."""
+    """Layers applied in turn. They are named by position or by keyword: `net[0]`, `net["head"]`.
+
+    net = nn.Sequential(nn.Conv(4, 16), nn.ReLU(), head=nn.Linear(16, 5))
+    """
 
     def __init__(self, *layers: Layer, **named: Layer) -> None:
         children = {str(place): layer for place, layer in enumerate(layers)} | named
@@ -138,9 +142,8 @@ class _Branches(_Container):
             d_near, d_far = split(grad)
             d_x, grads = _back(body, d_far, wrt)
             d_near, more = (d_near, {}) if shortcut is None else _back(shortcut, d_near, wrt)
-            return None if d_x is None else add(d_x, d_near), _within("body", grads) | _within(
-                "shortcut", more
-            )
+            grads = _within("body", grads) | _within("shortcut", more)
+            return None if d_x is None else add(d_x, d_near), grads
 
         return y, pullback
 
@@ -154,11 +157,17 @@ class _Branches(_Container):
 
 
 class Concat(_Branches):
-    """The channels of `x`, or of `shortcut(x)`, and then those of `body(x)`."""
+    """The channels of `x`, or of `shortcut(x)`, and then those of `body(x)`.
+
+    wider = nn.Concat(nn.Conv(16, 8))  # 24 channels
+    """
 
 
 class Residual(_Branches):
-    """`x + body(x)`, or `shortcut(x) + body(x)`."""
+    """`x + body(x)`, or `shortcut(x) + body(x)`.
+
+    block = nn.Residual(nn.Conv(16, 32), nn.Linear(16, 32))
+    """
 
     @staticmethod
     def _join(near: Any, far: Any) -> tuple[Any, Any]:

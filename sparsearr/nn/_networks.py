@@ -17,6 +17,8 @@ _MOST_BLOCKS = 1000
 class ResidualBlock(Sequential):
     """Two convolutions on the input's sites, each with a norm, added to the input and then activated.
 
+        block = nn.ResidualBlock(16, 32)
+
     If the channels change, the shortcut is a `Linear` and a norm. `norm(channels)` and `activation()` make
     those layers.
     """
@@ -47,6 +49,8 @@ class ResidualBlock(Sequential):
 
 class UNet(Sequential):
     """A U-Net that gives `out_channels` values, such as class logits, on each site of its input.
+
+        logits = nn.UNet(4, 5, channels=(16, 32, 64))(x)
 
     `channels` has the width of each level, finest first. A level is `encode`, and on all but the coarsest
     `deeper` and `decode`. `deeper` steps down by a convolution of size and stride 2, runs the next level,

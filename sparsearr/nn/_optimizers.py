@@ -78,6 +78,9 @@ def _usable(name: str, parameter: Any, grad: Any) -> Array:
 class SGD(_Optimizer):
     """Gradient descent: `v = momentum * v + grad + weight_decay * p`, and then `p -= lr * v`.
 
+        optimizer = nn.SGD(net, 0.1, momentum=0.9)
+        optimizer.step(grads)
+
     `model` is a layer or a dictionary of arrays, and `lr` a number or a schedule.
     """
 
@@ -103,6 +106,9 @@ class SGD(_Optimizer):
 
 class AdamW(_Optimizer):
     """Adam with decoupled weight decay, which shrinks every parameter by `lr * weight_decay` of itself.
+
+        optimizer = nn.AdamW(net, 1e-3)
+        optimizer.step(grads)
 
     `model` is a layer or a dictionary of arrays, and `lr` a number or a schedule.
     """

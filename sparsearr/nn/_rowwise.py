@@ -8,39 +8,43 @@ import sparsearr as sa
 
 from .. import _checks
 from ._arrays import converted, current, normal
-from ._layer import Function, Margin, Pullback
+from ._function import Function
+from ._layer import Margin, Pullback
 
 
 class ReLU(Function):
-    """`sa.relu` as a layer."""
+    """`sa.relu` as a layer: `y = nn.ReLU()(x)`."""
 
     def __init__(self) -> None:
         super().__init__(sa.relu, halo=0)
 
 
 class LeakyReLU(Function):
-    """`sa.leaky_relu` as a layer."""
+    """`sa.leaky_relu` as a layer: `y = nn.LeakyReLU(0.1)(x)`."""
 
     def __init__(self, negative_slope: float = 0.01) -> None:
         super().__init__(sa.leaky_relu, halo=0, negative_slope=_checks.real(negative_slope, "negative_slope"))
 
 
 class ELU(Function):
-    """`sa.elu` as a layer."""
+    """`sa.elu` as a layer: `y = nn.ELU()(x)`."""
 
     def __init__(self, alpha: float = 1.0) -> None:
         super().__init__(sa.elu, halo=0, alpha=_checks.real(alpha, "alpha"))
 
 
 class GELU(Function):
-    """`sa.gelu` as a layer."""
+    """`sa.gelu` as a layer: `y = nn.GELU()(x)`."""
 
     def __init__(self) -> None:
         super().__init__(sa.gelu, halo=0)
 
 
 class Linear(Function):
-    """`sa.linear` as a layer. The weight starts normal, with variance `1 / in_channels`."""
+    """`sa.linear` as a layer. The weight starts normal, with variance `1 / in_channels`.
+
+    logits = nn.Linear(16, 5)(x)
+    """
 
     def __init__(
         self, in_channels: int, out_channels: int, *, bias: bool = True, tf32: bool = False, seed: Any = None
@@ -67,14 +71,14 @@ class _Norm(Function):
 
 
 class LayerNorm(_Norm):
-    """`sa.layer_norm` as a layer."""
+    """`sa.layer_norm` as a layer: `y = nn.LayerNorm(16)(x)`."""
 
     def __init__(self, channels: int, *, eps: float = 1e-5) -> None:
         super().__init__(sa.layer_norm, channels, eps)
 
 
 class InstanceNorm(_Norm):
-    """`sa.instance_norm` as a layer."""
+    """`sa.instance_norm` as a layer: `y = nn.InstanceNorm(16)(x)`."""
 
     def __init__(self, channels: int, *, eps: float = 1e-5) -> None:
         super().__init__(sa.instance_norm, channels, eps)
@@ -85,6 +89,8 @@ class InstanceNorm(_Norm):
 
 class BatchNorm(_Norm):
     """`sa.batch_norm` as a layer, with the buffers `mean` and `var` for inference.
+
+        y = nn.BatchNorm(16).eval()(x)
 
     In training, each pass over two or more rows moves the buffers by `momentum` of the way to the batch's
     mean and unbiased variance.

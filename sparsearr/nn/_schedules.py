@@ -11,14 +11,20 @@ Schedule = Callable[[int], float]
 
 
 def cosine_decay(peak: float, steps: int, *, warmup: int = 0, final: float = 0.0) -> Schedule:
-    """A rate that rises evenly to `peak` over `warmup` steps, and falls on a cosine to `final` at `steps`."""
+    """A rate that rises evenly to `peak` over `warmup` steps, and falls on a cosine to `final` at `steps`.
+
+    optimizer = nn.AdamW(net, nn.cosine_decay(1e-3, 1000, warmup=50))
+    """
     steps, peak = _checks.integer(steps, "steps", 1), _checks.real(peak, "peak", 0)
     warmup = _checks.integer(warmup, "warmup", 0, steps - 1)
     return functools.partial(_warm_cosine, peak, _checks.real(final, "final", 0), warmup, steps)
 
 
 def one_cycle(peak: float, steps: int, *, rise: float = 0.3) -> Schedule:
-    """A rate that rises from `peak / 25` for `rise` of the steps, and falls almost to 0, both on cosines."""
+    """A rate that rises from `peak / 25` for `rise` of the steps, and falls almost to 0, both on cosines.
+
+    optimizer = nn.AdamW(net, nn.one_cycle(1e-2, 1000))
+    """
     steps, peak = _checks.integer(steps, "steps", 1), _checks.real(peak, "peak", 0)
     return functools.partial(_cycle, peak, max(0.0, _checks.fraction(rise, "rise") * steps - 1), steps - 1)
 

@@ -10,7 +10,8 @@ import sparsearr as sa
 
 from .. import _checks
 from ._arrays import normal
-from ._layer import Function, Margin
+from ._function import Function
+from ._layer import Margin
 
 
 class _Window:
@@ -91,6 +92,8 @@ class _Convolution(_Windowed):
 class Conv(_Convolution):
     """`sa.conv` as a layer. By default the kernel is 3 wide, on 3 axes or as many as `kernel_size` lists.
 
+        coarse = nn.Conv(16, 32, 2, stride=2)(x)
+
     The weight starts normal, with variance 2 over the number of inputs in a full window. `layer(x, onto=...)`
     gives the output sites.
     """
@@ -125,6 +128,8 @@ class Conv(_Convolution):
 
 class ConvTranspose(_Convolution):
     """`sa.conv_transpose` as a layer, with defaults as for `Conv`.
+
+        y = nn.ConvTranspose(32, 16, 2, stride=2)(coarse, onto=x)
 
     Its output is on every site reached, unless it ends an `Hourglass` or is called with `onto=`.
     """
@@ -174,25 +179,28 @@ class _Pool(_Windowed):
 
 
 class MaxPool(_Pool):
-    """`sa.max_pool` as a layer."""
+    """`sa.max_pool` as a layer: `coarse = nn.MaxPool(2)(x)`."""
 
     _name = "max_pool"
 
 
 class AvgPool(_Pool):
-    """`sa.avg_pool` as a layer."""
+    """`sa.avg_pool` as a layer: `coarse = nn.AvgPool(2)(x)`."""
 
     _name = "avg_pool"
 
 
 class SumPool(_Pool):
-    """`sa.sum_pool` as a layer."""
+    """`sa.sum_pool` as a layer: `coarse = nn.SumPool(2)(x)`."""
 
     _name = "sum_pool"
 
 
 class Unpool(_Pool):
-    """`sa.unpool` as a layer. Its output sites are chosen as for `ConvTranspose`."""
+    """`sa.unpool` as a layer. Its output sites are chosen as for `ConvTranspose`.
+
+    y = nn.Unpool(2)(coarse, onto=x)
+    """
 
     _name = "unpool"
 
@@ -209,7 +217,10 @@ class Unpool(_Pool):
 
 
 class GlobalPool(Function):
-    """`sa.global_pool` as a layer. Its output is a plain `(batch_size, C)` array."""
+    """`sa.global_pool` as a layer. Its output is a plain `(batch_size, C)` array.
+
+    summary = nn.GlobalPool("max")(x)
+    """
 
     def __init__(self, mode: str = "mean") -> None:
         super().__init__(sa.global_pool, mode=_checks.choice(mode, "mode", ("sum", "mean", "max")))

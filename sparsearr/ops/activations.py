@@ -9,7 +9,10 @@ from .._tensor import like, rows_of
 
 @differentiable("x")
 def relu(x: Any) -> tuple[Any, Backward]:
-    """`max(x, 0)`. NaN stays NaN, and the slope at 0 is 0."""
+    """`max(x, 0)`. NaN stays NaN, and the slope at 0 is 0.
+
+    y = sa.relu(x)
+    """
     backend = _backend.of(x=x)
     rows = rows_of(x, "x", backend)
     rows = backend.arrays.astype(rows, _types.promote(rows.dtype))
@@ -20,19 +23,28 @@ def relu(x: Any) -> tuple[Any, Backward]:
 
 @differentiable("x")
 def leaky_relu(x: Any, negative_slope: float = 0.01) -> tuple[Any, Backward]:
-    """`x` where it is positive, else `negative_slope * x`. The slope at 0 is `negative_slope`."""
+    """`x` where it is positive, else `negative_slope * x`. The slope at 0 is `negative_slope`.
+
+    y = sa.leaky_relu(x, 0.1)
+    """
     return _activate(x, "leaky_relu", _checks.real(negative_slope, "negative_slope"))
 
 
 @differentiable("x")
 def elu(x: Any, alpha: float = 1.0) -> tuple[Any, Backward]:
-    """`x` where it is positive, else `alpha * (exp(x) - 1)`. The slope at 0 is `alpha`."""
+    """`x` where it is positive, else `alpha * (exp(x) - 1)`. The slope at 0 is `alpha`.
+
+    y = sa.elu(x)
+    """
     return _activate(x, "elu", _checks.real(alpha, "alpha"))
 
 
 @differentiable("x")
 def gelu(x: Any) -> tuple[Any, Backward]:
-    """`x * (1 + erf(x / sqrt(2))) / 2`: the exact form, and not the approximation by `tanh`."""
+    """`x * (1 + erf(x / sqrt(2))) / 2`: the exact form, and not the approximation by `tanh`.
+
+    y = sa.gelu(x)
+    """
     return _activate(x, "gelu", 0.0)
 
 

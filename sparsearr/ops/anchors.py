@@ -6,7 +6,7 @@ import numpy as np
 
 from .. import _backend, _checks, _room, _types
 from .._backend import Array, Backend
-from .boxes import cast, limit, require_rows, suppress, surviving_rows, widened
+from ._suppression import capped, require_boxes, suppress, surviving_rows, threshold_in
 
 _VARIANCES = 0.1, 0.1, 0.2, 0.2
 _LARGEST = 1e9  # of an option, and of its inverse where that is used, so that anchors stay within float32
@@ -32,7 +32,7 @@ def multibox_prior(
     shape = _checks.array(data, "data", backend).shape
     if len(shape) != 4:
         raise ValueError(f"data must have shape (images, channels, height, width), not {shape}")
-    sizes, ratios = _positive(sizes, "sizes"), _positive(ratios, "ratios")
+    sizes, ratios = _positive(sizes, "sizes"), _positive(ratios, "ratios", unread=1)
     steps, offsets = _moderate(steps, "steps", 2), _moderate(offsets, "offsets", 2)
     clip, (height, width), each = _checks.flag(clip, "clip"), shape[2:], len(sizes) + len(ratios) - 1
     count = height * width * each
@@ -98,14 +98,14 @@ def multibox_detection(
     """
     backend = _backend.of(cls_prob=cls_prob, loc_pred=loc_pred, anchor=anchor)
     data, counts, dtype = _decode(backend, cls_prob, loc_pred, anchor, clip, threshold, variances)
-    data = widened(backend.arrays.astype(data, dtype), dtype, backend)  # judge the boxes that are given out
+    data = _types.widened(backend, backend.arrays.astype(data, dtype), dtype)  # judge the boxes as given out
     rows = surviving_rows(
         backend,
         data,
         counts,
         (_CORNER, _SCORE, _ID),
-        threshold=cast(nms_threshold, "nms_threshold", dtype),
-        slots=limit(nms_topk, "nms_topk", data.shape[1]),
+        threshold=threshold_in(nms_threshold, "nms_threshold", dtype),
+        slots=capped(nms_topk, "nms_topk", data.shape[1]),
         most=data.shape[1],
         grouped=not _checks.flag(force_suppress, "force_suppress"),
         compact=False,
@@ -151,21 +151,21 @@ def proposal(
     images = _checks.shaped(im_info, "im_info", backend, (batch, 3))
     dtype = _types.promote(scores.dtype, deltas.dtype, images.dtype)
     _require_exact(batch, "images", dtype)
-    count, threshold = height * width * each, cast(threshold, "threshold", dtype)
-    slots = limit(rpn_pre_nms_top_n, "rpn_pre_nms_top_n", count)
+    count, threshold = height * width * each, threshold_in(threshold, "threshold", dtype)
+    slots = capped(rpn_pre_nms_top_n, "rpn_pre_nms_top_n", count)
     wanted = _checks.integer(rpn_post_nms_top_n, "rpn_post_nms_top_n", 0)
     options = stride, _checks.real(rpn_min_size, "rpn_min_size"), _checks.flag(iou_loss, "iou_loss")
     if batch and wanted and not count:
         raise ValueError(f"cls_prob of shape {scores.shape} has no cell to take {wanted:,} proposals from")
     row_bytes = 5 * _types.wide(dtype).itemsize
-    require_rows(backend, batch, count, row_bytes)
+    require_boxes(backend, batch, count, row_bytes)
     what = f"a list of {batch * wanted:,} proposals"
     _room.require(backend, batch * wanted * row_bytes, what, "lower rpn_post_nms_top_n")
 
     base_width = np.floor(np.sqrt(np.floor(stride**2 / ratios)) + 0.5)
     base = np.column_stack([base_width, np.floor(base_width * ratios + 0.5)])
     sizes = (base[:, None] * scales[:, None]).reshape(each, 2).astype(_types.wide(dtype))
-    arrays = [widened(array, dtype, backend) for array in (scores, deltas, images)]
+    arrays = [_types.widened(backend, array, dtype) for array in (scores, deltas, images)]
     candidates = backend.detection.decode_proposals(*arrays, backend.arrays.from_host(sizes), *options)
     order = backend.sorting.argsort(backend.arrays.copy(candidates[:, :, 0]), True)
     shapes = backend.overlaps.upright(candidates, order, None, slots, (1, -1, -1), False, True)
@@ -188,18 +188,19 @@ def _decode(
     anchors = _checks.shaped(anchor, "anchor", backend, (1, count, 4))
     dtype = _types.promote(scores.dtype, deltas.dtype, anchors.dtype)
     _require_exact(classes - 1, "classes", dtype)
-    threshold = cast(threshold, "threshold", _types.promote(scores.dtype))
+    threshold = threshold_in(threshold, "threshold", _types.promote(scores.dtype))
     options = threshold, _moderate(variances, "variances", 4), _checks.flag(clip, "clip")
-    require_rows(backend, batch, count, 12 * _types.wide(dtype).itemsize)
-    arrays = [widened(array, dtype, backend) for array in (scores, deltas, anchors[0])]
+    require_boxes(backend, batch, count, 12 * _types.wide(dtype).itemsize)
+    arrays = [_types.widened(backend, array, dtype) for array in (scores, deltas, anchors[0])]
     decoded = backend.detection.decode_anchors(*arrays, *options)
     rows, counts = backend.detection.valid_rows(decoded, 0.0, -1, _ID)
     return backend.detection.take_rows(decoded, rows), counts, dtype
 
 
-def _positive(value: Any, name: str) -> np.ndarray:
-    """One or more positive numbers, on the host."""
+def _positive(value: Any, name: str, unread: int = 0) -> np.ndarray:
+    """One or more positive numbers, on the host. The first `unread` may be anything, and become 1."""
     result = np.atleast_1d(_checks.host(value, name).astype(np.float64))
+    result[:unread] = 1
     if result.ndim != 1 or not result.size or not (np.isfinite(result) & (result > 0)).all():
         raise ValueError(f"{name} must be one or more finite, positive numbers, not {value!r}")
     if not 1 / _LARGEST <= result.min() <= result.max() <= _LARGEST:

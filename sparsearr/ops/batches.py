@@ -2,30 +2,20 @@
 
 import itertools
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
 from .. import _backend, _checks, _room, _types
 from .._grid import Grid, require_aligned
-from .._tensor import SparseTensor, tensor
+from .._tensor import SparseTensor, tensor, tensor_list
 
 _TENSOR_BYTES = 1000  # the Python objects of an empty one take more than this
 
 
-def tensor_list(tensors: Any, name: str) -> list[SparseTensor]:
-    """Check a list of at least one tensor, all on one device."""
-    if not isinstance(tensors, Iterable) or hasattr(tensors, "__dlpack__"):
-        raise TypeError(f"{name} must be a list of SparseTensors, not {type(tensors).__name__}")
-    tensors = [tensor(x, f"{name}[{i}]") for i, x in enumerate(tensors)]
-    if not tensors:
-        raise ValueError(f"{name} is empty, but at least one tensor is needed")
-    _backend.of(**{f"{name}[{i}]": x for i, x in enumerate(tensors)})
-    return tensors
-
-
 def stack(tensors: Iterable[SparseTensor]) -> SparseTensor:
     """One batch with each tensor's rows in turn. Each one's batch entries follow those of the one before.
+
+        batch = sa.stack([first, second])
 
     Channels, voxel sizes and origins must agree. The shape is the largest on each axis, if all are bounded.
     """
@@ -54,7 +44,10 @@ def stack(tensors: Iterable[SparseTensor]) -> SparseTensor:
 
 
 def unstack(x: SparseTensor) -> list[SparseTensor]:
-    """One tensor for each batch entry, empty ones included. Rows keep their order."""
+    """One tensor for each batch entry, empty ones included. Rows keep their order.
+
+    first, second = sa.unstack(batch)
+    """
     backend = tensor(x, "x")._backend
     what, advice = f"a list of {x.batch_size:,} tensors", "number the batch entries from 0 without gaps"
     _room.require(_backend.CPU, _TENSOR_BYTES * x.batch_size, what, advice)

@@ -1,15 +1,12 @@
 """Choosing among boxes: by score, by overlap, and by greedy suppression."""
 
-import math
-import numbers
 from typing import Any
 
 import numpy as np
 
 from .. import _backend, _checks, _room, _types
 from .._backend import Array, Backend
-
-_INT64_MAX = 2**63 - 1
+from ._suppression import capped, require_boxes, suppress, surviving_rows, threshold_in
 
 
 def get_valid_counts(
@@ -26,7 +23,7 @@ def get_valid_counts(
     data, dtype = _table(data, backend)
     columns = _columns(data, score_index, id_index)
     rows, counts = backend.detection.valid_rows(
-        data, cast(score_threshold, "score_threshold", dtype), *columns
+        data, threshold_in(score_threshold, "score_threshold", dtype), *columns
     )
     return counts, backend.arrays.astype(backend.detection.take_rows(data, rows), dtype), rows
 
@@ -62,16 +59,16 @@ def non_max_suppression(
     (batch, size, width), (score, label) = data.shape, _columns(data, score_index, id_index)
     if (corner := _checks.integer(coord_start, "coord_start", 0)) + 4 > width:
         raise ValueError(f"coord_start is {corner}, but four coordinates from there must fit {width} columns")
-    counts, longest = _valid_count(valid_count, backend, batch, size)
+    counts, longest = _checks.valid_count(valid_count, backend, (batch,), "one for each image", size)
     return_indices = _checks.flag(return_indices, "return_indices")
     rows = surviving_rows(
         backend,
         data,
         counts,
         (corner, score, label),
-        threshold=cast(iou_threshold, "iou_threshold", dtype),
-        slots=limit(top_k, "top_k", longest),
-        most=limit(max_output_size, "max_output_size", longest),
+        threshold=threshold_in(iou_threshold, "iou_threshold", dtype),
+        slots=capped(top_k, "top_k", longest),
+        most=capped(max_output_size, "max_output_size", longest),
         grouped=not _checks.flag(force_suppress, "force_suppress") and label >= 0,
         compact=_checks.flag(invalid_to_bottom, "invalid_to_bottom"),
     )
@@ -117,73 +114,16 @@ def nms_rotated(
     boxes = _rotated(boxes, "boxes", backend, heights=False)
     scores = _checks.shaped(scores, "scores", backend, (len(boxes),))
     dtype = _types.promote(boxes.dtype)
-    threshold = cast(iou_threshold, "iou_threshold", dtype)
+    threshold = threshold_in(iou_threshold, "iou_threshold", dtype)
     slots, most = (
-        len(boxes) if value is None else min(_checks.integer(value, name, 0, _INT64_MAX), len(boxes))
+        len(boxes) if value is None else min(_checks.integer(value, name, 0, _checks.INT64_MAX), len(boxes))
         for value, name in ((pre_max_size, "pre_max_size"), (post_max_size, "post_max_size"))
     )
     _room.require(backend, 200 * len(boxes), f"suppression of {len(boxes):,} boxes", "pass fewer at a time")
     order = backend.sorting.argsort(scores.reshape(1, len(scores)), True)[:, :slots]
-    shapes = backend.overlaps.rotated(widened(boxes, dtype, backend), order[0], False)
+    shapes = backend.overlaps.rotated(_types.widened(backend, boxes, dtype), order[0], False)
     rows, counts = suppress(backend, shapes.reshape(1, *shapes.shape), order, threshold, most)
     return backend.arrays.copy(rows[0, : int(backend.arrays.to_host(counts)[0])], np.int64)
-
-
-def surviving_rows(
-    backend: Backend,
-    data: Array,
-    counts: Array,
-    columns: tuple[int, int, int],
-    *,
-    threshold: float,
-    slots: int,
-    most: int,
-    grouped: bool,
-    compact: bool,
-) -> Array:
-    """The row numbers of `non_max_suppression`, from checked arguments."""
-    if threshold <= 0:
-        return backend.detection.leading_rows(counts, data.shape[1], most)
-    order = backend.sorting.argsort(backend.arrays.copy(data[:, :, columns[1]]), True, counts)
-    shapes = backend.overlaps.upright(data, order, counts, slots, columns, grouped, False)
-    below = np.nextafter(data.dtype.type(threshold), data.dtype.type(0))  # to exceed it is to reach the other
-    return suppress(backend, shapes, order, float(below), most, compact)[0]
-
-
-def suppress(
-    backend: Backend, shapes: Array, order: Array, threshold: float, most: int, compact: bool = True
-) -> tuple[Array, Array]:
-    """The back end's suppression, for any threshold."""
-    if threshold < 0:  # even boxes that lie apart exceed it, so the first drops all the others
-        threshold, most = 0.0, min(most, 1)
-    return backend.suppression.suppress(shapes, order, threshold, most, compact)
-
-
-def cast(threshold: Any, name: str, dtype: np.dtype) -> float:
-    """A threshold, rounded to the type of what it is compared with. It may be infinite."""
-    if not (isinstance(threshold, numbers.Real) and abs(threshold) == math.inf):
-        threshold = _checks.real(threshold, name)
-    with np.errstate(over="ignore"):
-        return float(np.float64(threshold).astype(dtype))
-
-
-def limit(value: Any, name: str, size: int) -> int:
-    """How many of `size` a limit leaves, where 0 or less means no limit."""
-    value = _checks.integer(value, name, -_INT64_MAX, _INT64_MAX)
-    return min(value, size) if value > 0 else size
-
-
-def widened(array: Array, dtype: np.dtype, backend: Backend) -> Array:
-    """An array in the type that a result of `dtype` is computed in."""
-    return backend.arrays.astype(array, _types.wide(dtype))
-
-
-def require_rows(backend: Backend, batch: int, size: int, row_bytes: int) -> None:
-    """Refuse more boxes than can be numbered, or than fit with the order and the tree that go with them."""
-    if size > _checks.INT32_MAX:
-        raise ValueError(f"an image has {size:,} boxes, and the limit is {_checks.INT32_MAX:,}")
-    what = f"the work on {batch:,} images of {size:,} boxes"
-    _room.require(backend, batch * size * (row_bytes + 64), what, "pass fewer at a time")
 
 
 def _table(data: Any, backend: Backend) -> tuple[Array, np.dtype]:
@@ -192,8 +132,8 @@ def _table(data: Any, backend: Backend) -> tuple[Array, np.dtype]:
     if data.ndim != 3:
         raise ValueError(f"data must have shape (images, boxes, columns), not {data.shape}")
     dtype = _types.promote(data.dtype)
-    require_rows(backend, len(data), data.shape[1], data.shape[2] * _types.wide(dtype).itemsize)
-    return widened(data, dtype, backend), dtype
+    require_boxes(backend, len(data), data.shape[1], data.shape[2] * _types.wide(dtype).itemsize)
+    return _types.widened(backend, data, dtype), dtype
 
 
 def _columns(data: Array, score_index: Any, id_index: Any) -> tuple[int, int]:
@@ -203,17 +143,6 @@ def _columns(data: Array, score_index: Any, id_index: Any) -> tuple[int, int]:
         if column >= data.shape[2]:
             raise ValueError(f"{name} is {column}, but data has only {data.shape[2]} columns")
     return score, label
-
-
-def _valid_count(value: Any, backend: Backend, batch: int, size: int) -> tuple[Array, int]:
-    """The counts as int32, and the greatest of them."""
-    counts = _checks.signed(_checks.integers(value, "valid_count", backend), backend)
-    if counts.shape != (batch,):
-        raise ValueError(f"valid_count must have shape ({batch},), one for each image, not {counts.shape}")
-    (low,), (high,) = backend.sites.bounds(counts.reshape(batch, 1))
-    if batch and (low < 0 or high > size):
-        raise ValueError(f"valid_count holds {low if low < 0 else high}, but must be from 0 to {size}")
-    return backend.arrays.astype(counts, np.int32), high if batch else 0
 
 
 def _rotated(value: Any, name: str, backend: Backend, heights: bool) -> Array:
@@ -234,5 +163,7 @@ def _iou(boxes_a: Any, boxes_b: Any, heights: bool) -> Array:
     dtype = _types.promote(_types.common(a.dtype, b.dtype))
     size = len(a) * len(b) * (6 if _types.is_half(dtype) else dtype.itemsize)
     _room.require(backend, size, f"the IoU of {len(a):,} by {len(b):,} boxes", "pass boxes_a in parts")
-    shapes = [backend.overlaps.rotated(widened(boxes, dtype, backend), None, heights) for boxes in (a, b)]
+    shapes = [
+        backend.overlaps.rotated(_types.widened(backend, boxes, dtype), None, heights) for boxes in (a, b)
+    ]
     return backend.arrays.astype(backend.overlaps.iou(*shapes), dtype)

@@ -7,8 +7,11 @@ import numpy as np
 
 from .. import _backend, _checks, _room, _types
 from .._backend import Array, Backend
-from .._csr import CSR, Pattern, parts
+from .._csr import CSR, parts
 from .._gradients import Backward, differentiable
+from ._pattern import Pattern
+
+_ADVICE = "compute a part of it at a time"
 
 
 @differentiable("a", "dense", "bias")
@@ -37,7 +40,8 @@ def sparse_dense(data: Any, w: Any, bias: Any = None) -> tuple[Array, Backward]:
     backend = _backend.of(data=data, **parts(w, "w"), bias=bias)
     pattern = Pattern.of(w, "w", backend)
     data = _table(data, "data", backend, 1, pattern.shape[1], "a column for each of w's")
-    _require_room(backend, (len(data), pattern.shape[0]), 2 * data.dtype.itemsize)
+    shape = len(data), pattern.shape[0]
+    _room.require(backend, 2 * math.prod(shape) * data.dtype.itemsize, f"a result of shape {shape}", _ADVICE)
     result, inner = _product(pattern, pattern.data(w), _flipped(backend, data), bias)
 
     def backward(grad: Array, wrt: frozenset[str]) -> tuple[Array | None, ...]:
@@ -79,7 +83,7 @@ def copy_reduce_sum(x: Any, *, graph: Any) -> tuple[Array, Backward]:
     pattern = Pattern.of(graph, "graph", backend)
     x = _table(x, "x", backend, 0, pattern.shape[0], "a row for each of graph's rows, the sources")
     dtype, total = _types.promote(x.dtype), backend.segments.total
-    _require_room(backend, (pattern.shape[1], x.shape[1]), _types.wide(dtype).itemsize)
+    _room.require_array(backend, (pattern.shape[1], x.shape[1]), _types.wide(dtype), _ADVICE)
     result = total(_by_column(pattern, pattern.rows())[0], backend.arrays.astype(x, dtype))
     return result, lambda grad, wrt: (total(pattern.rows(), grad),)
 
@@ -126,9 +130,9 @@ def _product(pattern: Pattern, data: Array, dense: Array, bias: Any) -> tuple[Ar
     backend, height = pattern.backend, pattern.shape[0]
     arrays, kernels = backend.arrays, backend.csr
     bias = None if bias is None else _checks.shaped(bias, "bias", backend, (height,))
-    dtype = _types.promote(*(array.dtype for array in (dense, data, bias) if array is not None))
+    dtype = _types.of_result(dense, data, bias)
     wide = _types.wide(dtype)
-    _require_room(backend, (height, dense.shape[1]), wide.itemsize)
+    _room.require_array(backend, (height, dense.shape[1]), wide, _ADVICE)
 
     def backward(grad: Array, wrt: frozenset[str]) -> tuple[Array | None, ...]:
         grad, rows, d_data, d_dense, d_bias = arrays.astype(grad, wide), pattern.rows(), None, None, None
@@ -174,19 +178,14 @@ def _flipped(backend: Backend, array: Array) -> Array:
 
 def _permutation(value: Any, count: int, backend: Backend) -> Array:
     """A private int32 copy of a caller's `out_mapping`."""
-    places = _checks.signed(_checks.integers(value, "out_mapping", backend), backend)
+    places = _checks.signed_integers(value, "out_mapping", backend)
     if places.shape != (count,):
         raise ValueError(f"out_mapping must have shape ({count},), one for each edge, not {places.shape}")
     rule = f"out_mapping must hold each number from 0 to {count - 1:,} once"
-    (low,), (high,) = backend.sites.bounds(places.reshape(count, 1))
+    low, high = _checks.extremes(places, backend)
     if count and (low < 0 or high >= count):
         raise ValueError(f"{rule}, but holds {low if low < 0 else high:,}")
     places = backend.arrays.copy(places, np.int32)
-    if backend.sites.bounds(backend.segments.count(places, count).reshape(count, 1))[1][0] > 1:
+    if _checks.extremes(backend.segments.count(places, count), backend)[1] > 1:
         raise ValueError(f"{rule}, but repeats one")
     return places
-
-
-def _require_room(backend: Backend, shape: tuple[int, int], itemsize: int) -> None:
-    what = f"a result of shape {shape}"
-    _room.require(backend, math.prod(shape) * itemsize, what, "compute a part of it at a time")

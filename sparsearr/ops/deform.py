@@ -12,8 +12,8 @@ from .._geometry import geometry
 from .._gradients import Backward, differentiable
 from .._grid import Grid
 from .._tensor import SparseTensor, tensor
-from .conv import _Layer
-from .interpolation import Points
+from ._convolution import Convolution
+from ._corners import Points
 
 # A sample's origin and gradients take about as much memory as this many channels.
 _LEAST_CHANNELS = 32
@@ -37,13 +37,15 @@ def deform_conv(
             f"weight must have shape (*kernel_size, {x.features.shape[1]}, Cout), with {x.ndim} kernel axes "
             f"as x has, not {weight.shape}"
         )
-    layer = _Layer.checked(backend, x.features, weight, bias, 1, False)
+    convolution = Convolution.checked(backend, x.features, weight, bias, 1, False)
     taps = geometry(x.ndim, weight.shape[:-2], 1, None, dilation, None).with_batch[1]
     offsets = _checks.shaped(offsets, "offsets", backend, (len(x), len(taps), x.ndim))
     mask = None if mask is None else _checks.shaped(mask, "mask", backend, (len(x), len(taps)))
-    floats = [a.dtype for a in (offsets, mask) if a is not None and _types.is_float(a.dtype)]
-    dtype = _types.promote(x.dtype, *(a.dtype for a in (weight, layer.bias) if a is not None), *floats)
-    deformed = _Deformed(layer._replace(dtype=dtype), x.grid, backend.arrays.from_host(taps), offsets, mask)
+    floats = [a for a in (offsets, mask) if a is not None and _types.is_float(a.dtype)]
+    dtype = _types.of_result(x.features, weight, convolution.bias, *floats)
+    deformed = _Deformed(
+        convolution._replace(dtype=dtype), x.grid, backend.arrays.from_host(taps), offsets, mask
+    )
     return SparseTensor._of(x.grid, deformed.forward()), deformed.backward
 
 
@@ -64,18 +66,17 @@ class _Chunk(NamedTuple):
 class _Deformed(NamedTuple):
     """One call's checked arguments. Samples are made a chunk at a time, and made again for the gradients."""
 
-    layer: _Layer
+    convolution: Convolution
     grid: Grid
     taps: Array  # (K, 1 + D) int64
     offsets: Array
     mask: Array | None
 
     def forward(self) -> Array:
-        backend, bias, dtype = self.layer.backend, self.layer.bias, self.layer.dtype
+        backend, bias, dtype = self.convolution.backend, self.convolution.bias, self.convolution.dtype
         kernels, (values, weight) = backend.interpolation, self._operands()
         shape = len(values), weight.shape[2]
-        size = math.prod(shape) * values.dtype.itemsize
-        _room.require(backend, size, f"a result of shape {shape}", "use fewer sites or output channels")
+        _room.require_array(backend, shape, values.dtype, "use fewer sites or output channels")
         y = backend.arrays.empty(shape, values.dtype)
         for chunk in self._chunks(False):
             samples = backend.arrays.empty((len(chunk.points.positions), values.shape[1]), values.dtype)
@@ -87,10 +88,16 @@ class _Deformed(NamedTuple):
         return backend.arrays.astype(y, dtype)
 
     def backward(self, grad: Array, wrt: frozenset[str]) -> tuple[Array | None, ...]:
-        layer, arrays, (values, weight) = self.layer, self.layer.backend.arrays, self._operands()
-        arguments = {"x": layer.features, "offsets": self.offsets, "weight": layer.weight, "mask": self.mask}
+        convolution, arrays = self.convolution, self.convolution.backend.arrays
+        values, weight = self._operands()
+        arguments = {
+            "x": convolution.features,
+            "offsets": self.offsets,
+            "weight": convolution.weight,
+            "mask": self.mask,
+        }
         wanted = {name: array for name, array in arguments.items() if name in wrt and array is not None}
-        kinds = {name: _types.of_gradient(array.dtype, layer.dtype) for name, array in wanted.items()}
+        kinds = {name: _types.of_gradient(array.dtype, convolution.dtype) for name, array in wanted.items()}
         # Every chunk adds to the gradients of x and the weight, and fills its own rows of the others.
         found = {
             name: arrays.full(
@@ -103,15 +110,15 @@ class _Deformed(NamedTuple):
         if "weight" in kinds:
             kinds["weight"] = _types.wide(kinds["weight"])
         found = {name: arrays.astype(gradient, kinds[name]) for name, gradient in found.items()}
-        if "bias" in wrt and layer.bias is not None:
-            found["bias"] = layer.bias_gradient(grad, layer.bias.dtype)
+        if "bias" in wrt and convolution.bias is not None:
+            found["bias"] = convolution.bias_gradient(grad, convolution.bias.dtype)
         return tuple(map(found.get, ("x", "offsets", "weight", "bias", "mask")))
 
     def _pull(
         self, chunk: _Chunk, values: Array, weight: Array, grad: Array, found: dict[str, Array]
     ) -> None:
         """Enter one chunk's share in each gradient of `found`."""
-        backend, count = self.layer.backend, len(chunk.points.positions)
+        backend, count = self.convolution.backend, len(chunk.points.positions)
         arrays, kernels = backend.arrays, backend.interpolation
         samples = arrays.empty((count * ("weight" in found), values.shape[1]), values.dtype)
         if chunk.whole is not None:
@@ -141,13 +148,13 @@ class _Deformed(NamedTuple):
 
     def _operands(self) -> tuple[Array, Array]:
         """The features and the `(K, Cin, Cout)` weight, in the type of the sums."""
-        astype, wide = self.layer.backend.arrays.astype, _types.wide(self.layer.dtype)
-        return astype(self.layer.features, wide), astype(self.layer._matrices(), wide)
+        astype, wide = self.convolution.backend.arrays.astype, _types.wide(self.convolution.dtype)
+        return astype(self.convolution.features, wide), astype(self.convolution.matrices(), wide)
 
     def _chunks(self, with_whole: bool) -> Iterator[_Chunk]:
         """Their size follows from the shapes alone, so the thread count cannot change a sum's order."""
-        backend, (taps, columns) = self.layer.backend, self.taps.shape
-        arrays, channels = backend.arrays, max(self.layer.features.shape[1], _LEAST_CHANNELS)
+        backend, (taps, columns) = self.convolution.backend, self.taps.shape
+        arrays, channels = backend.arrays, max(self.convolution.features.shape[1], _LEAST_CHANNELS)
         step, maps = max(1, backend.interpolation.SAMPLES // (taps * channels)), {}
 
         def consecutive(rows: int, width: int) -> Any:

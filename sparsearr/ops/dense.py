@@ -8,7 +8,7 @@ import numpy as np
 from .. import _backend, _checks, _room, _types
 from .._backend import Array, Backend
 from .._gradients import Backward, differentiable
-from .._slabs import Axis, slabs, spatial_axes
+from ._slabs import Axis, slabs, spatial_axes
 
 
 @differentiable("data", "weight", "bias")
@@ -187,7 +187,7 @@ def _convolve(
 
 def _dtypes(data: Array, weight: Array, bias: Array | None, out_dtype: Any) -> tuple[np.dtype, np.dtype]:
     """The type that operands are multiplied in, which rounds neither of them, and the result's."""
-    promoted = _types.promote(*(array.dtype for array in (data, weight, bias) if array is not None))
+    promoted = _types.of_result(data, weight, bias)
     result = promoted if out_dtype is None else _checks.dtype(out_dtype, "out_dtype")
     if not _types.is_float(result) or not result.isnative:
         raise ValueError(f"out_dtype must be float16, bfloat16, float32 or float64, not {result}")
@@ -206,12 +206,7 @@ def _along(
         matrices.shape[1] * groups if back else matrices.shape[2],
     )
     stored = dtype if dtype == x.dtype else _types.wide(x.dtype)
-    _room.require(
-        backend,
-        math.prod(shape) * stored.itemsize,
-        f"a {dtype} result of {shape[0]:,} cells and {shape[1]:,} channels",
-        "convolve a part of the batch or of the volume at a time",
-    )
+    _room.require_array(backend, shape, stored, "convolve a part of the batch or of the volume at a time")
     y = backend.arrays.empty(shape, stored)
     for pairs, inputs, outputs in slabs(backend, axes):
         backend.conv.forward(pairs, x[inputs], matrices, bias, groups, back, False, y[outputs])

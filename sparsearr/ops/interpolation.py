@@ -1,16 +1,16 @@
 """Multilinear interpolation at points, and its transpose."""
 
 import math
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from .. import _backend, _checks, _frame, _room, _types
 from .._backend import Array, Backend
 from .._gradients import Backward, differentiable
-from .._grid import Grid, batch_ids
+from .._grid import Grid
 from .._tensor import SparseTensor, tensor
+from ._corners import Points
 
 
 @differentiable("x", "positions")
@@ -31,11 +31,11 @@ def interpolate(x: SparseTensor, positions: Any, batch: Any = None) -> tuple[Arr
     _room.require_array(backend, shape, _types.wide(dtype), "pass fewer positions at a time")
 
     def backward(grad: Array, wrt: frozenset[str]) -> tuple[Array | None, Array | None]:
-        grad, d_x, d_positions = _widened(backend, grad, dtype), None, None
+        grad, d_x, d_positions = _types.widened(backend, grad, dtype), None, None
         if "x" in wrt:
             d_x = arrays.full(features.shape, 0, np.float64)
         if "positions" in wrt:
-            values = _widened(backend, features, dtype)
+            values = _types.widened(backend, features, dtype)
             d_positions = arrays.empty(points.positions.shape, np.float64)
         for part, at, origins, rows, weights in points.corners(grid):
             if d_x is not None:
@@ -48,7 +48,7 @@ def interpolate(x: SparseTensor, positions: Any, batch: Any = None) -> tuple[Arr
             _as_gradient(backend, d_positions, points.positions, dtype),
         )
 
-    return arrays.astype(points.gather(grid, _widened(backend, features, dtype)), dtype), backward
+    return arrays.astype(points.gather(grid, _types.widened(backend, features, dtype)), dtype), backward
 
 
 @differentiable("features")
@@ -66,66 +66,18 @@ def splat(positions: Any, features: Any, batch: Any = None) -> tuple[SparseTenso
     values = _checks.features(features, "features", backend, len(points.positions))
     dtype, channels = points.promote(values.dtype), values.shape[1]
     grid = _reached(points, channels)
-    values, sums = _widened(backend, values, dtype), backend.arrays.full((len(grid), channels), 0, np.float64)
+    values, sums = (
+        _types.widened(backend, values, dtype),
+        backend.arrays.full((len(grid), channels), 0, np.float64),
+    )
     for part, _, _, rows, weights in points.corners(grid):
         backend.interpolation.scatter(rows, weights, values[part], sums)
 
     def backward(grad: Array, wrt: frozenset[str]) -> tuple[Array]:
-        d_features = points.gather(grid, _widened(backend, grad, dtype))
+        d_features = points.gather(grid, _types.widened(backend, grad, dtype))
         return (_as_gradient(backend, d_features.reshape(features.shape), features, dtype),)
 
     return SparseTensor._of(grid, backend.arrays.astype(sums, dtype)), backward
-
-
-class Points(NamedTuple):
-    """`(P, D)` positions of any type. The kernels are safe with any values.
-
-    They count from int64 `origins`, which are `(P, 1)` batch ids or `(P, 1 + D)` sites.
-    """
-
-    backend: Backend
-    positions: Array
-    origins: Array | None
-
-    @classmethod
-    def checked(cls, backend: Backend, positions: Any, batch: Any) -> "Points":
-        positions = _checks.array(positions, "positions", backend)
-        if positions.ndim != 2:
-            raise ValueError(f"positions must have shape (points, axes), not {positions.shape}")
-        _checks.axes(positions.shape[1], "positions")
-        if batch is not None:
-            batch = backend.arrays.astype(batch_ids(batch, len(positions), backend), np.int64)
-            batch = batch.reshape(len(batch), 1)
-        return cls(backend, positions, batch)
-
-    def promote(self, features: np.dtype) -> np.dtype:
-        """The type of a result. Positions count as weights do, unless they are integers."""
-        return _types.promote(features, *filter(_types.is_float, [self.positions.dtype]))
-
-    def corners(self, grid: Grid) -> Iterator[tuple[slice, Array, Array | None, Array, Array]]:
-        """For each chunk: its slice, float64 positions and origins, and its corners' rows and weights.
-
-        The chunks bound the memory, however many points and axes there are.
-        """
-        kernels = self.backend.interpolation
-        step = max(1, kernels.CHUNK // max(1, min(1 << grid.ndim, len(grid))))
-        for start in range(0, len(self.positions), step):
-            part = slice(start, start + step)
-            at = self.backend.arrays.astype(self.positions[part], np.float64)
-            origins = None if self.origins is None else self.origins[part]
-            rows, weights = kernels.corners(grid._hashed(), grid._sites, at, origins)
-            yield part, at, origins, rows, weights
-
-    def gather(self, grid: Grid, values: Array) -> Array:
-        """Interpolate float32 or float64 values on the grid's rows."""
-        result = self.backend.arrays.empty((len(self.positions), values.shape[1]), values.dtype)
-        for part, _, _, rows, weights in self.corners(grid):
-            self.backend.interpolation.gather(rows, weights, values, result[part])
-        return result
-
-
-def _widened(backend: Backend, values: Array, dtype: np.dtype) -> Array:
-    return backend.arrays.astype(values, _types.wide(dtype))
 
 
 def _as_gradient(backend: Backend, sums: Array | None, argument: Array, dtype: np.dtype) -> Array:

@@ -40,6 +40,8 @@ def cross_entropy(
 def binary_cross_entropy(logits: Any, labels: Any) -> tuple[Array, Backward]:
     """The mean of `-y * log(p) - (1 - y) * log(1 - p)` with `p = sigmoid(logits)`, as a 0-D array.
 
+        loss = sa.binary_cross_entropy(logits, occupied)
+
     `labels` holds a `y` from 0 to 1 for each logit, and may be boolean. For one channel it may be `(N,)`.
     No rows give 0.
     """
@@ -73,12 +75,12 @@ def _labels(labels: Any, logits: Any) -> Any:
 def _classes(labels: Any, backend: Backend, shape: tuple[int, int], ignored: int) -> Array:
     """`(N,)` int64 labels, each of them a class or `ignored`."""
     arrays, (rows, classes) = backend.arrays, shape
-    labels = _checks.signed(_checks.integers(labels, "labels", backend), backend)
+    labels = _checks.signed_integers(labels, "labels", backend)
     if labels.shape not in ((rows,), (rows, 1)):
         raise ValueError(f"labels must have shape ({rows},), a class for each row, not {labels.shape}")
     labels = arrays.astype(labels, np.int64).reshape(rows)
     counted = arrays.apply(np.multiply, labels, arrays.apply(np.not_equal, labels, ignored))
-    (low,), (high,) = backend.sites.bounds(counted.reshape(rows, 1))
+    low, high = _checks.extremes(counted, backend)
     if low < 0 or high >= classes:
         raise ValueError(
             f"labels holds {low if low < 0 else high}, but must be a class from 0 to {classes - 1} or "

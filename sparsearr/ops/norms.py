@@ -17,7 +17,10 @@ _FEW_ENTRIES, _FEW_ROWS = 256, 16
 
 
 def batch_stats(x: Any) -> tuple[Array, Array]:
-    """The `(C,)` mean and biased variance over all rows, as `batch_norm` takes them. No rows give zeros."""
+    """The `(C,)` mean and biased variance over all rows, as `batch_norm` takes them. No rows give zeros.
+
+    mean, var = sa.batch_stats(x)
+    """
     norm = _Operands(x)
     mean, var = (
         norm.backend.arrays.astype(moment.reshape(moment.size), _types.wide(norm.rows.dtype))
@@ -32,6 +35,8 @@ def batch_norm(
 ) -> tuple[Any, Backward]:
     """`(x - mean) / sqrt(var + eps) * weight + bias`, for each channel.
 
+        y = sa.batch_norm(x, scale, bias, mean=mean, var=var)
+
     The statistics are those of all the rows, unless `mean` and `var` are both given, as they are for
     inference.
     """
@@ -43,7 +48,10 @@ def batch_norm(
 
 @differentiable("x", "weight", "bias")
 def instance_norm(x: Any, weight: Any = None, bias: Any = None, *, eps: float = 1e-5) -> tuple[Any, Backward]:
-    """`batch_norm` of each batch entry by its own statistics. A plain array is one entry."""
+    """`batch_norm` of each batch entry by its own statistics. A plain array is one entry.
+
+    y = sa.instance_norm(x, scale, bias)
+    """
     norm = _Operands(x, weight=weight, bias=bias)
     y, backward = _over_rows(norm, _entries(x.grid) if isinstance(x, SparseTensor) else None, eps)
     return like(x, y), backward
@@ -51,7 +59,10 @@ def instance_norm(x: Any, weight: Any = None, bias: Any = None, *, eps: float = 
 
 @differentiable("x", "weight", "bias")
 def layer_norm(x: Any, weight: Any = None, bias: Any = None, *, eps: float = 1e-5) -> tuple[Any, Backward]:
-    """`(x - mean) / sqrt(var + eps) * weight + bias`, with each row's statistics over its own channels."""
+    """`(x - mean) / sqrt(var + eps) * weight + bias`, with each row's statistics over its own channels.
+
+    y = sa.layer_norm(x, scale, bias)
+    """
     norm, eps = _Operands(x, weight=weight, bias=bias), _checks.real(eps, "eps", 0)
     kernels, wide = norm.backend.layer_norm, _types.wide(norm.rows.dtype)
     scale = norm.vector("weight", 1, wide)

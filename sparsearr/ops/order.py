@@ -14,18 +14,25 @@ _CODE_BITS, _AXIS_BITS = 63, 31  # codes are int64 and coordinates int32, and ne
 def morton_encode(coords: Any, *, bits: int | None = None) -> Array:
     """The `(N,)` int64 Z-order codes of `(N, D)` coordinates: their bits interleaved, axis 0 highest.
 
+        codes = sa.morton_encode(coords)
+
     Coordinates are from 0 to `2**bits - 1`. `bits` defaults to the most that fit, `min(31, 63 // D)`.
     """
     return _encode(coords, bits, False)
 
 
 def morton_decode(codes: Any, ndim: int, *, bits: int | None = None) -> Array:
-    """The `(N, ndim)` int32 coordinates that `morton_encode` gives these codes."""
+    """The `(N, ndim)` int32 coordinates that `morton_encode` gives these codes.
+
+    coords = sa.morton_decode(codes, 3)
+    """
     return _decode(codes, ndim, bits, False)
 
 
 def hilbert_encode(coords: Any, *, bits: int | None = None) -> Array:
     """The `(N,)` int64 places of `(N, D)` coordinates on a Hilbert curve, whose every step is to a neighbour.
+
+        codes = sa.hilbert_encode(coords, bits=10)
 
     The curve fills a cube of `2**bits` a side from the origin, and which way it turns depends on `bits`.
     That defaults to the most that fit, `min(31, 63 // D)`.
@@ -34,7 +41,10 @@ def hilbert_encode(coords: Any, *, bits: int | None = None) -> Array:
 
 
 def hilbert_decode(codes: Any, ndim: int, *, bits: int | None = None) -> Array:
-    """The `(N, ndim)` int32 coordinates that `hilbert_encode` gives these codes, with the same `bits`."""
+    """The `(N, ndim)` int32 coordinates that `hilbert_encode` gives these codes, with the same `bits`.
+
+    coords = sa.hilbert_decode(codes, 3, bits=10)
+    """
     return _decode(codes, ndim, bits, True)
 
 
@@ -73,10 +83,8 @@ def _bits(bits: int | None, ndim: int) -> int:
 
 def _encode(coords: Any, bits: int | None, hilbert: bool) -> Array:
     backend = _backend.of(coords=coords)
-    coords = _checks.signed(_checks.integers(coords, "coords", backend), backend)
-    if coords.ndim != 2:
-        raise ValueError(f"coords must have shape (sites, axes), not {coords.shape}")
-    bits = _bits(bits, _checks.axes(coords.shape[1], "coords"))
+    coords = _checks.coords(coords, backend)
+    bits = _bits(bits, coords.shape[1])
     low, high = backend.sites.bounds(coords)
     if min(low) < 0 or max(high) >= 2**bits:
         raise ValueError(
@@ -93,7 +101,7 @@ def _decode(codes: Any, ndim: int, bits: int | None, hilbert: bool) -> Array:
     if codes.ndim != 1:
         raise ValueError(f"codes must be 1-D, not of shape {codes.shape}")
     unsigned, codes = codes.dtype.kind == "u", backend.arrays.astype(codes, np.int64)
-    (low,), (high,) = backend.sites.bounds(codes.reshape(len(codes), 1))
+    low, high = _checks.extremes(codes, backend)
     if low < 0 or high >= 2 ** (bits * ndim):
         stray = high if low >= 0 else low + 2**64 * unsigned
         raise ValueError(

@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from .. import _backend, _checks, _frame, _reduce, _types
+from .. import _backend, _checks, _frame, _reduce, _room, _types
 from .._backend import Array, Backend
 from .._gradients import Backward, differentiable
-from .._grid import Grid, batch_ids
+from .._grid import Grid, batch_ids, subgrid
 from .._tensor import SparseTensor, tensor
-from .sites import subgrid
 
 # Points are too coarse when neighbouring values of their type lie this part of a voxel apart.
 _COARSE = 1 / 32
@@ -31,6 +30,8 @@ def voxelize(
 ) -> tuple[tuple[SparseTensor, Array], Backward]:
     """Merge `(P, D)` points into sorted voxels. Gives `(x, voxel_of_point)`.
 
+        x, voxel_of_point = sa.voxelize(points, 0.1, features=colours)
+
     A point's site is `floor((point - origin) / voxel_size)`, computed in the points' own float type. A point
     that is not finite, or lies outside `spatial_shape`, gets -1. `reduce` is `"mean"`, `"sum"`, `"max"`,
     `"min"`, `"first"`, or `"mode"` for integer labels. Without `features` there is one channel of ones.
@@ -38,7 +39,7 @@ def voxelize(
     _checks.choice(reduce, "reduce", _reduce.MODES)
     backend = _backend.of(points=points, features=features, batch=batch)
     arrays, points = backend.arrays, _checks.array(points, "points", backend)
-    grid, index = locate(backend, points, batch, spatial_shape, batch_size, voxel_size, origin)
+    grid, index = _locate(backend, points, batch, spatial_shape, batch_size, voxel_size, origin)
     _warn_if_coarse(grid, points, stacklevel=4)
     if features is None:
         dtype = _types.promote(points.dtype)
@@ -71,6 +72,8 @@ def group_points(
 ) -> tuple[Grid, Array, Array, Array]:
     """Collect each voxel's points, as detectors do. Gives `(grid, groups, counts, voxel_of_point)`.
 
+        grid, groups, counts, voxel_of_point = sa.group_points(points, 0.2, max_points=32)
+
     Voxels are sorted, and found as in `voxelize`. `groups` is `(M, max_points, C)`: the `features` of each
     one's first `counts` points, and then zeros. `features` defaults to the points. A point past `max_points`
     still gets its voxel's row.
@@ -81,12 +84,12 @@ def group_points(
     most = _checks.INT32_MAX if max_voxels is None else _checks.integer(max_voxels, "max_voxels", 1)
     backend = _backend.of(points=points, features=features, batch=batch)
     arrays, segments, points = backend.arrays, backend.segments, _checks.array(points, "points", backend)
-    grid, index = locate(backend, points, batch, spatial_shape, batch_size, voxel_size, origin)
+    grid, index = _locate(backend, points, batch, spatial_shape, batch_size, voxel_size, origin)
     _warn_if_coarse(grid, points, stacklevel=3)
     rows = _checks.features(points if features is None else features, "features", backend, len(points))
     if len(grid) > most:
         grid, index = _earliest(grid, index, most)
-    _reduce.require_room(backend, rows, len(grid) * max_points, "lower max_points or max_voxels")
+    _room.require_rows(backend, rows, len(grid) * max_points, "lower max_points or max_voxels")
     slots = segments.leading(segments.group(index, len(grid)), max_points)
     groups = arrays.take(rows, slots.reshape(slots.size)).reshape(*slots.shape, rows.shape[1])
     counts = arrays.apply(np.minimum, segments.count(index, len(grid)), max_points)
@@ -108,7 +111,7 @@ def _earliest(grid: Grid, index: Array, most: int) -> tuple[Grid, Array]:
     return kept, arrays.apply(np.subtract, arrays.take(from_one, index), 1)
 
 
-def locate(
+def _locate(
     backend: Backend,
     points: Array,
     batch: Any,
@@ -158,11 +161,14 @@ def _warn_if_coarse(grid: Grid, points: Array, stacklevel: int) -> None:
 
 @differentiable("x")
 def devoxelize(x: SparseTensor, voxel_of_point: Any) -> tuple[Array, Backward]:
-    """The `(P, C)` array of each point's row of `x`, with zeros where `voxel_of_point` is -1."""
+    """The `(P, C)` array of each point's row of `x`, with zeros where `voxel_of_point` is -1.
+
+    point_logits = sa.devoxelize(logits, voxel_of_point)
+    """
     backend = _backend.of(x=tensor(x, "x"), voxel_of_point=voxel_of_point)
     rows = len(x)
     index = _checks.index(voxel_of_point, "voxel_of_point", backend, rows)
-    _reduce.require_room(backend, x.features, len(index), "pass fewer points at a time")
+    _room.require_rows(backend, x.features, len(index), "pass fewer points at a time")
 
     def backward(grad: Array, wrt: frozenset[str]) -> tuple[Array]:
         # The index may be the caller's own array. It is checked again, as a changed one must do no harm.
@@ -190,7 +196,7 @@ def segment_reduce(values: Any, index: Any, size: int, reduce: str) -> tuple[Arr
             f"values must have {len(index)} rows, as index has, and some channel, not shape {shape}"
         )
     rows = values.reshape(len(index), channels)
-    _reduce.require_room(backend, rows, size, "number the groups without gaps, as sa.unique does")
+    _room.require_rows(backend, rows, size, "number the groups without gaps, as sa.unique does")
     reduced, spread = _reduce.by_index(backend, rows, index, size, reduce)
     return reduced.reshape(size, *shape[1:]), lambda grad, wrt: (
         spread(grad.reshape(size, channels)).reshape(shape),

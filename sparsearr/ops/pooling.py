@@ -44,7 +44,10 @@ def avg_pool(
     expand: bool = False,
     onto: Any = None,
 ) -> tuple[SparseTensor, Backward]:
-    """Each window's mean over its present sites, or 0 if it has none. Arguments are as in `max_pool`."""
+    """Each window's mean over its present sites, or 0 if it has none. Arguments are as in `max_pool`.
+
+    coarse = sa.avg_pool(x, 2)
+    """
     return _pool(x, "mean", kernel_size, stride, taps, padding, dilation, expand=expand, onto=onto)
 
 
@@ -60,7 +63,10 @@ def sum_pool(
     expand: bool = False,
     onto: Any = None,
 ) -> tuple[SparseTensor, Backward]:
-    """Each window's sum. Arguments are as in `max_pool`, and integers are added in 64 bits."""
+    """Each window's sum. Arguments are as in `max_pool`, and integers are added in 64 bits.
+
+    totals = sa.sum_pool(x, 3, stride=1)
+    """
     return _pool(x, "sum", kernel_size, stride, taps, padding, dilation, expand=expand, onto=onto)
 
 
@@ -99,7 +105,7 @@ def _pool(
     kmap = kernel_map(
         grid, kernel_size, stride=stride, padding=padding, dilation=dilation, taps=taps, **sites
     )
-    _reduce.require_room(x._backend, x.features, len(kmap.output), "use fewer output sites or channels")
+    _room.require_rows(x._backend, x.features, len(kmap.output), "use fewer output sites or channels")
     link, up = kmap._link, kmap._transposed
     rows, spread = _reduce.by_segments(
         x._backend, x.features, link.segments(up), lambda: link.segments(not up), mode
@@ -109,11 +115,14 @@ def _pool(
 
 @differentiable("x")
 def global_pool(x: SparseTensor, mode: str) -> tuple[Array, Backward]:
-    """The `(batch_size, C)` array of each batch entry's `"sum"`, `"mean"` or `"max"`; 0 for an empty one."""
+    """The `(batch_size, C)` array of each batch entry's `"sum"`, `"mean"` or `"max"`; 0 for an empty one.
+
+    summary = sa.global_pool(x, "mean")
+    """
     backend = tensor(x, "x")._backend
     _checks.choice(mode, "mode", ("sum", "mean", "max"))
     batch = backend.arrays.copy(x.grid._sites[:, 0])
-    _reduce.require_room(backend, x.features, x.batch_size, "number the batch entries from 0 without gaps")
+    _room.require_rows(backend, x.features, x.batch_size, "number the batch entries from 0 without gaps")
     rows, spread = _reduce.by_index(backend, x.features, batch, x.batch_size, mode)
     return rows, lambda grad, wrt: (spread(grad),)
 

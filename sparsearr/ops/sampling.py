@@ -44,7 +44,7 @@ def msmv_sampling(mlvl_feats: Any, sampling_locations: Any, scale_weights: Any) 
     result, pull = _sample(backend, pyramid, (*shape, 1), locations, weights)
 
     def backward(grad: Array, wrt: frozenset[str]) -> tuple[Any, ...]:
-        return pull(grad, "mlvl_feats" in wrt, wrt != {"mlvl_feats"})
+        return pull(grad, "mlvl_feats" in wrt, bool(wrt - {"mlvl_feats"}))
 
     return result.reshape(*shape[:2], channels, shape[2]), backward
 
@@ -81,7 +81,7 @@ def ms_deform_attn(
     result, pull = _sample(backend, pyramid, weights.shape, locations, weights)
 
     def backward(grad: Array, wrt: frozenset[str]) -> tuple[Any, ...]:
-        d_value, *others = pull(grad, "value" in wrt, wrt != {"value"})
+        d_value, *others = pull(grad, "value" in wrt, bool(wrt - {"value"}))
         return d_value and d_value[0], *others
 
     return result.reshape(*weights.shape[:2], heads * channels), backward

@@ -9,9 +9,8 @@ import numpy as np
 from .. import _backend, _checks, _reduce, _room, _types
 from .._backend import Array
 from .._gradients import Backward, differentiable
-from .._grid import Grid, grid_of, require_aligned, require_same_sites
-from .._tensor import SparseTensor, tensor
-from .batches import tensor_list
+from .._grid import Grid, grid_of, require_aligned, require_same_sites, subgrid
+from .._tensor import SparseTensor, tensor, tensor_list
 
 
 @differentiable("x", "y", "others")
@@ -38,7 +37,7 @@ def union(x: SparseTensor, y: SparseTensor, *others: SparseTensor) -> tuple[Spar
     ends = list(itertools.accumulate(map(len, parts), initial=0))
     _checks.integer(ends[-1], "the number of rows", 0)
     arrays, dtypes = backend.arrays, [part.dtype for part in parts]
-    _reduce.require_room(backend, x.features, ends[-1], "join fewer tensors at a time")
+    _room.require_rows(backend, x.features, ends[-1], "join fewer tensors at a time")
     frame = x.grid._frame._replace(batch_size=max(part.batch_size for part in parts))
     sites = arrays.concatenate([part.grid._sites for part in parts], 0, np.int32)
     grid, index = Grid._merging(backend, sites, None, frame)
@@ -79,14 +78,6 @@ def prune(x: SparseTensor, mask: Any) -> tuple[SparseTensor, Backward]:
     return y, lambda grad, wrt: (arrays.put(grad, rows, size),)
 
 
-def subgrid(grid: Grid, mask: Array) -> tuple[Grid, Array]:
-    """The grid of the sites where a trusted mask is set, and their int32 rows in the old one."""
-    backend, arrays = grid._backend, grid._backend.arrays
-    rows = arrays.astype(arrays.nonzero(mask.reshape(len(grid), 1)), np.int32)
-    sites = arrays.take(grid._sites, rows)
-    return Grid._of(backend, sites, backend.sites.bounds(sites), grid._frame), rows
-
-
 @differentiable("x")
 def reindex(x: SparseTensor, onto: Any) -> tuple[SparseTensor, Backward]:
     """The features of `x` on the rows of another grid or tensor, with zeros where `x` has no site.
@@ -96,7 +87,7 @@ def reindex(x: SparseTensor, onto: Any) -> tuple[SparseTensor, Backward]:
     source, target = tensor(x, "x").grid, grid_of(onto, "onto")
     backend = _backend.of(x=source, onto=target)
     require_aligned(source, target, "x and onto")
-    _reduce.require_room(backend, x.features, len(target), "use fewer sites or channels")
+    _room.require_rows(backend, x.features, len(target), "use fewer sites or channels")
     arrays, size = backend.arrays, len(source)
     if source._sites is target._sites:
         rows = arrays.arange(size)

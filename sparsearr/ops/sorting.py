@@ -24,12 +24,8 @@ class _Lanes:
         if not a.ndim:
             raise ValueError("a is a single number, but must have an axis to sort along")
         axis = _checks.integer(axis, f"axis, for shape {a.shape},", -a.ndim, a.ndim - 1) % a.ndim
-        self.backend, self.before, self.n, self.after = (
-            backend,
-            a.shape[:axis],
-            a.shape[axis],
-            a.shape[axis + 1 :],
-        )
+        self.backend = backend
+        self.before, self.n, self.after = a.shape[:axis], a.shape[axis], a.shape[axis + 1 :]
         if self.n > _checks.INT32_MAX:
             raise ValueError(f"a has {self.n:,} values along axis {axis}; the limit is {_checks.INT32_MAX:,}")
         self.keys = self.split(a)
@@ -79,7 +75,10 @@ def argsort(
     """
     backend, descending = _backend.of(a=a, valid_count=valid_count), _checks.flag(descending, "descending")
     lanes = _Lanes(a, axis, backend)
-    dtype, counts = _index_type(dtype, lanes.n), None if valid_count is None else _counts(valid_count, lanes)
+    dtype, counts = _index_type(dtype, lanes.n), None
+    if valid_count is not None:
+        shape = lanes.before + lanes.after
+        counts, _ = _checks.valid_count(valid_count, backend, shape, "a's without the axis", lanes.n)
     return lanes.join(backend.arrays.astype(_order(backend, lanes.keys, descending, counts), dtype))
 
 
@@ -141,14 +140,3 @@ def _index_type(value: DTypeLike, n: int) -> np.dtype:
             f"dtype {dtype} holds indices exactly up to {most:,}, but they reach {n - 1:,}; use a wider type"
         )
     return dtype
-
-
-def _counts(value: Any, lanes: _Lanes) -> Array:
-    backend, shape = lanes.backend, lanes.before + lanes.after
-    counts = _checks.signed(_checks.integers(value, "valid_count", backend), backend)
-    if counts.shape != shape:
-        raise ValueError(f"valid_count must have a's shape without the axis, {shape}, not {counts.shape}")
-    (low,), (high,) = backend.sites.bounds(counts.reshape(counts.size, 1))
-    if low < 0 or high > lanes.n:
-        raise ValueError(f"valid_count holds {low if low < 0 else high:,}, but must be from 0 to {lanes.n:,}")
-    return backend.arrays.astype(counts, np.int32).reshape(counts.size)

@@ -12,7 +12,10 @@ from .._tensor import SparseTensor, tensor
 
 @differentiable("x")
 def todense(x: SparseTensor, channels_first: bool = False) -> tuple[Array, Backward]:
-    """The array `(B, *spatial_shape, C)`, or `(B, C, *spatial_shape)`, with zeros at absent sites."""
+    """The array `(B, *spatial_shape, C)`, or `(B, C, *spatial_shape)`, with zeros at absent sites.
+
+    volume = sa.todense(x, channels_first=True)
+    """
     backend, channels_first = tensor(x, "x")._backend, _checks.flag(channels_first, "channels_first")
     if x.spatial_shape is None:
         raise ValueError(
@@ -36,6 +39,8 @@ def todense(x: SparseTensor, channels_first: bool = False) -> tuple[Array, Backw
 
 def from_dense(array: Any, *, ndim: int | None = None) -> SparseTensor:
     """The sites of a `(B, *spatial_shape, C)` array where some channel is not zero, sorted.
+
+        x = sa.from_dense(mask, ndim=mask.ndim)
 
     With `ndim=array.ndim`, the array is a bare volume of scalars, with no batch or channel axis.
     """

@@ -61,6 +61,5 @@ def _rows(values: Any, name: str, grid: Grid | None, count: int) -> np.ndarray:
 
 
 def _host(value: Any, name: str) -> np.ndarray:
-    backend = _backend.of(**{name: value})
-    array = backend.arrays.to_host(_checks.array(value, name, backend))
-    return array.astype(np.float32) if _types.is_float(array.dtype) and array.itemsize == 2 else array
+    array = _checks.fetched(value, name)
+    return array.astype(np.float32) if _types.is_half(array.dtype) else array

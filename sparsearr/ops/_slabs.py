@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import _checks
-from ._backend import Backend
-from ._geometry import Ints
+from .. import _checks
+from .._backend import Backend
+from .._geometry import Ints
 
 _AXES = 4
 

@@ -1,0 +1,57 @@
+"""Points between sites, and the corners around them, for interpolation and deformable convolution."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import _checks, _types
+from .._backend import Array, Backend
+from .._grid import Grid, batch_ids
+
+
+class Points(NamedTuple):
+    """`(P, D)` positions of any type. The kernels are safe with any values.
+
+    They count from int64 `origins`, which are `(P, 1)` batch ids or `(P, 1 + D)` sites.
+    """
+
+    backend: Backend
+    positions: Array
+    origins: Array | None
+
+    @classmethod
+    def checked(cls, backend: Backend, positions: Any, batch: Any) -> "Points":
+        positions = _checks.array(positions, "positions", backend)
+        if positions.ndim != 2:
+            raise ValueError(f"positions must have shape (points, axes), not {positions.shape}")
+        _checks.axes(positions.shape[1], "positions")
+        if batch is not None:
+            batch = backend.arrays.astype(batch_ids(batch, len(positions), backend), np.int64)
+            batch = batch.reshape(len(batch), 1)
+        return cls(backend, positions, batch)
+
+    def promote(self, features: np.dtype) -> np.dtype:
+        """The type of a result. Positions count as weights do, unless they are integers."""
+        return _types.promote(features, *filter(_types.is_float, [self.positions.dtype]))
+
+    def corners(self, grid: Grid) -> Iterator[tuple[slice, Array, Array | None, Array, Array]]:
+        """For each chunk: its slice, float64 positions and origins, and its corners' rows and weights.
+
+        The chunks bound the memory, however many points and axes there are.
+        """
+        kernels = self.backend.interpolation
+        step = max(1, kernels.CHUNK // max(1, min(1 << grid.ndim, len(grid))))
+        for start in range(0, len(self.positions), step):
+            part = slice(start, start + step)
+            at = self.backend.arrays.astype(self.positions[part], np.float64)
+            origins = None if self.origins is None else self.origins[part]
+            rows, weights = kernels.corners(grid._hashed(), grid._sites, at, origins)
+            yield part, at, origins, rows, weights
+
+    def gather(self, grid: Grid, values: Array) -> Array:
+        """Interpolate float32 or float64 values on the grid's rows."""
+        result = self.backend.arrays.empty((len(self.positions), values.shape[1]), values.dtype)
+        for part, _, _, rows, weights in self.corners(grid):
+            self.backend.interpolation.gather(rows, weights, values, result[part])
+        return result
