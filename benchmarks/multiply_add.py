@@ -16,7 +16,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from sparsearr.cpu._simd import I64, Emitter
+from sparsearr.cpu._emitter import I64, Emitter
 from sparsearr.cpu._target import has_bfloat16_dot, target
 from sparsearr.cpu.threads import parallel
 from sparsearr.cuda import _source

@@ -9,7 +9,7 @@ from numba import types
 from numba.extending import intrinsic
 from numba.np.arrayobj import populate_array
 
-from ._simd import I64
+from ._emitter import I64
 
 
 def addresses(matrices: Sequence[np.ndarray]) -> np.ndarray:

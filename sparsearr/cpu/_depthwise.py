@@ -70,7 +70,10 @@ def _forward(
     listed: Out,
     y: Out,
 ) -> None:
-    """Each output row is summed in registers, four vectors at a time."""
+    """Fill these tiles' rows of `y`. A row's sum runs in the map's tap order, and the bias comes last.
+
+    Each output row is summed in registers, four vectors at a time.
+    """
     u, n, channels = np.uint64, lanes(x), x.shape[1]
     for tile in range(start, stop):
         _by_row(starts[tile * len(taps) :], taps, sources, slots, ends, listed)

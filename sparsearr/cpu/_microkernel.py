@@ -17,7 +17,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from ._simd import CACHE_LINE, I64, Emitter
+from ._emitter import I64, Emitter
+from ._simd import CACHE_LINE
 from ._target import target
 
 # Input rows are fetched this many pairs before they are used.

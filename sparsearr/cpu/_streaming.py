@@ -6,8 +6,9 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
+from ._emitter import I32, I64, Emitter, Vector
 from ._jit import Out, inline
-from ._simd import CACHE_LINE, I32, I64, Emitter, Vector, prefetch, store
+from ._simd import CACHE_LINE, prefetch, store
 
 # A smaller result may still be in the last cache, beside its input, when the next layer reads it.
 _STREAMED_BYTES = 16 << 20

@@ -11,6 +11,7 @@ WINDOW = 4
 
 @kernel
 def pack_keys(start: int, stop: int, sites: In, order: In, corner: In, scale: In, keys: Out) -> None:
+    """`keys[i] = (sites[order[i]] - corner) @ scale`, in int64."""
     for i in range(start, stop):
         site, key = sites[order[i]], 0
         for d in range(len(site)):

@@ -4,10 +4,11 @@ import math
 
 import numpy as np
 
+from ._exponentials import exp, expm1, normal_tail
+from ._formulas import Lanes, formula
+from ._four_vectors import load_four, prefetch_four, splat_four, store_four, times
 from ._jit import In, Out, kernel
-from ._lanes import Lanes, formula, load_four, prefetch_four, splat_four, store_four, times
 from ._simd import lanes
-from ._special import exp, expm1, normal_tail
 from .arrays import astype, empty, widen
 from .threads import parallel
 
@@ -88,7 +89,10 @@ def _gelu_slope(x: Lanes) -> Lanes:
 
 @kernel
 def _activate(start: int, stop: int, x: In, grad: In, kind: int, parameter: float, y: Out) -> None:
-    """The arrays are one long row. Forward, `grad` has no row."""
+    """`y[0, start:stop]` gets the activation of `x`, or its slope times `grad`.
+
+    The arrays are one long row. Forward, `grad` has no row.
+    """
     p = splat_four(x, parameter)
     for i in range(start, stop, 4 * lanes(x)):
         prefetch_four(x, i + _AHEAD)

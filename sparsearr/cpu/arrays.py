@@ -136,6 +136,7 @@ def _words(array: np.ndarray) -> np.ndarray:
 
 @kernel
 def _take(start: int, stop: int, source: In, index: In, target: Out) -> None:
+    """`target[i] = source[index[i]]`, or zeros where that is -1."""
     for i in range(start, stop):
         prefetch(source, index[np.uint64(min(i + 32, stop - 1))] * source.shape[1])
         row = target[np.uint64(i)]
@@ -150,6 +151,7 @@ def _take(start: int, stop: int, source: In, index: In, target: Out) -> None:
 
 @kernel
 def _put(start: int, stop: int, source: In, index: In, target: Out) -> None:
+    """`target[index[i]] = source[i]` unless that is -1. Indices are distinct, so a row has one writer."""
     for i in range(start, stop):
         if index[i] >= 0:
             row, values = target[index[i]], source[i]

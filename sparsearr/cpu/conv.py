@@ -101,6 +101,7 @@ def _run(
 def _pack_taps(
     start: int, stop: int, weight: In, panels: In, depth: int, transposed: bool, packed: Out
 ) -> None:
+    """Fill these taps' rows of `packed`. A panel's `(depth, width)` matrix starts at `COLUMN * depth`."""
     for tap in range(start, stop):
         matrix, row = weight[tap], packed[tap]
         for panel in panels:
@@ -149,6 +150,7 @@ def _convolve(
     sums: Out,
     y: Out,
 ) -> None:
+    """A task owns one tile's rows of `y` in `per_band` panels. It adds into its own `sums`, list by list."""
     for task in range(start, stop):
         tile, band = divmod(task, -(-len(panels) // per_band))
         rows, chosen = order[tile * TILE : (tile + 1) * TILE], panels[band * per_band : (band + 1) * per_band]

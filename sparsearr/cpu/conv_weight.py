@@ -63,7 +63,7 @@ def _at_least(rows: np.ndarray, columns: int) -> np.ndarray:
 
 
 @inline
-def _share(task: int, parts: int, slices: int, tiles: int, taps: int) -> tuple[int, int, int, int, int]:
+def _task_bounds(task: int, parts: int, slices: int, tiles: int, taps: int) -> tuple[int, int, int, int, int]:
     """A task's slice, its first and last tile, and its first and last list of pairs in each."""
     s, part = divmod(task, parts)
     return s, tiles * s // slices, tiles * (s + 1) // slices, taps * part // parts, taps * (part + 1) // parts
@@ -86,12 +86,15 @@ def _accumulate(
     offsets: Out,
     partial: Out,
 ) -> None:
-    """The rows are read where they lie. A register tile that would overhang their end is moved back."""
+    """A task owns some taps of one slice of `partial`, and sums tile by tile, `_CHUNK` pairs at a time.
+
+    The rows are read where they lie. A register tile that would overhang their end is moved back.
+    """
     u, padded, line = np.uint64, partial.shape[1] // len(taps), CACHE_LINE // x.itemsize
     inputs, outputs = x.shape[1], grad.shape[1]
     xs, gs = x.reshape(1, x.size), grad.reshape(1, grad.size)
     for task in range(start, stop):
-        s, first_tile, last_tile, first, last = _share(
+        s, first_tile, last_tile, first, last = _task_bounds(
             task, parts, len(partial), (len(starts) - 1) // len(taps), len(taps)
         )
         sums = partial[s]
@@ -131,9 +134,10 @@ def _accumulate_depthwise(
     grad: In,
     partial: Out,
 ) -> None:
+    """Tasks are those of `_accumulate`. `partial[slice, tap]` sums `x[input] * grad[output]` tile by tile."""
     u, channels = np.uint64, x.shape[1]
     for task in range(start, stop):
-        s, first_tile, last_tile, first, last = _share(
+        s, first_tile, last_tile, first, last = _task_bounds(
             task, parts, len(partial), (len(starts) - 1) // len(taps), len(taps)
         )
         sums = partial[s]

@@ -3,12 +3,11 @@
 Weights and dense arrays are all float32 or all float64.
 """
 
-from typing import Any
-
 import numpy as np
 
+from ._formulas import lane_sum
+from ._four_vectors import fma_four, load_four, prefetch_four, splat_four
 from ._jit import In, Out, inline, kernel
-from ._lanes import lane_sum, load_four, prefetch_four, splat_four
 from ._simd import fma, lanes, load, prefetch, splat, store
 from ._streaming import flush, write
 from .arrays import arange, empty
@@ -74,22 +73,18 @@ def _row_at(starts: In, work: int) -> int:
 
 
 @inline
-def _later(values: In, members: In, e: int) -> int:
+def _offset_ahead(values: In, members: In, e: int) -> int:
     """Where the row of an entry that comes soon begins. It may begin in mid-line, so fetch its end too."""
     return members[np.uint64(min(e + _AHEAD, len(members) - 1))] * values.shape[1]
-
-
-@inline
-def _add_four(sums: Any, weight: Any, row: Any) -> Any:
-    a, b, c, d = sums
-    return fma(weight, row[0], a), fma(weight, row[1], b), fma(weight, row[2], c), fma(weight, row[3], d)
 
 
 @kernel
 def _multiply(
     start: int, stop: int, starts: In, members: In, weights: In, values: In, bias: In, result: Out
 ) -> None:
-    """The range counts rows and entries together, so that threads share uneven rows evenly.
+    """Fill whole rows of `result`, each summed in order of its entries. An empty `bias` is none.
+
+    The range counts rows and entries together, so that threads share uneven rows evenly.
 
     Each width has a loop of its own, because the fewer instructions an entry takes, the more misses overlap.
     """
@@ -106,18 +101,18 @@ def _multiply(
         for c in range(0, whole, 4 * n):
             sums = splat_four(values, 0)
             for e in range(first, last):
-                later = _later(values, members, e) + c
+                later = _offset_ahead(values, members, e) + c
                 prefetch_four(values, later)
                 prefetch(values, later + 4 * n - 1)
-                sums = _add_four(
-                    sums, splat(values, weights[u(e)]), load_four(values, members[u(e)], c, c + 4 * n)
+                sums = fma_four(
+                    splat(values, weights[u(e)]), load_four(values, members[u(e)], c, c + 4 * n), sums
                 )
             for k in range(4):
                 write(result, i, c + k * n, sums[k] + splat(values, offset), i + 4)
         for c in range(whole, width, n):
             total = splat(values, 0)
             for e in range(first, last):
-                later = _later(values, members, e)
+                later = _offset_ahead(values, members, e)
                 prefetch(values, later + c)
                 prefetch(values, later + min(c + n, width) - 1)
                 total = fma(splat(values, weights[u(e)]), load(values, members[u(e)], c, width), total)
@@ -127,9 +122,10 @@ def _multiply(
 
 @kernel
 def _dots(start: int, stop: int, left: In, left_rows: In, right: In, right_rows: In, result: Out) -> None:
+    """Fill `result[start:stop]`. Each lane sums its own columns, and then the lanes are added."""
     u, width = np.uint64, left.shape[1]
     for e in range(start, stop):
-        total, later = splat(left, 0), _later(right, right_rows, e)
+        total, later = splat(left, 0), _offset_ahead(right, right_rows, e)
         for c in range(0, width, lanes(left)):
             prefetch(right, later + c)
             total = fma(load(left, left_rows[u(e)], c, width), load(right, right_rows[u(e)], c, width), total)

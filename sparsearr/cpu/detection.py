@@ -3,8 +3,8 @@
 import numpy as np
 
 from ._jit import In, Out, kernel
+from ._scalars import clamp
 from .arrays import empty, full
-from .overlaps import clamp
 from .threads import parallel
 
 # The best classes of this many anchors stay in the first cache while each class's row goes by.
@@ -87,6 +87,7 @@ def decode_proposals(
 def _valid_rows(
     start: int, stop: int, data: In, threshold: float, score: int, label: int, rows: Out, counts: Out
 ) -> None:
+    """Fill these images' `rows` and `counts`. Every row is written, and only a valid one advances."""
     for image in range(start, stop):
         own, found, count = data[image], rows[image], 0
         for i in range(len(own)):
@@ -99,6 +100,7 @@ def _valid_rows(
 
 @kernel
 def _take_rows(start: int, stop: int, data: In, rows: In, result: Out) -> None:
+    """`result[image, i] = data[image, rows[image, i]]`. Where that is -1, `result` is left alone."""
     for image in range(start, stop):
         own, target = data[image], result[image]
         for i in range(len(own)):
@@ -122,6 +124,10 @@ def _decode_anchors(
     chosen: Out,
     result: Out,
 ) -> None:
+    """A task owns `_BLOCK` anchors of one image, and writes the rows that pass. Class 0 is background.
+
+    `best` and `chosen` come filled with -inf and -1. Of classes that tie, the first wins.
+    """
     real, blocks = scores.dtype.type, -(-len(anchors) // _BLOCK)
     for block in range(start, stop):
         image, first = block // blocks, block % blocks * _BLOCK
@@ -160,6 +166,7 @@ def _decode_proposals(
     corners: bool,
     result: Out,
 ) -> None:
+    """A task owns one line of one image's cells. A row of `images` is its height, width and scale."""
     real, (height, width) = scores.dtype.type, scores.shape[2:]
     one, half, step = real(1), real(0.5), real(stride)
     for line in range(start, stop):

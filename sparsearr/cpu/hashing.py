@@ -89,6 +89,7 @@ def _home_slots(table: In, block: In, slots: Out) -> None:
 
 @kernel
 def _insert(keys: In, table: Out, slots: Out) -> int:
+    """Enter the keys in order into an empty table. Stop at the first repeat and give its row, or else -1."""
     for first in range(0, len(keys), _BLOCK):
         block = keys[first : first + _BLOCK]
         _home_slots(table, block, slots)
@@ -106,7 +107,10 @@ def _insert(keys: In, table: Out, slots: Out) -> int:
 def _lookup(
     start: int, stop: int, table: In, keys: In, queries: In, nonnegative: bool, scratch: Out, rows: Out
 ) -> None:
-    """A round tries one slot for each waiting query. No branch hangs on a load, so the misses overlap."""
+    """Fill `rows[start:stop]` with each query's row in `keys`, or -1.
+
+    A round tries one slot for each waiting query. No branch hangs on a load, so the misses overlap.
+    """
     slots, waiting, tried, differs = scratch[0], scratch[1], scratch[2], scratch[3]
     for first in range(start, stop, _BLOCK):
         block, found = queries[first : min(first + _BLOCK, stop)], rows[first:stop]

@@ -131,7 +131,7 @@ def _origin(origins: In, point: int, column: int) -> int:
 
 
 @inline
-def _share(site: float, position: float) -> float:
+def _axis_weight(site: float, position: float) -> float:
     """A corner's weight along one axis. Unlike `1 - distance`, this never rounds a small weight to 0."""
     return position - (site - 1.0) if site > position else (site + 1.0) - position
 
@@ -179,13 +179,14 @@ def _list_corners(cells: In, queries: Out) -> None:
 
 @kernel
 def _try_sites(start: int, stop: int, sites: In, positions: In, origins: In, rows: Out, weights: Out) -> None:
+    """Fill these points' rows of both tables, with a column for each site."""
     for i in range(start, stop):
         for j in range(len(sites)):
             near, weight, d = sites[j, 0] == _origin(origins, i, 0), 1.0, 0
             while near and d < positions.shape[1]:
                 site = np.float64(sites[j, d + 1] - _origin(origins, i, d + 1))
                 near = site - 1.0 <= positions[i, d] < site + 1.0
-                weight *= _share(site, positions[i, d])
+                weight *= _axis_weight(site, positions[i, d])
                 d += 1
             rows[i, j], weights[i, j] = j if near else -1, weight if near else 0.0
 
@@ -219,6 +220,7 @@ def _scatter(start: int, stop: int, owners: int, rows: In, weights: In, values: 
 def _modulate(
     start: int, stop: int, rows: In, weights: Out, factors: In, d_weights: Out, result: Out
 ) -> None:
+    """`modulate` on these points. A weight or factor of 0 gives 0, even beside infinity or NaN."""
     for i in range(start, stop):
         if len(result):
             total = 0.0
@@ -234,6 +236,7 @@ def _modulate(
 def _slopes(
     start: int, stop: int, rows: In, sites: In, positions: In, origins: In, d_weights: In, result: Out
 ) -> None:
+    """Fill these points' rows of `result`, summing over their corners in order."""
     for i in range(start, stop):
         position, total = positions[i], result[i]
         for d in range(len(total)):
@@ -246,13 +249,14 @@ def _slopes(
                     for other in range(len(total)):
                         at = np.float64(site[other] - _origin(origins, i, other + 1))
                         sign = 1.0 if at > position[other] else -1.0
-                        slope *= sign if other == d else _share(at, position[other])
+                        slope *= sign if other == d else _axis_weight(at, position[other])
                     if slope != 0:
                         total[d] += slope * d_weights[i, j]
 
 
 @kernel
 def _cells(start: int, stop: int, positions: In, origins: In, rows: Out, keep: Out) -> None:
+    """Fill these points' `rows` and `keep`, as `cells` describes them."""
     for i in range(start, stop):
         inside, spans = True, 0
         for d in range(positions.shape[1]):

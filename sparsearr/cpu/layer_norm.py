@@ -7,9 +7,9 @@ import math
 
 import numpy as np
 
+from ._formulas import lane_sum
 from ._jit import In, Out, inline, kernel
-from ._lanes import head, lane_sum
-from ._simd import fma, lanes, load, prefetch, splat, store
+from ._simd import fma, head, lanes, load, prefetch, splat, store
 from ._streaming import flush, rows_ahead, write
 from .arrays import astype, copy, empty, full, widen
 from .norms import column_sums
@@ -67,14 +67,32 @@ def _measure(rows: In, eps: float, terms: Out) -> None:
             offset = head(load(rows, i, c, channels) - centre, channels - c, 0)
             total, squares = total + offset, fma(offset, offset, squares)
         terms[_SHIFT, i], terms[_INVERSE, i] = lane_sum(total), lane_sum(squares)
+    overflowed = False
     for i in range(len(rows)):
+        overflowed |= not terms[_INVERSE, i] < math.inf
         shift = terms[_SHIFT, i] / channels
         var = terms[_INVERSE, i] * (1 / channels) - shift * shift
         terms[_SHIFT, i], terms[_INVERSE, i] = shift, 1 / math.sqrt((0.0 if var < 0 else var) + eps)
+    for i in range(len(rows) if overflowed else 0):
+        if not terms[_INVERSE, i] > 0:
+            terms[_CENTRE, i], terms[_SHIFT, i], terms[_INVERSE, i] = _measure_in_float64(rows[i], eps)
+
+
+@inline
+def _measure_in_float64(row: In, eps: float) -> tuple[float, float, float]:
+    mean = var = 0.0
+    for value in row:
+        mean += value
+    mean /= len(row)
+    for value in row:
+        var += (value - mean) * (value - mean)
+    centre = row.dtype.type(mean)
+    return centre, mean - centre, 1 / math.sqrt(var / len(row) + eps)
 
 
 @kernel
 def _forward(start: int, stop: int, x: In, eps: float, weight: In, bias: In, terms: Out, y: Out) -> None:
+    """Fill these rows of `y`. `weight` and `bias` are `(1, C)`, and `terms` is this thread's scratch."""
     channels = x.shape[1]
     for first in range(start, stop, _GROUP):
         rows = x[first : min(first + _GROUP, stop)]
@@ -93,7 +111,10 @@ def _forward(start: int, stop: int, x: In, eps: float, weight: In, bias: In, ter
 def _backward(
     start: int, stop: int, x: In, grad: In, eps: float, weight: In, terms: Out, d_x: Out, d_w: Out, d_b: Out
 ) -> None:
-    """`d_w` and `d_b` have a row for each block. An output that is not wanted has no rows."""
+    """A task owns one block of rows, and adds them in order to its row of `d_w` and `d_b`, from zeros.
+
+    `d_w` and `d_b` have a row for each block. An output that is not wanted has no rows.
+    """
     channels, lead = x.shape[1], _GROUP + rows_ahead(x)
     for first in range(start * _BLOCK, min(stop * _BLOCK, len(x)), _GROUP):
         rows, grads, block = x[first : first + _GROUP], grad[first : first + _GROUP], first // _BLOCK

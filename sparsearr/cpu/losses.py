@@ -8,10 +8,10 @@ import math
 
 import numpy as np
 
+from ._exponentials import exp, log1p
+from ._formulas import Lanes, formula, lane_max, lane_sum, larger
 from ._jit import In, Out, inline, kernel
-from ._lanes import Lanes, formula, head, lane_max, lane_sum, larger
-from ._simd import fma, lanes, load, splat, store
-from ._special import exp, log1p
+from ._simd import fma, head, lanes, load, splat, store
 from .arrays import astype, empty, full, widen
 from .threads import parallel
 

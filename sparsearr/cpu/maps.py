@@ -119,6 +119,10 @@ def _probe(
     sources: Out,
     slots: Out,
 ) -> int:
+    """List the pairs of whole tiles of output `rows`, tap by tap, and give their number.
+
+    `counts` gets each list's length. Misses are written too, so the lists need one spare place.
+    """
     found = 0
     for first in range(0, len(rows), TILE):
         for tap in range(len(taps)):
@@ -137,6 +141,7 @@ def _probe(
 
 @kernel
 def _compact(table: In, counts: Out, sources: Out, slots: Out) -> int:
+    """Like `_probe`, from whole tiles of an `(N_out, K)` table of input rows."""
     found, taps = 0, table.shape[1]
     for first in range(0, len(table), TILE):
         tile = table[first : first + TILE]
@@ -217,6 +222,7 @@ def to_table(pairs: Pairs) -> np.ndarray:
 def _tabulate(
     start: int, stop: int, starts: In, taps: In, sources: In, slots: In, order: In, table: Out
 ) -> None:
+    """Write these tiles' pairs into a `table` of -1. A tile owns its output rows."""
     for segment in range(start * len(taps), stop * len(taps)):
         tile, j = divmod(segment, len(taps))
         for p in range(starts[segment], starts[segment + 1]):

@@ -7,8 +7,8 @@ float64. So long columns stay accurate, and the thread count cannot change a bit
 
 import numpy as np
 
+from ._four_vectors import load_four, minus, plus, prefetch_four, splat_four, store_four, times
 from ._jit import In, Out, inline, kernel
-from ._lanes import load_four, minus, plus, prefetch_four, splat_four, store_four, times
 from ._simd import fma, lanes, load, prefetch, splat, store
 from ._streaming import flush, rows_ahead, write
 from .arrays import astype, copy, empty, full, widen
@@ -17,6 +17,8 @@ from .threads import parallel
 
 _BLOCK = 128
 _SAMPLE = 4
+# The gradient's slope is about `1 / var`, so beyond this it would lose digits in float32, and then be 0.
+_HUGE_VARIANCE = 2.0**100
 _IN_ORDER = np.empty(0, np.int32)
 
 
@@ -33,6 +35,9 @@ def moments(x: np.ndarray, entries: Segments | None = None) -> tuple[np.ndarray,
     parallel(_block_moments, len(partial), *entries, x, partial, ns=x.size / 3)
     mean, var = (full((len(entries.starts) - 1, x.shape[1]), 0, np.float64) for _ in range(2))
     _join_moments(entries.starts, partial, mean, var)
+    if x.itemsize < 8 and not (finite := np.isfinite(var)).all():  # a block's sums may have overflowed
+        for first, again in zip((mean, var), moments(astype(x, np.float64), entries), strict=True):
+            np.copyto(first, again, where=~finite)
     return mean, var
 
 
@@ -47,7 +52,7 @@ def normalise(
 ) -> np.ndarray:
     """`(x - mean) / sqrt(var + eps) * weight + bias` in `x`'s type. The parameters are `(C,)` float64."""
     with np.errstate(all="ignore"):
-        y = _affine(_listed(x, entries), bias, (widen(x), mean, weight / np.sqrt(var + eps)))
+        y = _affine(_listed(x, entries), bias, (_wide_enough(x, var), mean, weight / np.sqrt(var + eps)))
     return astype(y, x.dtype)
 
 
@@ -64,7 +69,8 @@ def normalise_backward(
     for_parameters: bool,
 ) -> tuple[np.ndarray | None, np.ndarray | None, np.ndarray | None]:
     """The gradients of `x`, `weight` and `bias`, where wanted. With `own`, the statistics are `x`'s own."""
-    dtype, x, grad, entries = x.dtype, widen(x), widen(grad), _listed(x, entries)
+    dtype, x, entries = x.dtype, _wide_enough(x, var), _listed(x, entries)
+    grad = astype(grad, x.dtype)
     d_x = d_weight = d_bias = None
     with np.errstate(all="ignore"):
         inverse = 1 / np.sqrt(var + eps)
@@ -80,6 +86,11 @@ def normalise_backward(
         if for_x and not own:
             d_x = _affine(entries, 0.0, (grad, np.zeros_like(mean), scale))
     return None if d_x is None else astype(d_x, dtype), d_weight, d_bias
+
+
+def _wide_enough(x: np.ndarray, var: np.ndarray) -> np.ndarray:
+    """`x` in the type that it is normalised in."""
+    return astype(x, np.float64) if (var > _HUGE_VARIANCE).any() else widen(x)
 
 
 def _listed(x: np.ndarray, entries: Segments | None) -> Segments:
@@ -178,6 +189,7 @@ def _join_moments(starts: In, partial: In, mean: Out, var: Out) -> None:
 def _block_sums(
     start: int, stop: int, starts: In, members: In, x: In, grad: In, centre: In, partial: Out
 ) -> None:
+    """For each block, in order of its rows: the sums of `grad` and of `grad * (x - centre)`."""
     channels, lead = x.shape[1], rows_ahead(x)
     for block in range(start, stop):
         (e, first, last), sums = _block(starts, block), partial[block]
@@ -196,6 +208,7 @@ def _block_sums(
 
 @kernel
 def _join_sums(starts: In, partial: In, plain: Out, weighted: Out) -> None:
+    """Add each entry's blocks, in order, to float64 zeros."""
     for e in range(len(plain)):
         for block in range(_first_block(starts, e), _first_block(starts, e + 1)):
             for c in range(plain.shape[1]):
@@ -205,6 +218,10 @@ def _join_sums(starts: In, partial: In, plain: Out, weighted: Out) -> None:
 
 @kernel
 def _apply(start: int, stop: int, starts: In, members: In, x: In, extra: In, by_entry: In, y: Out) -> None:
+    """Fill these blocks' rows of `y` with `(x - t[0]) * t[1] + t[4] + (extra - t[2]) * t[3]`.
+
+    `t` is the entry's row of `by_entry`. If `extra` has no rows, its term is left out.
+    """
     channels, lead = x.shape[1], rows_ahead(x)
     for block in range(start, stop):
         e, first, last = _block(starts, block)

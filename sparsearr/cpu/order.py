@@ -53,6 +53,7 @@ def _turn(axes: Out, count: int, d: int, bit: int) -> None:
 def _encode(
     start: int, stop: int, sites: In, corner: In, bits: int, hilbert: bool, axes: Out, result: Out
 ) -> None:
+    """Fill `result[start:stop]`, highest bit first. `axes` is this thread's `(D, _BATCH)` scratch."""
     for first in range(start, stop, _BATCH):
         codes = result[first : min(first + _BATCH, stop)]
         for i in range(len(codes)):
@@ -72,6 +73,7 @@ def _encode(
 
 @kernel
 def _decode(start: int, stop: int, source: In, bits: int, hilbert: bool, axes: Out, coords: Out) -> None:
+    """Fill `coords[start:stop]` by the steps of `_encode`, backwards."""
     for first in range(start, stop, _BATCH):
         codes = source[first : min(first + _BATCH, stop)]
         for d in range(len(axes)):

@@ -11,8 +11,10 @@ from typing import Any
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
+from ._box_vectors import FAN, meeting
 from ._jit import In, Out, inline, kernel
-from ._sixteen import FAN, meeting
+from ._scalars import clamp, greater, lesser
+from ._simd import prefetch_row
 from .arrays import empty, full
 from .threads import parallel
 
@@ -21,6 +23,8 @@ UPRIGHT, ROTATED = GROUP + 1, HALF_Z + 1
 """The lengths of the two kinds of shape."""
 # A rotated box's hull is this much too large, which covers the rounding of its sine and cosine.
 _MARGIN = 1.0001
+# The order of scores is no order in memory, so rows are fetched this many early.
+_AHEAD = 24
 _IN_ORDER = np.empty(0, np.int64)
 _ALL = np.empty(0, np.int32)
 
@@ -65,27 +69,19 @@ def iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 @inline
-def lesser(a: Any, b: Any) -> Any:
-    """One instruction, where `min` takes care over NaN. It gives `a` if either is NaN, as `greater` does."""
-    return b if b < a else a
-
-
-@inline
-def greater(a: Any, b: Any) -> Any:
-    return b if b > a else a
-
-
-@inline
-def clamp(value: Any, low: Any, high: Any) -> Any:
-    return lesser(greater(value, low), high)
-
-
-@inline
 def _set_hull(shape: Out, solid: bool, x1: float, y1: float, x2: float, y2: float) -> None:
     if solid:
         shape[0], shape[1], shape[2], shape[3] = x1, y1, x2, y2
     else:
         shape[0], shape[1], shape[2], shape[3] = np.inf, np.inf, -np.inf, -np.inf
+
+
+@inline
+def _fetch_ahead(rows: In, order: In, i: int) -> None:
+    """A row may begin in mid-line, so its end is fetched too."""
+    if i + _AHEAD < len(order):
+        prefetch_row(rows, order[i + _AHEAD], 0, rows.shape[1])
+        prefetch_row(rows, order[i + _AHEAD], rows.shape[1] - 1, rows.shape[1])
 
 
 @kernel
@@ -102,9 +98,11 @@ def _upright(
     pixels: bool,
     shapes: Out,
 ) -> None:
+    """Fill these images' `shapes`. With empty `counts`, every slot has a row."""
     one = data.dtype.type(1)
     for image in range(start, stop):
         for slot in range(shapes.shape[1]):
+            _fetch_ahead(data[image], order[image], slot)
             shape, row = shapes[image, slot], data[image, order[image, slot]]
             present = len(counts) == 0 or slot < counts[image]
             present = present and (score < 0 or row[score] > 0) and not (label >= 0 and row[label] < 0)
@@ -119,8 +117,10 @@ def _upright(
 
 @kernel
 def _rotated(start: int, stop: int, boxes: In, order: In, heights: bool, shapes: Out) -> None:
+    """Fill `shapes[start:stop]`. With an empty `order`, boxes are taken as they lie."""
     size, last = boxes.shape[1] // 2, boxes.shape[1] - 1
     for i in range(start, stop):
+        _fetch_ahead(boxes, order, i)
         shape, box = shapes[i], boxes[order[i] if len(order) else i]
         x, y, half_x, half_y = box[0], box[1], box[size] / 2, box[size + 1] / 2
         cos, sin = np.cos(box[last]), np.sin(box[last])
@@ -188,6 +188,7 @@ def rotated_iou(a: In, b: In) -> Any:
 
 @kernel
 def _iou(start: int, stop: int, a: In, b: In, nodes: In, result: Out) -> None:
+    """Fill these rows of `result`. `nodes` has `b`'s hulls, and only pairs whose hulls meet are computed."""
     for i in range(start, stop):
         shape, row = a[i], result[i]
         x1, y1, x2, y2 = shape[0], shape[1], shape[2], shape[3]

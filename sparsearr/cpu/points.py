@@ -45,6 +45,7 @@ def _quantise(
     keep: Out,
     wrapped: Out,
 ) -> None:
+    """Fill these points' `rows` and `keep`. `wrapped[0]` is set if a value does not fit in `rows`."""
     for first in range(start, stop, _BLOCK):
         last, lost = min(first + _BLOCK, stop), False
         block, cells, kept = points[first:last], rows[first:last], keep[first:last]

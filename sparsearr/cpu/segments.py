@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ._contest import if_beats, if_tagged, tag
 from ._jit import In, Out, inline, kernel
 from ._simd import lanes, load, prefetch_row, splat, store
+from ._winners import if_beats, if_tagged, tag
 from .arrays import astype, empty, full
 from .threads import parallel
 
@@ -67,22 +67,24 @@ def total(segments: Segments, values: np.ndarray, mean: bool = False) -> np.ndar
 
 def extreme(segments: Segments, values: np.ndarray, largest: bool) -> np.ndarray:
     """Each segment's maximum or minimum; NaN if it holds one, and 0 if it is empty."""
-    return astype(_contest(segments, values, largest, False)[0], values.dtype)
+    return astype(_extremes(segments, values, largest, False)[0], values.dtype)
 
 
 def winners(segments: Segments, values: np.ndarray, largest: bool) -> np.ndarray:
     """For each segment and channel, the first member that holds `extreme`'s value, or -1."""
-    return astype(_contest(segments, values, largest, True)[1], np.int32)
+    return astype(_extremes(segments, values, largest, True)[1], np.int32)
 
 
-def _contest(
+def _extremes(
     segments: Segments, values: np.ndarray, largest: bool, with_winners: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """The extremes, and if asked their rows. Those are as wide as the values, to fit the same vectors."""
     source, size = _computable(values), len(segments.starts) - 1
     best = empty((size, values.shape[1]), source.dtype)
     won = empty((size * with_winners, values.shape[1]), f"i{source.itemsize}")
-    work, tags = (_float_contest, won.view(best.dtype)) if best.dtype.kind == "f" else (_integer_contest, won)
+    work, tags = (
+        (_float_extremes, won.view(best.dtype)) if best.dtype.kind == "f" else (_integer_extremes, won)
+    )
     parallel(work, size, *segments, source, largest, best, tags, ns=_cost(segments, values))
     return best, won
 
@@ -117,6 +119,7 @@ def _cost(segments: Segments, values: np.ndarray) -> float:
 
 @kernel
 def _count(index: In, counts: Out) -> None:
+    """Add 1 to `counts[index[i]]`, unless that is -1."""
     for i in range(len(index)):
         if index[i] >= 0:
             counts[np.uint64(index[i])] += 1
@@ -124,6 +127,7 @@ def _count(index: In, counts: Out) -> None:
 
 @kernel
 def _place(index: In, cursors: Out, members: Out) -> None:
+    """Write each position at its segment's cursor, and advance that."""
     for i in range(len(index)):
         if index[i] >= 0:
             members[np.uint64(cursors[np.uint64(index[i])])] = i
@@ -132,6 +136,7 @@ def _place(index: In, cursors: Out, members: Out) -> None:
 
 @kernel
 def _earliest(index: In, result: Out) -> None:
+    """`result[1 + value]` gets the value's first position, written last. Place 0 spares -1 a branch."""
     for i in range(len(index) - 1, -1, -1):
         result[np.uint64(index[np.uint64(i)] + 1)] = i
 
@@ -152,6 +157,7 @@ def _fetch_ahead(members: In, p: int, values: In) -> None:
 def _total(
     start: int, stop: int, starts: In, members: In, values: In, mean: bool, sums: Out, result: Out
 ) -> None:
+    """Fill these segments' rows of `result`. Members are added in order into the 64-bit `sums`."""
     for s in range(start, stop):
         for c in range(len(sums)):
             sums[c] = 0
@@ -168,9 +174,10 @@ def _total(
 
 
 @kernel
-def _float_contest(
+def _float_extremes(
     start: int, stop: int, starts: In, members: In, values: In, largest: bool, best: Out, won: Out
 ) -> None:
+    """Fill these segments' rows of `best`, and if `won` has rows, the tag of each first winner."""
     width, step = values.shape[1], lanes(values)
     for s in range(start, stop):
         first, last, row = starts[s], starts[s + 1], -1
@@ -194,9 +201,10 @@ def _float_contest(
 
 
 @kernel
-def _integer_contest(
+def _integer_extremes(
     start: int, stop: int, starts: In, members: In, values: In, largest: bool, best: Out, won: Out
 ) -> None:
+    """Like `_float_extremes`, with plain row numbers in `won`."""
     for s in range(start, stop):
         for c in range(values.shape[1]):
             best[s, c], row = 0, -1
@@ -210,6 +218,7 @@ def _integer_contest(
 
 @kernel
 def _route(start: int, stop: int, starts: In, members: In, won: In, grad: In, result: Out) -> None:
+    """Fill these input rows of `result`, summing their users in order. `won` holds tags."""
     width = grad.shape[1]
     for i in range(start, stop):
         for c in range(0, width, lanes(grad)):

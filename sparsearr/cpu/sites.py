@@ -95,6 +95,7 @@ def _digits(box: Box, room: int) -> list[np.ndarray]:
 
 @kernel
 def _bounds(rows: In, keep: In, low: Out, high: Out) -> None:
+    """Stretch `low` and `high` over the rows. An empty `keep` keeps all."""
     for first in range(0, len(rows), _BLOCK):
         block, kept = rows[first : first + _BLOCK], keep[first : first + _BLOCK]
         for d in range(rows.shape[1]):
@@ -107,6 +108,7 @@ def _bounds(rows: In, keep: In, low: Out, high: Out) -> None:
 
 @kernel
 def _pack(start: int, stop: int, rows: In, order: In, corner: In, fields: In, bits: int, words: Out) -> None:
+    """`words[i]` gets the `fields` of `rows[order[i]] - corner`, above `i` in its lowest `bits`."""
     u = np.uint64
     for first in range(start, stop, _BLOCK):
         last = min(first + _BLOCK, stop)
@@ -122,6 +124,7 @@ def _pack(start: int, stop: int, rows: In, order: In, corner: In, fields: In, bi
 
 @kernel
 def _unpack(words: In, bits: int, previous: In, order: Out, fresh: Out) -> None:
+    """From sorted words: the new `order`, and whether each word's fields differ from those before."""
     for i in range(len(words)):
         order[i] = previous[words[i] & np.uint64((1 << bits) - 1)]
         fresh[i] = i == 0 or (words[i] ^ words[i - 1]) >> np.uint64(bits) != 0
@@ -129,6 +132,7 @@ def _unpack(words: In, bits: int, previous: In, order: Out, fresh: Out) -> None:
 
 @kernel
 def _number(order: In, fresh: In, first: Out, inverse: Out) -> None:
+    """Number the runs that `fresh` starts: each run's `first` row, and each row's run in `inverse`."""
     group = len(first) - 1
     for i in range(len(order) - 1, -1, -1):  # backwards, so that the first occurrence is written last
         first[np.uint64(group)] = order[i]
@@ -168,6 +172,7 @@ def reach(
 
 @kernel
 def _cells(start: int, stop: int, sites: In, stride: In, limit: In, rows: Out, keep: Out) -> None:
+    """Fill these sites' `rows` and `keep`. Strides of 1 and 2 are shifts, as division is slow."""
     for i in range(start, stop):
         inside = True
         for d in range(sites.shape[1]):

@@ -32,15 +32,15 @@ def argsort(keys: np.ndarray, descending: bool, valid_count: np.ndarray | None =
     words, dropped, bits = order.view(_U), empty(lanes, np.int8), (n - 1).bit_length()
     lane = *_bits(keys, descending), _EVERY_KEY if valid_count is None else valid_count, bits
 
-    def settle(start: int, stop: int) -> None:
+    def break_ties(start: int, stop: int) -> None:
         runs = empty(((stop - start) * n // _SHORT_RUN, 3), np.int64)
-        for row, first, last in runs[: _settle(start, stop, *lane, dropped, words, runs)].tolist():
+        for row, first, last in runs[: _break_ties(start, stop, *lane, dropped, words, runs)].tolist():
             words[row, first:last].sort()
 
     parallel(_pack, lanes, *lane, dropped, words, ns=keys.size)
     _sort_lanes(words)
     if dropped.any():
-        parallel(settle, lanes, ns=keys.size)
+        parallel(break_ties, lanes, ns=keys.size)
     words &= _U((1 << bits) - 1)
     return order
 
@@ -154,7 +154,7 @@ def _pack(start: int, stop: int, keys: In, code: In, counts: In, bits: int, drop
 
 
 @kernel
-def _settle(
+def _break_ties(
     start: int, stop: int, keys: In, code: In, counts: In, bits: int, dropped: In, words: Out, runs: Out
 ) -> int:
     """Repack each run of tied words with the bits that were dropped. Sort the short; list the long."""
@@ -211,6 +211,7 @@ def _restore(start: int, stop: int, keys: In, code: In, ranks: Out) -> None:
 
 @kernel
 def _block_ranks(start: int, stop: int, keys: In, code: In, width: int, ranks: Out) -> None:
+    """Fill `ranks.flat[start:stop]`, each with the least rank among its `width` keys."""
     how, blocks = (code[0], code[1], code[2]), ranks.shape[1]
     if width == 1:
         source, target = keys.reshape(keys.size)[start:stop], ranks.reshape(ranks.size)[start:stop]
@@ -230,6 +231,7 @@ def _block_ranks(start: int, stop: int, keys: In, code: In, width: int, ranks: O
 def _open_blocks(
     start: int, stop: int, keys: In, code: In, width: int, blocks: In, ranks: Out, positions: Out
 ) -> None:
+    """Fill these lanes of `ranks` and `positions`, `width` places for each of their `blocks`."""
     how = code[0], code[1], code[2]
     for lane in range(start, stop):
         for b in range(blocks.shape[1]):
@@ -244,6 +246,7 @@ def _open_blocks(
 
 @kernel
 def _move(start: int, stop: int, source: In, index: In, back: bool, target: Out) -> None:
+    """In these lanes, `target[j] = source[index[j]]`, or if `back`, `target[index[j]] = source[j]`."""
     for lane in range(start, stop):
         for j in range(index.shape[1]):
             if back:

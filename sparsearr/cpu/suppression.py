@@ -8,14 +8,18 @@ skips pairs that cannot pass the threshold, so its quality changes the time and 
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
+from ._box_vectors import FAN, exceeding, meeting
 from ._jit import In, Out, inline, kernel
-from ._sixteen import FAN, exceeding, meeting
+from ._scalars import greater, lesser
+from ._simd import CACHE_LINE, prefetch
 from .arrays import empty, full
-from .overlaps import GROUP, UPRIGHT, greater, lesser, rotated_iou
+from .overlaps import GROUP, UPRIGHT, rotated_iou
 from .threads import parallel
 
 # The curve spans a sample of about this many boxes, so that a rare wild one does not stretch it.
 _SAMPLE = 128
+# Boxes come by score, so each lies far from the last. What one will need is fetched this many slots early.
+_AHEAD = 8
 
 
 def suppress(
@@ -62,7 +66,7 @@ def _spread(bits: int) -> int:
 
 
 @inline
-def _arrange(shapes: In, place: Out, cells: Out) -> int:
+def _place_on_curve(shapes: In, place: Out, cells: Out) -> int:
     """Count the shapes that have a hull, and give each its place on the curve. The others get -1."""
     count = end = 0
     for slot in range(len(shapes)):
@@ -103,7 +107,37 @@ def _arrange(shapes: In, place: Out, cells: Out) -> int:
 
 
 @inline
-def _plant(shapes: In, place: In, count: int, nodes: Out, waiting: Out, member: Out) -> int:
+def _fetch_node(nodes: In, node: int) -> None:
+    for offset in range(0, UPRIGHT * FAN, CACHE_LINE // nodes.itemsize):
+        prefetch(nodes, node * UPRIGHT * FAN + offset)
+
+
+@inline
+def _fetch_leaf(place: In, slot: int, first: int, nodes: In, member: In) -> None:
+    """Start to load the leaf of the box in `slot`, if there is one."""
+    if slot < len(place) and place[slot] >= 0:
+        _fetch_node(nodes, first + place[slot] // FAN)
+        prefetch(member, place[slot])
+
+
+@inline
+def _fetch_neighbours(
+    shapes: In, place: In, slot: int, first: int, nodes: In, waiting: In, member: In
+) -> None:
+    """Start to load the rotated shapes that the one in `slot` meets in its own leaf."""
+    if slot < len(place) and place[slot] >= 0:
+        shape, leaf, width = shapes[slot], place[slot] // FAN, shapes.shape[1]
+        near = meeting(nodes[first + leaf], shape[0], shape[1], shape[2], shape[3]) & waiting[first + leaf]
+        near &= ~(1 << place[slot] % FAN)
+        while near:
+            other = member[FAN * leaf + trailing_zeros(near)]
+            prefetch(shapes, other * width)
+            prefetch(shapes, (other + 1) * width - 1)
+            near &= near - 1
+
+
+@inline
+def _build_tree(shapes: In, place: In, count: int, nodes: Out, waiting: Out, member: Out) -> int:
     """Build the tree, and give its first leaf. `waiting` has a bit for each child that is in use."""
     leaves = -(-count // FAN)
     first = _inner_nodes(leaves)
@@ -113,6 +147,7 @@ def _plant(shapes: In, place: In, count: int, nodes: Out, waiting: Out, member: 
             nodes[node, 0, lane] = nodes[node, 1, lane] = np.inf
             nodes[node, 2, lane] = nodes[node, 3, lane] = nodes[node, GROUP, lane] = -np.inf
     for slot in range(len(shapes)):
+        _fetch_leaf(place, slot + _AHEAD, first, nodes, member)
         if place[slot] >= 0:
             node, lane = first + place[slot] // FAN, place[slot] % FAN
             member[place[slot]] = slot
@@ -181,12 +216,19 @@ def _suppress(
     member: Out,
     cells: Out,
 ) -> None:
+    """Fill these images' `counts`, and their survivors into `rows` of -1. The later arrays are scratch.
+
+    `place` leads from a slot to its lane among the leaves, and `member` back.
+    """
     for image in range(start, stop):
         own, kept = shapes[image], 0
-        first = _plant(own, place, _arrange(own, place, cells), nodes, waiting, member)
+        first = _build_tree(own, place, _place_on_curve(own, place, cells), nodes, waiting, member)
         for slot in range(len(own)):
             if kept == most:
                 break
+            _fetch_leaf(place, slot + _AHEAD, first, nodes, member)
+            if own.shape[1] != UPRIGHT:
+                _fetch_neighbours(own, place, slot + _AHEAD // 2, first, nodes, waiting, member)
             if place[slot] >= 0:
                 leaf, bit = first + place[slot] // FAN, 1 << place[slot] % FAN
                 if not waiting[leaf] & bit:

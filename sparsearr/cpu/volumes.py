@@ -27,11 +27,11 @@ def pairs(box: np.ndarray, pitches: np.ndarray) -> Pairs:
     tiles = -(-rows // TILE)
     cursors, starts = full((taps, tiles), 0, np.int64), full(tiles * taps + 1, 0, np.int64)
     nothing = np.empty(0, np.int32), np.empty(0, np.uint16)
-    parallel(_list, taps, box, pitches, False, cursors, *nothing, ns=rows * taps / 20)
+    parallel(_list_pairs, taps, box, pitches, False, cursors, *nothing, ns=rows * taps / 20)
     np.cumsum(cursors.T, out=starts[1:])
     cursors[...] = starts[:-1].reshape(tiles, taps).T
     lists = empty(starts[-1], np.int32), empty(starts[-1], np.uint16)
-    parallel(_list, taps, box, pitches, True, cursors, *lists, ns=starts[-1] / 4)
+    parallel(_list_pairs, taps, box, pitches, True, cursors, *lists, ns=starts[-1] / 4)
     return Pairs(starts, arange(taps, np.int64), *lists, arange(rows))
 
 
@@ -47,7 +47,7 @@ def _reach(axis: In, pitch: int, tap: int) -> tuple[int, int, int, int, int]:
 
 
 @kernel
-def _list(
+def _list_pairs(
     start: int, stop: int, box: In, pitches: In, fill: bool, cursors: Out, sources: Out, slots: Out
 ) -> None:
     """Count each tap's pairs in each tile, or list them. They are a strided box, taken line by line."""

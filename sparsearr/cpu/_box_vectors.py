@@ -9,19 +9,16 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
+from ._emitter import I64, Emitter
+
 FAN = 16
 
 
-def _rows(context: Any, builder: ir.IRBuilder, kind: Any, node: ir.Value, count: int) -> list[ir.Value]:
-    vector = ir.VectorType(context.get_value_type(kind.dtype), FAN)
-    data = builder.bitcast(context.make_array(kind)(context, builder, node).data, vector.as_pointer())
-    return [builder.load(builder.gep(data, [ir.IntType(32)(row)]), align=4) for row in range(count)]
-
-
-def _splat(builder: ir.IRBuilder, scalar: ir.Value) -> ir.Value:
-    blank = ir.VectorType(scalar.type, FAN)(ir.Undefined)
-    first = builder.insert_element(blank, scalar, ir.IntType(32)(0))
-    return builder.shuffle_vector(first, blank, ir.VectorType(ir.IntType(32), FAN)(None))
+def _operands(context: Any, builder: ir.IRBuilder, node: Any, args: Any, rows: int) -> list[list[ir.Value]]:
+    """The first rows of the node in `args[0]`, and each later argument in all lanes."""
+    e = Emitter(context, builder, node.dtype, FAN)
+    data = e.array(node, args[0]).data
+    return [[e.load(data, row) for row in range(rows)], [e.splat(value) for value in args[1:]]]
 
 
 def _bits(builder: ir.IRBuilder, *comparisons: tuple[str, ir.Value, ir.Value]) -> ir.Value:
@@ -29,7 +26,7 @@ def _bits(builder: ir.IRBuilder, *comparisons: tuple[str, ir.Value, ir.Value]) -
     every, *others = [builder.fcmp_ordered(*comparison) for comparison in comparisons]
     for other in others:
         every = builder.and_(every, other)
-    return builder.zext(builder.bitcast(every, ir.IntType(FAN)), ir.IntType(64))
+    return builder.zext(builder.bitcast(every, ir.IntType(FAN)), I64)
 
 
 @intrinsic
@@ -37,7 +34,7 @@ def meeting(typing: Any, node: Any, x1: Any, y1: Any, x2: Any, y2: Any) -> Any:
     """The boxes that reach `(x1, y1)` and start no later than `(x2, y2)`."""
 
     def emit(context: Any, b: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
-        theirs, ours = _rows(context, b, node, args[0], 4), [_splat(b, value) for value in args[1:]]
+        theirs, ours = _operands(context, b, node, args, 4)
         reach = [(">=", theirs[axis + 2], ours[axis]) for axis in (0, 1)]
         return _bits(b, *reach, *[("<=", theirs[axis], ours[axis + 2]) for axis in (0, 1)])
 
@@ -49,7 +46,7 @@ def exceeding(typing: Any, node: Any, x1: Any, y1: Any, x2: Any, y2: Any, group:
     """The boxes of this group whose IoU with the given one is above a threshold of at least 0."""
 
     def emit(context: Any, b: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
-        theirs, ours = _rows(context, b, node, args[0], 5), [_splat(b, value) for value in args[1:]]
+        theirs, ours = _operands(context, b, node, args, 5)
 
         def pick(how: str, side: int) -> ir.Value:
             return b.select(b.fcmp_ordered(how, theirs[side], ours[side]), theirs[side], ours[side])

@@ -7,12 +7,10 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from ._jit import In, Out, inline
-from ._simd import I32, I64, Emitter, Vector, lanes, load, prefetch, splat, store
+from ._emitter import I32, Emitter, Vector
 
 
 class Lanes:
@@ -92,8 +90,8 @@ class Lanes:
 
     def _on_bits(self, instruction: Callable[..., ir.Value], operand: int) -> "Lanes":
         e, cast = self._emitter, self._builder.bitcast
-        bits = ir.Constant(ir.VectorType(ir.IntType(self.info.bits), e.lanes), [operand] * e.lanes)
-        return self._each(lambda vector: cast(instruction(cast(vector, bits.type), bits), e.type), self)
+        bits = ir.Constant(e.bits, [operand] * e.lanes)
+        return self._each(lambda vector: cast(instruction(cast(vector, e.bits), bits), e.type), self)
 
 
 def formula(function: Callable[..., Lanes]) -> Any:
@@ -117,30 +115,14 @@ def larger(a: Lanes, b: Lanes) -> Lanes:
     return a.at_least(b)
 
 
-@intrinsic
-def head(typing: Any, vector: Any, count: Any, filler: Any) -> Any:
-    """The first `count` lanes of a vector, and `filler` in any others."""
-
-    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
-        e = Emitter(context, builder, vector.dtype)
-        result = cgutils.alloca_once_value(builder, args[0])
-        with builder.if_then(builder.icmp_signed("<", args[1], I64(e.lanes)), likely=False):
-            builder.store(builder.select(e.mask(args[1]), args[0], e.splat(args[2])), result)
-        return builder.load(result)
-
-    return vector(vector, types.int64, vector.dtype), emit
-
-
 def _across_lanes(join: Callable[[Lanes, Lanes], Lanes]) -> Any:
     """A function that joins a vector's lanes into one number, by halves."""
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
         e, value = Emitter(context, builder, signature.return_type), args[0]
         for step in reversed(range(e.lanes.bit_length() - 1)):
-            partners = ir.Constant(ir.VectorType(I32, e.lanes), [i ^ 1 << step for i in range(e.lanes)])
-            (value,) = join(
-                Lanes(e, [value]), Lanes(e, [builder.shuffle_vector(value, value, partners)])
-            ).vectors
+            partners = e.shuffle(value, value, [i ^ 1 << step for i in range(e.lanes)])
+            (value,) = join(Lanes(e, [value]), Lanes(e, [partners])).vectors
         return builder.extract_element(value, I32(0))
 
     return intrinsic(lambda typing, a: (a.dtype(a), emit) if isinstance(a, Vector) else None)
@@ -148,50 +130,3 @@ def _across_lanes(join: Callable[[Lanes, Lanes], Lanes]) -> Any:
 
 lane_sum = _across_lanes(Lanes.__add__)
 lane_max = _across_lanes(Lanes.at_least)
-
-
-@inline
-def load_four(array: In, row: int, start: int, stop: int) -> tuple[Any, ...]:
-    """Four vectors from `array[row, start:stop]`, padded with zeros where that is shorter."""
-    n = lanes(array)
-    b, c, d, end = start + n, start + 2 * n, start + 3 * n, start + 4 * n
-    if end <= stop:  # each load is then seen to be whole, and needs no test of its own
-        return (
-            load(array, row, start, b),
-            load(array, row, b, c),
-            load(array, row, c, d),
-            load(array, row, d, end),
-        )
-    return (
-        load(array, row, start, stop),
-        load(array, row, b, stop) if b < stop else splat(array, 0),
-        load(array, row, c, stop) if c < stop else splat(array, 0),
-        load(array, row, d, stop) if d < stop else splat(array, 0),
-    )
-
-
-@inline
-def store_four(array: Out, row: int, start: int, stop: int, vectors: tuple[Any, ...]) -> None:
-    """The inverse of `load_four`."""
-    n = lanes(array)
-    if start + 4 * n <= stop:
-        for k in range(4):
-            store(array, row, start + k * n, start + k * n + n, vectors[k])
-    else:
-        for k in range(-((start - stop) // n)):
-            store(array, row, start + k * n, stop, vectors[k])
-
-
-@inline
-def prefetch_four(array: In, offset: int) -> None:
-    for k in range(4):
-        prefetch(array, offset + k * lanes(array))
-
-
-@inline
-def splat_four(like: In, value: float) -> tuple[Any, ...]:
-    vector = splat(like, value)
-    return vector, vector, vector, vector
-
-
-plus, minus, times = formula(Lanes.__add__), formula(Lanes.__sub__), formula(Lanes.__mul__)

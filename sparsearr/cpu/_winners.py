@@ -1,4 +1,4 @@
-"""Choosing between vectors lane by lane, for maxima, minima and their gradients."""
+"""Maxima and minima lane by lane, and which row won each: its number rides in a float vector as a tag."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from ._simd import Emitter, Vector
+from ._emitter import Emitter, Vector
 
 
 @intrinsic
@@ -26,8 +26,8 @@ def tag(typing: Any, like: Any, row: Any) -> Any:
     """A vector of `like`'s float type whose lanes hold the bits of a row number."""
 
     def emit(context: Any, b: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
-        e, bits = Emitter(context, b, like.dtype), ir.IntType(like.dtype.bitwidth)
-        return b.bitcast(e.splat(b.trunc(args[1], bits)), e.type)
+        e = Emitter(context, b, like.dtype)
+        return b.bitcast(e.splat(b.trunc(args[1], e.bits.element)), e.type)
 
     return Vector(like.dtype)(like, types.int64), emit
 
@@ -37,8 +37,8 @@ def if_tagged(typing: Any, tags: Any, wanted: Any, value: Any) -> Any:
     """`value` in the lanes where two vectors of tags are equal, and 0 in the others."""
 
     def emit(context: Any, b: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
-        bits = ir.VectorType(ir.IntType(value.dtype.bitwidth), value.lanes)
-        equal = b.icmp_signed("==", b.bitcast(args[0], bits), b.bitcast(args[1], bits))
-        return b.select(equal, args[2], ir.Constant(value.lowered(), None))
+        e = Emitter(context, b, value.dtype)
+        equal = b.icmp_signed("==", b.bitcast(args[0], e.bits), b.bitcast(args[1], e.bits))
+        return b.select(equal, args[2], e.zero)
 
     return value(value, value, value), emit

@@ -5,7 +5,7 @@ The C library's versions are calls, one value at a time. Results below the least
 
 import math
 
-from ._lanes import Lanes
+from ._formulas import Lanes
 from ._target import target
 
 _LOG_2 = math.log(2)
