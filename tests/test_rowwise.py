@@ -171,6 +171,21 @@ def test_norms_survive_a_large_mean(device, function):
     check_norm(device, function, np.arange(90) % 3, 21, np.float32, offset=1e4)
 
 
+@pytest.mark.parametrize("function", [sa.batch_norm, sa.instance_norm, sa.layer_norm])
+@pytest.mark.parametrize("size", [1e18, 1e25, 1e35])
+def test_norms_survive_squares_that_overflow(device, function, size):
+    rng, axis = np.random.default_rng(0), int(function is sa.layer_norm)
+    x, grad = normal(rng, 2, 300, 21)
+    sizes = np.expand_dims(np.resize(np.float32([size, 1]), x.shape[1 - axis]), axis)
+    x = (x + 1) * sizes
+    unit, through = normalised(x.astype(float), grad.astype(float), axis, 1e-5)
+    y, pullback = function.vjp(device.put(x), device.put(np.ones(21, np.float32)))
+    d_x, d_weight, _ = pullback(device.put(grad))
+    assert_close(device.get(y), unit, np.float32)
+    assert_close(device.get(d_x) * sizes, through * sizes, np.float32)
+    assert_close(device.get(d_weight), (grad * unit).sum(axis=0), np.float32)
+
+
 def test_batch_entries_never_mix(device):
     x = device.tensor([[0], [1], [2], [3]], [np.nan, 1, np.inf, 5], [0, 2, 0, 2])
     assert_equal(device.get(sa.instance_norm(x, eps=0).features), [[np.nan], [-1], [np.nan], [1]])

@@ -15,6 +15,8 @@ from . import _source
 from ._cupy import cupy, current_device
 
 OPTIONS = ("--std=c++17",)
+WARP = 32
+PIECE = 16  # the bytes of the widest load, as `Piece` in common.cuh
 BLOCK = 256
 """The threads of a block under `Kernel.over`."""
 

@@ -3,12 +3,11 @@
 import numpy as np
 
 from ._cupy import Array, card
-from ._launch import FLOATS, HALVES, Kernel
+from ._launch import FLOATS, HALVES, PIECE, Kernel
 from .arrays import astype, empty
 
 TENSOR_TYPES = (*HALVES, "float")
 TENSOR_CAPABILITY = 80
-_PIECE = 16
 
 _pad_runs = Kernel("operands.cu", "pad_runs", Word=("u16", "u32", "u64"))
 _pack_weight = Kernel(
@@ -33,10 +32,10 @@ def arithmetic(dtype: np.dtype, tf32: bool) -> tuple[np.dtype, bool]:
 def in_pieces(rows: Array, groups: int) -> tuple[Array, int]:
     """Rows in which each group's channels fill whole, aligned pieces, and the number of pieces in a group."""
     length, size = rows.shape[1] // groups, rows.dtype.itemsize
-    pieces = -(-length * size // _PIECE)
-    if length * size % _PIECE == 0 and rows.data.ptr % _PIECE == 0:
+    pieces = -(-length * size // PIECE)
+    if length * size % PIECE == 0 and rows.data.ptr % PIECE == 0:
         return rows, pieces
-    padded = pieces * _PIECE // size
+    padded = pieces * PIECE // size
     result = empty((len(rows), groups * padded), rows.dtype)
     _pad_runs.over(result.size, rows.view(f"u{size}"), length, padded, result.view(f"u{size}"))
     return result, pieces
@@ -49,6 +48,6 @@ def packed(weight: Array, dtype: np.dtype, groups: int, pieces: int, transposed:
     taps, depth, columns = len(weight), weight.shape[1], weight.shape[2] // groups
     if transposed:
         depth, columns = columns, depth
-    result = empty((groups, taps, columns, pieces * _PIECE // dtype.itemsize), dtype)
+    result = empty((groups, taps, columns, pieces * PIECE // dtype.itemsize), dtype)
     _pack_weight.over(result.size, weight, taps, groups, columns, depth, result.shape[3], transposed, result)
     return result

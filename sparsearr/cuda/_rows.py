@@ -3,14 +3,18 @@
 from typing import Any
 
 from ._cupy import Array
-from ._launch import Kernel
+from ._launch import WARP, Kernel
 
-_WARP = 32
 _VALUES_PER_THREAD = 4
+
+
+def team_size(channels: int) -> int:
+    """How many threads share a row: a power of two, up to a warp."""
+    return min(WARP, 1 << (max(channels - 1, 0) // _VALUES_PER_THREAD).bit_length())
 
 
 def over_rows(kernel: Kernel, x: Array, *arguments: Any) -> None:
     """Launch `kernel(threads, team size, channels, x, *arguments)` with a team for each row of `x`."""
     rows, channels = x.shape
-    size = min(_WARP, 1 << ((channels - 1) // _VALUES_PER_THREAD).bit_length())
+    size = team_size(channels)
     kernel.over(rows * size, size, channels, x, *arguments)

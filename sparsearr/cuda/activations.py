@@ -1,10 +1,9 @@
 """Elementwise activations and their gradients."""
 
 from ._cupy import Array
-from ._launch import FLOATS, Kernel
+from ._launch import FLOATS, PIECE, Kernel
 from .arrays import empty
 
-_PIECE = 16  # bytes
 _KINDS = ("relu", "leaky_relu", "elu", "gelu")  # as in activations.cu
 
 _activate = Kernel("activations.cu", "activate", T=FLOATS)
@@ -19,7 +18,7 @@ def relu_backward(x: Array, grad: Array) -> Array:
 
 
 def activate(x: Array, grad: Array | None, kind: str, parameter: float) -> Array:
-    y, pieces = empty(x.shape, x.dtype), -(-x.size * x.dtype.itemsize // _PIECE)
-    aligned = all(array.data.ptr % _PIECE == 0 for array in (x, grad, y) if array is not None)
+    y, pieces = empty(x.shape, x.dtype), -(-x.size * x.dtype.itemsize // PIECE)
+    aligned = all(array.data.ptr % PIECE == 0 for array in (x, grad, y) if array is not None)
     _activate.over(pieces, x.size, aligned, _KINDS.index(kind), parameter, x, grad, y)
     return y

@@ -16,6 +16,7 @@ __global__ void faults(i64 count, i64 rows, i64 entries, i64 columns, const i64*
   if (i < entries && (indices[i] < 0 || indices[i] >= columns)) atomicMin(first + 1, u32(i));
 }
 
+// The row of each entry.
 __global__ void owners(i64 count, i64 rows, const i64* starts, i32* result) {
   const i64 e = item();
   if (e < count) result[e] = i32(first_where(rows, [=](i64 s) { return starts[s + 1] > e; }));

@@ -4,6 +4,7 @@ import numpy as np
 
 from ._cupy import Array
 from ._launch import INDICES, Kernel
+from ._rows import team_size
 from ._tree import over_tree
 from .arrays import empty, full, to_host
 from .segments import Segments
@@ -41,6 +42,6 @@ def multiply(
 
 def dots(left: Array, left_rows: Array, right: Array, right_rows: Array) -> Array:
     result, channels = empty(len(left_rows), left.dtype), left.shape[1]
-    team = min(32, 1 << (max(channels - 1, 0) // 4).bit_length())  # about four values a thread, up to a warp
+    team = team_size(channels)
     _dots.over(len(result) * team, team, channels, left, left_rows, right, right_rows, result)
     return result

@@ -2,6 +2,7 @@
 
 #include "shapes.cuh"
 
+// 1 for each row whose score and id pass, else 0. A column of -1 is not tested.
 template <typename T>
 __global__ void flag_valid(i64 count, i64 width, const T* data, double threshold, i64 score, i64 label,
                            i32* flags) {
@@ -20,11 +21,13 @@ __global__ void list_valid(i64 count, i64 size, const i32* flags, const i64* sum
   if (row == size - 1) counts[i / size] = i32(rank);
 }
 
+// Each image's first `counts` row numbers, but at most `most`, then -1.
 __global__ void leading_rows(i64 count, i64 size, const i32* counts, i32 most, i32* rows) {
   const i64 i = item();
   if (i < count) rows[i] = i % size < lesser(counts[i / size], most) ? i32(i % size) : -1;
 }
 
+// data[image, rows[image]], or -1 where the row is -1. A thread moves one value.
 template <typename T>
 __global__ void take_rows(i64 count, i64 size, i64 width, const T* data, const i32* rows, T* result) {
   const i64 i = item();
@@ -33,6 +36,7 @@ __global__ void take_rows(i64 count, i64 size, i64 width, const T* data, const i
   result[i] = row < 0 ? T(-1) : data[(slot - slot % size + row) * width + i % width];
 }
 
+// `wanted` rows (image, box) for each image, going round its first `counts` of `rows`.
 template <typename T>
 __global__ void repeat_rows(i64 count, i64 wanted, i64 size, const T* candidates, const i32* rows,
                             const i32* counts, T* result) {

@@ -87,6 +87,7 @@ __global__ void scatter(i64 count, i64 channels, i64 width, const i32* rows, con
   else runs[item()] = total;
 }
 
+// grad[i] @ values[rows[i, j]] for each entry of the table, or 0 without a site.
 template <typename T>
 __global__ void dots(i64 count, i64 channels, i64 width, const i32* rows, const T* values, const T* grad,
                      double* result) {
@@ -135,6 +136,7 @@ __global__ void slopes(i64 count, i32 axes, i64 width, const i32* rows, const i3
   result[item()] = total;
 }
 
+// Each point's row (batch, lowest corner, spans), and whether it has a corner in int32.
 __global__ void cells(i64 count, i32 axes, const double* positions, const i64* batch, i64* rows, bool* keep) {
   const i64 i = item();
   if (i >= count) return;

@@ -13,7 +13,7 @@ __global__ void normalise_rows(i64 threads, i32 size, i64 channels, const T* x, 
   const i64 base = team.row * channels;
   F sum = 0, offsets = 0, squares = 0, pulls = 0, products = 0;
   for (i64 c = team.lane; c < channels; c += size) sum += widen(x[base + c]);
-  const F centre = team.sum(sum) / channels;
+  F centre = team.sum(sum) / channels;
   for (i64 c = team.lane; c < channels; c += size) {
     const F offset = widen(x[base + c]) - centre, pull = grad ? widen(grad[base + c]) * weight[c] : 0;
     offsets += offset;
@@ -21,13 +21,28 @@ __global__ void normalise_rows(i64 threads, i32 size, i64 channels, const T* x, 
     pulls += pull;
     products += pull * offset;
   }
-  const F shift = team.sum(offsets) / channels;
-  const F inverse = 1 / sqrt(greater(team.sum(squares) / channels - shift * shift, F(0)) + F(eps));
+  F shift = team.sum(offsets) / channels;
+  F inverse = 1 / sqrt(greater(team.sum(squares) / channels - shift * shift, F(0)) + F(eps));
   if (grad) {
     pulls = team.sum(pulls) / channels;
     products = (team.sum(products) / channels - shift * pulls) * inverse;
   }
   if (!team.writes) return;
+  if (!(inverse > 0)) {  // the sums may have overflowed. Only some teams get here, so they exchange nothing
+    double mean = 0, var = 0, all_products = 0;
+    for (i64 c = 0; c < channels; ++c) mean += widen(x[base + c]);
+    mean /= channels;
+    for (i64 c = 0; c < channels; ++c) {
+      const double offset = widen(x[base + c]) - mean;
+      var += offset * offset;
+      if (grad) all_products += offset * widen(grad[base + c]) * weight[c];
+    }
+    const double spread = sqrt(var / channels + eps);
+    centre = F(mean);
+    shift = F(mean - centre);
+    inverse = F(1 / spread);
+    products = F(all_products / channels / spread);
+  }
   if (terms && team.lane == 0) {
     terms[3 * team.row] = centre;
     terms[3 * team.row + 1] = shift;

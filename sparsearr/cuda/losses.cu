@@ -28,6 +28,7 @@ __global__ void softmax_loss(i64 threads, i32 size, i64 channels, const T* x, co
   }
 }
 
+// One thread divides the weighted loss by the weight. No weight gives 0.
 __global__ void weighted_mean(const double* sums, double* mean) {
   *mean = sums[1] != 0 ? sums[0] / sums[1] : 0;
 }

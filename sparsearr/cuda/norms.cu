@@ -11,6 +11,9 @@
 
 constexpr int STRIP = 32;
 constexpr int RUN = 8;
+// The gradient's slope is about 1 / var, which beyond this would underflow in float. It is then held
+// STRETCH times too large, and its factor as much too small.
+constexpr double HUGE_VARIANCE = 0x1p100, STRETCH = 0x1p100;
 
 // How the rows are cut. Slabs are numbered with room to spare, so that the host need not know the entries'
 // lengths; a spare slab has no rows.
@@ -85,6 +88,20 @@ __device__ inline Sums block_sums(const Share& own, Sums sums) {
   return sums;
 }
 
+// The sums of run[i] - run[0] and of its square, computed in F.
+template <typename F, typename Value>
+__device__ inline Sums about_first(const Value (&run)[RUN], int length) {
+  F sum = 0, squares = 0;
+#pragma unroll
+  for (int i = 1; i < RUN; ++i) {
+    if (i >= length) continue;
+    const F offset = F(run[i]) - F(run[0]);
+    sum += offset;
+    squares += offset * offset;
+  }
+  return {sum, squares};
+}
+
 // Each slab's sums of x - origin and of its square. The origin is the entry's first row, which also goes
 // to `origins`. A run is measured from its own first value, so a large mean costs no digits.
 template <typename T>
@@ -96,19 +113,16 @@ slab_moments(i64 rows, i64 channels, i64 slab_rows, i64 entries, const i64* star
   const double origin = own.stop ? widen(x[own.at(cut.start(own.entry))]) : 0;
   Sums sums = {0, 0};
   for (i64 row = own.first; row < own.stop; row += RUN * own.step) {
-    Wide<T> run[RUN], sum = 0, squares = 0;
+    Wide<T> run[RUN];
     own.load(run, x, row, 0);
     int length = 1;
 #pragma unroll
-    for (int i = 1; i < RUN; ++i) {
-      if (row + i * own.step >= own.stop) continue;
-      sum += run[i] - run[0];
-      squares += (run[i] - run[0]) * (run[i] - run[0]);
-      ++length;
-    }
-    const double shift = run[0] - origin, shifted = sum + length * shift;
+    for (int i = 1; i < RUN; ++i) length += row + i * own.step < own.stop;
+    Sums part = about_first<Wide<T>>(run, length);
+    if (!isfinite(part.weighted)) part = about_first<double>(run, length);  // the squares overflowed
+    const double shift = run[0] - origin, shifted = part.plain + length * shift;
     sums.plain += shifted;
-    sums.weighted += squares + shift * (sum + shifted);
+    sums.weighted += part.weighted + shift * (part.plain + shifted);
   }
   sums = block_sums(own, sums);
   if (!own.leads) return;
@@ -190,7 +204,7 @@ affine(i64 rows, i64 channels, i64 slab_rows, i64 entries, const i64* starts, co
        const T* x, const T* grad, const double* mean, const double* var, double eps, const double* weight,
        const double* bias, const double* d_weight, T* y) {
   struct Terms {
-    Wide<T> centre, slope, offset, level, scale;
+    Wide<T> centre, shrink, slope, offset, level, scale;
   };
   __shared__ Terms shared[STRIP];
   const Cut cut = {rows, slab_rows, entries, starts};
@@ -198,13 +212,15 @@ affine(i64 rows, i64 channels, i64 slab_rows, i64 entries, const i64* starts, co
   if (own.leads && own.stop) {
     const i64 c = own.cell, length = cut.start(own.entry + 1) - cut.start(own.entry);
     const double inverse = 1 / sqrt(var[c] + eps), scale = weight[own.channel] * inverse;
-    Terms terms = {0, 0, 0, 0, grad ? Wide<T>(scale) : 0};
+    Terms terms = {0, 1, 0, 0, 0, grad ? Wide<T>(scale) : 0};
     if (x) {
       const double slope = grad ? -scale * inverse * d_weight[c] / length : scale;
       if (grad) terms.level = Wide<T>(bias[c] / length);
       const double offset = grad ? scale * (terms.level - bias[c] / length) : bias[own.channel];
       terms.centre = Wide<T>(mean[c]);
-      terms.slope = Wide<T>(slope);
+      const bool stretched = grad && var[c] > HUGE_VARIANCE;
+      if (stretched) terms.shrink = Wide<T>(1 / STRETCH);
+      terms.slope = Wide<T>(stretched ? slope * STRETCH : slope);
       terms.offset = Wide<T>(offset + (terms.centre - mean[c]) * slope);  // what rounding took from the mean
     }
     shared[own.lane] = terms;
@@ -218,8 +234,8 @@ affine(i64 rows, i64 channels, i64 slab_rows, i64 entries, const i64* starts, co
     own.load(grads, grad, row, 0);
 #pragma unroll
     for (int i = 0; i < RUN; ++i) {
-      const Wide<T> value =
-          (values[i] - terms.centre) * terms.slope + terms.offset + (grads[i] - terms.level) * terms.scale;
+      const Wide<T> centred = (values[i] - terms.centre) * terms.shrink;
+      const Wide<T> value = centred * terms.slope + terms.offset + (grads[i] - terms.level) * terms.scale;
       if (row + i * own.step < own.stop) y[own.at(row + i * own.step)] = narrow<T>(value);
     }
   }

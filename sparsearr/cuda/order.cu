@@ -37,6 +37,7 @@ __global__ void encode(i64 rows, i64 columns, i32 ndim, const i32* sites, Axes c
   codes[item()] = code;
 }
 
+// The coordinates of each code, by the steps of `encode`, backwards.
 __global__ void decode(i64 rows, i32 ndim, const i64* codes, i32 bits, bool hilbert, i32* coords) {
   if (item() >= rows) return;
   u32 axes[MOST_AXES] = {};

@@ -14,6 +14,7 @@ __device__ inline void set_hull(T* shape, bool solid, T x1, T y1, T x2, T y2) {
   shape[2] = solid ? x2 : -far, shape[3] = solid ? y2 : -far;
 }
 
+// A thread makes the shape of one slot, from the row of `data` that `order` names.
 template <typename T>
 __global__ void upright(i64 count, i64 slots, i64 size, i64 width, const T* data, const i64* order,
                         const i32* counts, i64 corner, i64 score, i64 label, bool grouped, bool pixels,
@@ -30,6 +31,7 @@ __global__ void upright(i64 count, i64 slots, i64 size, i64 width, const T* data
   shapes[i * UPRIGHT + GROUP] = !present ? T(-1) : grouped ? row[label] : T(0);
 }
 
+// A thread makes the shape of one box. Without `order`, boxes are taken as they lie.
 template <typename T>
 __global__ void rotated(i64 count, i32 width, const T* boxes, const i64* order, bool heights, T* shapes) {
   const i64 i = item();
@@ -48,6 +50,7 @@ __global__ void rotated(i64 count, i32 width, const T* boxes, const i64* order, 
   shape[HALF_X] = solid ? half_x : 0, shape[HALF_Y] = half_y, shape[HALF_Z] = half_z;
 }
 
+// The IoU of each shape of `a` with each of the `columns` of `b`, a pair to a thread.
 template <typename T>
 __global__ void pairwise(i64 count, i64 columns, const T* a, const T* b, T* result) {
   const i64 i = item();

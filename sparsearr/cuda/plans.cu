@@ -40,6 +40,7 @@ list_tiles(const i32* __restrict__ table, i32 taps, i64 rows, const i64* __restr
   if (threadIdx.x == 0) counts[tile] = count;
 }
 
+// 1 for each entry of the table that is a pair, else 0.
 __global__ void flag_pairs(i64 count, const i32* table, i32* flags) {
   if (item() < count) flags[item()] = table[item()] >= 0;
 }

@@ -7,12 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ._cupy import Array
-from ._launch import FLOATS, Kernel
+from ._launch import FLOATS, PIECE, WARP, Kernel
 from .arrays import copy, empty, from_host
 from .segments import group
 
 _BUNDLE = 4  # as in sampling.cu
-_PIECE, _WARP = 16, 32
 
 _locate = Kernel("sampling.cu", "locate", F=("float", "double"))
 _gather = Kernel("sampling.cu", "gather", T=FLOATS)
@@ -36,7 +35,7 @@ class Cells(NamedTuple):
 
     @property
     def pieces(self) -> int:
-        return -(-self.maps[0].shape[1] * self.maps[0].dtype.itemsize // _PIECE)
+        return -(-self.maps[0].shape[1] * self.maps[0].dtype.itemsize // PIECE)
 
     def bundles(self, weights: Array, *others: Array) -> Iterator[tuple[Any, ...]]:
         """The arguments that `gather` and `slopes` share, for each launch. `others` are read in pieces."""
@@ -67,7 +66,7 @@ def gather(cells: Cells, weights: Array, groups_last: bool) -> Array:
     (batch, queries, groups, depth, _), like = cells.shape, cells.maps[0]
     sides = (like.shape[1], groups) if groups_last else (groups, like.shape[1])
     result, threads = empty((batch * queries, *sides), like.dtype), batch * queries * groups * cells.pieces
-    partial = empty(threads * _PIECE // like.dtype.itemsize, weights.dtype) if depth > _BUNDLE else None
+    partial = empty(threads * PIECE // like.dtype.itemsize, weights.dtype) if depth > _BUNDLE else None
     for bundle in cells.bundles(weights):
         _gather.over(threads, *bundle, groups if groups_last else 1, partial, result)
     return result
@@ -80,7 +79,7 @@ def by_group(grad: Array, groups_last: bool) -> Array:
 
 def slopes(cells: Cells, weights: Array, grad: Array) -> tuple[Array, Array]:
     d_locations = empty(3 * len(grad) if cells.shared else 2 * weights.size, weights.dtype)
-    d_weights, size = empty(weights.size, weights.dtype), min(_WARP, 1 << (cells.pieces - 1).bit_length())
+    d_weights, size = empty(weights.size, weights.dtype), min(WARP, 1 << (cells.pieces - 1).bit_length())
     for bundle in cells.bundles(weights, grad):
         _slopes.over(len(grad) * size, *bundle, size, cells.shared, grad, d_locations, d_weights)
     return d_locations, d_weights
@@ -99,4 +98,4 @@ def scatter(cells: Cells, weights: Array, grad: Array) -> list[Array]:
 
 def _whole(*matrices: Array) -> bool:
     """Whether every row is made of aligned pieces."""
-    return all(math.gcd(m.shape[1] * m.dtype.itemsize, m.data.ptr) % _PIECE == 0 for m in matrices)
+    return all(math.gcd(m.shape[1] * m.dtype.itemsize, m.data.ptr) % PIECE == 0 for m in matrices)

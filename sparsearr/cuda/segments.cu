@@ -51,6 +51,7 @@ __global__ void compete(i64 count, i64 channels, i64 segments, i64 length, i32 l
   else result[item()] = narrow<T>(best);
 }
 
+// Each row divided by the length of its segment.
 template <typename T>
 __global__ void share(i64 count, i64 channels, const i64* starts, const T* rows, T* result) {
   const i64 i = item();
@@ -59,6 +60,7 @@ __global__ void share(i64 count, i64 channels, const i64* starts, const T* rows,
   result[i] = narrow<T>(widen(rows[i]) / Wide<T>(greater(length, i64(1))));
 }
 
+// How often each value occurs in `index`, added to `counts`. -1 is skipped.
 __global__ void tally(i64 count, const i32* index, u64* counts) {
   const i64 i = item();
   if (i < count && index[i] >= 0) atomicAdd(counts + index[i], u64(1));

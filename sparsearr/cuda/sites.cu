@@ -51,6 +51,7 @@ __global__ void rank_keys(i64 count, const i32* sorted, const i64* slots, i32* t
   *entry = int(i);
 }
 
+// What the table holds in each row's slot, or -1 for a row that has none.
 __global__ void read_ranks(i64 rows, const i64* slots, const i32* table, i32* inverse) {
   const i64 row = item();
   if (row < rows) inverse[row] = slots[row] < 0 ? -1 : table[slots[row]];
@@ -78,6 +79,7 @@ __device__ inline Split split(int value, int by) {
   return residue < 0 ? Split{quotient - 1, residue + by} : Split{quotient, residue};
 }
 
+// floor(site / stride) of each site, and whether that lies from `low` to `high`.
 __global__ void cells(i64 count, i32 columns, const i32* sites, Axes stride, Axes low, Axes high, i32* rows,
                       bool* keep) {
   const i64 i = item();
@@ -116,6 +118,7 @@ __global__ void reach(i64 count, i32 columns, i32 width, const i32* sites, Axes 
   keep[i] = hit;
 }
 
+// Each site's position in a C-ordered array of this shape.
 __global__ void ravel(i64 count, i32 columns, const i32* sites, Axes shape, i64* positions) {
   const i64 i = item();
   if (i >= count) return;
@@ -124,6 +127,7 @@ __global__ void ravel(i64 count, i32 columns, const i32* sites, Axes shape, i64*
   positions[i] = position;
 }
 
+// The inverse of `ravel`.
 __global__ void unravel(i64 count, i32 columns, const i64* positions, Axes shape, i32* sites) {
   const i64 i = item();
   if (i >= count) return;

@@ -4,7 +4,7 @@ import numpy as np
 
 from . import arrays
 from ._cupy import Array
-from ._launch import Kernel
+from ._launch import WARP, Kernel
 from .arrays import empty
 
 _WORDS = ("u8", "u16", "u32", "u64")
@@ -44,7 +44,7 @@ def sort(keys: Array, descending: bool) -> Array:
 
 
 def block_ranks(keys: Array, descending: bool, width: int) -> Array:
-    (source, code), (lanes, n), team = _bits(keys, descending), keys.shape, min(width, 32)
+    (source, code), (lanes, n), team = _bits(keys, descending), keys.shape, min(width, WARP)
     ranks = empty((lanes, -(-n // width)), source.dtype)
     _block_ranks.over(ranks.size * team, team, n, source, code, width, ranks)
     return ranks
