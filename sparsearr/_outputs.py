@@ -21,7 +21,10 @@ def output_grid(
     if onto is not None:
         if expand or any(extra):
             raise ValueError("onto gives the output sites, so it cannot go with expand or output_padding")
-        return _given(grid, geometry, transposed, grid_of(onto, "onto"))
+        onto = _given(grid, geometry, transposed, grid_of(onto, "onto"))
+        if onto is grid and geometry.unstrided and not transposed:
+            _require_centred(geometry)
+        return onto
     if geometry.unstrided and not expand and not transposed:
         _require_centred(geometry)
         return grid

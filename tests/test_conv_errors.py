@@ -77,8 +77,9 @@ def test_bad_arrays(device, x):
 
 @pytest.mark.parametrize("padding", [0, 2, (1, 0)])
 def test_off_centre_padding_on_own_sites(device, x, padding):
-    with pytest.raises(ValueError, match="padding"):
-        sa.conv(x, ones(device, 3, 3, 4, 6), padding=padding)
+    for onto in None, x:
+        with pytest.raises(ValueError, match="padding"):
+            sa.conv(x, ones(device, 3, 3, 4, 6), padding=padding, onto=onto)
 
 
 def test_onto_the_wrong_grid(device, x):
