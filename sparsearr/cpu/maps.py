@@ -13,7 +13,7 @@ from .segments import Segments
 from .threads import parallel
 
 # Tiles are searched in batches of about this many (row, tap) candidates, which bounds the scratch memory.
-_BATCH = 1 << 18
+_BATCH = 1 << 17
 
 
 def pack(sites: np.ndarray, order: np.ndarray, corner: np.ndarray, scale: np.ndarray) -> np.ndarray:

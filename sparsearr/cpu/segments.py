@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ._jit import In, Out, inline, kernel
-from ._simd import lanes, load, prefetch_row, splat, store
+from ._simd import lanes, load, prefetch, prefetch_row, splat, store
 from ._winners import if_beats, if_tagged, tag
 from .arrays import astype, empty, full
 from .threads import parallel
@@ -121,6 +121,7 @@ def _cost(segments: Segments, values: np.ndarray) -> float:
 def _count(index: In, counts: Out) -> None:
     """Add 1 to `counts[index[i]]`, unless that is -1."""
     for i in range(len(index)):
+        prefetch(counts, index[np.uint64(min(i + 4 * _AHEAD, len(index) - 1))])
         if index[i] >= 0:
             counts[np.uint64(index[i])] += 1
 
@@ -185,6 +186,7 @@ def _float_extremes(
             _fetch_ahead(members, first, values)
             row = members[np.uint64(first)]
         for c in range(0, width, step):
+            prefetch(best, (s + _AHEAD) * width + c)
             store(best, s, c, width, load(values, row, c, width) if first < last else splat(best, 0))
             if len(won):
                 store(won, s, c, width, tag(won, row))

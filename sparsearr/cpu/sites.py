@@ -7,11 +7,14 @@ rows is all zeros.
 import numpy as np
 
 from ._jit import In, Out, kernel
+from ._simd import prefetch
 from .arrays import arange, astype, empty, take
 from .threads import parallel
 
 Box = tuple[tuple[int, ...], tuple[int, ...]]
 
+# Scattered reads and writes are prefetched this many rows early.
+_AHEAD = 64
 _EVERY_ROW = np.empty(0, bool)
 # This many rows stay in cache for all their columns.
 _BLOCK = 1024
@@ -68,7 +71,8 @@ def _sort(rows: np.ndarray, box: Box, order: np.ndarray) -> tuple[np.ndarray, np
     words, fresh = empty(len(order), np.uint64), empty(len(order), bool)
     for fields in passes:
         parallel(_pack, len(order), rows, order, corner, fields, position_bits, words, ns=4 * len(order))
-        words.sort()
+        if not _ascending(words):  # as are the sites that the library makes
+            words.sort()
         previous, order = order, empty(len(order), np.int32)
         _unpack(words, position_bits, previous, order, fresh)
     if len(passes) > 1:
@@ -123,9 +127,21 @@ def _pack(start: int, stop: int, rows: In, order: In, corner: In, fields: In, bi
 
 
 @kernel
+def _ascending(words: In) -> bool:
+    for first in range(0, len(words), _BLOCK):
+        block, falls = words[first : first + _BLOCK + 1], False
+        for i in range(len(block) - 1):
+            falls |= block[i] > block[i + 1]
+        if falls:
+            return False
+    return True
+
+
+@kernel
 def _unpack(words: In, bits: int, previous: In, order: Out, fresh: Out) -> None:
     """From sorted words: the new `order`, and whether each word's fields differ from those before."""
     for i in range(len(words)):
+        prefetch(previous, np.int64(words[np.uint64(min(i + _AHEAD, len(words) - 1))]) & (1 << bits) - 1)
         order[i] = previous[words[i] & np.uint64((1 << bits) - 1)]
         fresh[i] = i == 0 or (words[i] ^ words[i - 1]) >> np.uint64(bits) != 0
 
@@ -135,6 +151,7 @@ def _number(order: In, fresh: In, first: Out, inverse: Out) -> None:
     """Number the runs that `fresh` starts: each run's `first` row, and each row's run in `inverse`."""
     group = len(first) - 1
     for i in range(len(order) - 1, -1, -1):  # backwards, so that the first occurrence is written last
+        prefetch(inverse, order[np.uint64(max(i - _AHEAD, 0))])
         first[np.uint64(group)] = order[i]
         inverse[np.uint64(order[i])] = group
         group -= fresh[i]
