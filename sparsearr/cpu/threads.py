@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 # Waking a thread takes 20 to 100 microseconds, so a share must be worth more than that.
-_SHARE_NS = 200_000
+_SHARE_NS = 100_000
 # A share is this part of what is left for each thread. So shares shrink, and the threads end together.
 _SHARE = 1 / 2
 
