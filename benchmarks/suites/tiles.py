@@ -117,12 +117,17 @@ def survey(options: Options) -> Iterator[Row]:
             f"Time, {sizes[1]} points, two workers", 2, two.seconds, "one worker", one.seconds, 1.6, "s"
         )
         yield Row("Peak memory of a process, two workers", 2, two.mebibytes, "2 GB", 2e9 / 2**20, 1.0, "MiB")
+        rates = [f"{round(many / run.seconds, -3):,.0f} points/s" for run in (two, one)]
         minutes = [1e9 / many * run.seconds / 60 for run in (two, one)]
         yield Row(
-            "A billion points at that rate, two workers", 2, minutes[0], "one worker", minutes[1], None, "min"
+            f"A billion points at {rates[0]}",
+            2,
+            minutes[0],
+            f"one worker, {rates[1]}",
+            minutes[1],
+            None,
+            "min",
         )
-        costs = [1e6 * run.seconds / many for run in (two, one)]
-        yield Row("A million points, two workers", 2, costs[0], "one worker", costs[1], None, "s")
 
 
 PARTS = [survey]
