@@ -10,6 +10,7 @@ from . import suites
 
 SUITES = [module.name for module in pkgutil.iter_modules(suites.__path__)]
 GPU_SUITE, EITHER_SUITE = "gpu", "peak"
+OWN_INPUT = ("csr", "dense", "detection", "sampling", "sorting", "tiles", "training")  # not the scan
 
 
 def parse() -> argparse.Namespace:
@@ -100,7 +101,10 @@ def main() -> None:
         if isinstance(rows[0], harness.Count):  # no machine changes a count
             notes = [f"Input: {scan.description}.", report.verdict(rows)]
         else:
-            notes = [*record, f"{report.verdict(rows)} {load.describe()}"]
+            notes = [
+                *(record[:-1] if suite in OWN_INPUT else record),
+                f"{report.verdict(rows)} {load.describe()}",
+            ]
         print(notes[-1])
         if write:
             print("Wrote", *report.write(suite, rows, notes))
