@@ -58,7 +58,7 @@ def _convert(value: Any, name: str, backend: Backend) -> Array:
 def host(value: Any, name: str) -> np.ndarray:
     """A NumPy array of numbers, for a small option that is read on the host."""
     if isinstance(value, range):  # NumPy first makes a Python integer of each item
-        _room.require(CPU, 48 * ((value.stop - value.start) // value.step), name, "pass a shorter range")
+        _room.require(CPU, 48 * (length(value) or 0), name, "pass a shorter range")
     try:
         result = np.asarray(value)
     except (TypeError, ValueError) as error:

@@ -23,11 +23,10 @@ _AXES = ("x", "y", "z")
 
 
 class Reading(NamedTuple):
-    """What to keep of a file: these `attributes`, or all if None. If `named`, they are the features."""
+    """What to keep of a file: these `attributes`, or all. With no function, they are the features."""
 
     columns: Sequence[str] | None
     attributes: Sequence[str] | None
-    named: bool
     classes: Sequence[int] | None
 
 
@@ -128,7 +127,7 @@ def run_tile(
     del parts
     if model.features is not None:
         features = model.features(points, attributes)
-    elif reading.named and reading.attributes:
+    elif reading.attributes:
         columns = [attributes[name] for name in reading.attributes]
         features = np.column_stack(columns).astype(np.result_type(np.float32, *columns))
     else:

@@ -105,7 +105,7 @@ def map_tiles(
     kept = _names(attributes, "attributes") if function else _names(features, "features") if named else []
     if named and not kept:
         raise ValueError("features names no attribute; leave it out for one channel of ones")
-    reading = Reading(_names(columns, "columns"), kept, named, _classes(classes))
+    reading = Reading(_names(columns, "columns"), kept, _classes(classes))
     folder = Path(_atomic.file_name(out)).absolute()
     return survey.run(model, engine, files, folder, reading, {"tag": tag, "network": network.fingerprint(fn)})
 

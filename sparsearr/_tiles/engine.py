@@ -32,10 +32,7 @@ class Engine:
         self._workers = 1 if executor is None else getattr(executor, "_max_workers", None)
         share = max(1, threads.get_num_threads() // self._workers) if self._workers else 1
         self._threads = share if task_threads is None else _checks.integer(task_threads, "threads", 1)
-        self._bar = None
-        with contextlib.suppress(ImportError) if progress is None else contextlib.nullcontext():
-            if _is_terminal() if progress is None else _checks.flag(progress, "progress"):
-                self._bar = _extras.need("tqdm.auto", "io").tqdm
+        self._bar = _progress_bar(progress)
 
     def send(self, model: Model, folder: Path) -> Model | Parcel:
         """What to give a task as its first argument, for it to get the model there."""
@@ -126,5 +123,12 @@ class _Call:
             return self._work(*[a.open() if isinstance(a, Parcel) else a for a in self._arguments])
 
 
-def _is_terminal() -> bool:
-    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+def _progress_bar(progress: Any) -> Any:
+    """tqdm's class, or None. Unasked, there is a bar if someone can see it and tqdm is installed."""
+    if progress is not None:
+        return _extras.need("tqdm.auto", "io").tqdm if _checks.flag(progress, "progress") else None
+    watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    try:
+        return _progress_bar(watched)
+    except ImportError:
+        return None

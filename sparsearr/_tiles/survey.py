@@ -25,7 +25,7 @@ def run(
     settings = identity | {
         "reduce": model.reduce,
         "classes": reading.classes,
-        "named features": reading.named,
+        "named features": model.features is None and bool(reading.attributes),
     }
     folder = Folder(out, sources, binning, settings)
     if missing := [name for name in sources if not (out / name).exists()]:

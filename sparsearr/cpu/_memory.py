@@ -11,7 +11,8 @@ import numpy as np
 
 _SMALLEST = 256 << 10
 _MOST_IDLE = 512 << 20
-# New memory is taken only in exchange for idle blocks beyond this, so keeping them adds little to the peak.
+# Idle blocks beyond this are given up as new memory is taken. With half of it, a deep network took fresh
+# pages on every pass.
 _SPARE = 96 << 20
 
 _idle: dict[int, np.ndarray] = {}  # the oldest first

@@ -99,8 +99,8 @@ class Layer:
 
     def to(self, device: str) -> Self:
         """Move the arrays to `"cpu"`, `"cuda"` or `"cuda:1"`. It changes this layer, and gives it back."""
-        moved = {name: converted(array, device) for name, array in self.state().items()}
         own = self.state()
+        moved = {name: converted(array, device) for name, array in own.items()}
         return self._replace({name: a for name, a in moved.items() if device_of(a) != device_of(own[name])})
 
     def astype(self, dtype: Any) -> Self:
