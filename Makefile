@@ -22,11 +22,11 @@ test-cuda: .venv/.cuda
 # Every CUDA variant for every architecture, and every CPU family for other vector units and with bounds checking.
 # This fails where CuPy is missing.
 test-variants: .venv/.cuda
-	SPARSEARR_ALL_VARIANTS=1 $(PYTEST) tests/test_cpu_targets.py tests/test_cuda_compile.py $(ARGS)
+	SPARSEARR_ALL_VARIANTS=1 $(PYTEST) tests/cpu/test_targets.py tests/cuda/test_compile.py $(ARGS)
 
 # The adapters for PyTorch and JAX, and a network ported from spconv.
 test-interop: .venv-interop/.installed
-	.venv-interop/bin/python -m pytest tests/interop $(ARGS)
+	.venv-interop/bin/python -m pytest tests/interop/frameworks $(ARGS)
 
 # Builds the distributions, and tries the wheel in a new environment outside the checkout.
 test-wheel: .venv/.installed

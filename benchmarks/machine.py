@@ -11,9 +11,9 @@ from pathlib import Path
 from threadpoolctl import threadpool_info
 
 import sparsearr as sa
-from sparsearr._selftest import system
-from sparsearr.cpu._target import target
-from sparsearr.cuda import _cupy
+from sparsearr._cli.check import system
+from sparsearr.cpu.runtime.target import target
+from sparsearr.cuda.runtime import gpu
 
 _PACKAGES = ("numpy", "numba", "scipy", "torch", "spconv")
 _IDLE_CPUS = 0.1
@@ -40,8 +40,8 @@ def describe() -> str:
 
 def describe_gpu() -> str:
     """The card and the CUDA versions, in one line. Without a card, an error says what to check."""
-    _cupy.device_count()
-    return f"GPU: {system.card(_cupy.current_device())}. {system.cuda_versions()}."
+    gpu.device_count()
+    return f"GPU: {system.card(gpu.current_device())}. {system.cuda_versions()}."
 
 
 class OtherLoad:

@@ -16,14 +16,14 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from sparsearr.cpu._emitter import I64, Emitter
-from sparsearr.cpu._target import has_bfloat16_dot, target
-from sparsearr.cpu.threads import parallel
-from sparsearr.cuda import _source
-from sparsearr.cuda._cupy import card, cupy
-from sparsearr.cuda._launch import BLOCK, OPTIONS
+from sparsearr.cpu.runtime.target import has_bfloat16_dot, target
+from sparsearr.cpu.runtime.threads import parallel
+from sparsearr.cpu.simd.emitter import I64, Emitter
+from sparsearr.cuda.runtime import sources
+from sparsearr.cuda.runtime.gpu import card, cupy
+from sparsearr.cuda.runtime.launch import BLOCK, OPTIONS
 
-CUDA_SOURCE = _source.text("common.cuh") + Path(__file__).with_suffix(".cu").read_text(encoding="utf-8")
+CUDA_SOURCE = sources.text("common.cuh") + Path(__file__).with_suffix(".cu").read_text(encoding="utf-8")
 CUDA_KERNELS = {
     "float32": "chains<float>",
     "float64": "chains<double>",

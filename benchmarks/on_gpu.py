@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from sparsearr.cuda._cupy import cupy
+from sparsearr.cuda.runtime.gpu import cupy
 
 from .harness import LIMIT, OURS, SPCONV, Options, Row, race
 

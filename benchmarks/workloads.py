@@ -7,8 +7,8 @@ import numpy as np
 
 import sparsearr as sa
 from sparsearr import nn
-from sparsearr._demo import clouds, net, street
-from sparsearr._demo.probe import probed
+from sparsearr._cli.demo import clouds, net, street
+from sparsearr._cli.demo.probe import probed
 
 VOXEL_SIZE = 0.1
 ORIGIN = (-80.0, -80.0, -2.0)

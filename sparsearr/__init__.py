@@ -1,17 +1,17 @@
 """Fast, repeatable computing on sparse voxel data. The arrays that you pass choose the device."""
 
-from . import csr, dense, detection, interop, nn, plot
-from ._files import load, save
-from ._geometry import cross_taps
-from ._gradcheck import gradcheck
-from ._gradients import differentiable
-from ._grid import Grid
-from ._hash_table import HashTable, unique
-from ._kernel_map import KernelMap, kernel_map
-from ._tensor import SparseTensor
+from . import _pickles, csr, dense, detection, interop, nn, plot
+from ._autodiff.gradcheck import gradcheck
+from ._autodiff.rules import differentiable
+from ._core.geometry import cross_taps
+from ._core.grid import Grid
+from ._core.hash_table import HashTable, unique
+from ._core.kernel_map import KernelMap, kernel_map
+from ._core.tensor import SparseTensor
+from ._io.npz import load, save
+from ._io.points import read_points
 from ._tiles.call import map_tiles
-from .cpu.threads import get_num_threads, set_num_threads
-from .interop._points import read_points
+from .cpu.runtime.threads import get_num_threads, set_num_threads
 from .ops.activations import elu, gelu, leaky_relu, relu
 from .ops.batches import stack, unstack
 from .ops.conv import conv, conv_backward, conv_forward, conv_transpose
@@ -102,3 +102,5 @@ __all__ = [
     "unstack",
     "voxelize",
 ]
+
+_pickles.register(__name__)

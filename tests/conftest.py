@@ -5,12 +5,16 @@ import contextlib
 import pytest
 
 pytest.register_assert_rewrite(
-    "tests.cases", "tests.checks", "tests.devices", "tests.operator_cases", "tests.processes"
+    "tests.support.cases",
+    "tests.support.checks",
+    "tests.support.devices",
+    "tests.support.operator_cases",
+    "tests.support.processes",
 )
 
 import sparsearr as sa  # noqa: E402
 from tests import emulator  # noqa: E402
-from tests.devices import DEVICES  # noqa: E402
+from tests.support.devices import DEVICES  # noqa: E402
 
 
 def pytest_configure(config):

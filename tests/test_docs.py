@@ -6,8 +6,8 @@ import sys
 import pytest
 
 import sparsearr as sa
-from sparsearr.cuda import _cupy
-from tests.processes import ROOT
+from sparsearr.cuda.runtime import gpu
+from tests.support.processes import ROOT
 
 BLOCK = re.compile(r"^(?:<!-- needs: (\w+) -->\n)?```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
@@ -43,7 +43,7 @@ def test_the_reference_names_every_public_name():
 
 @pytest.mark.parametrize("device", ["emulated", "cuda"], indirect=True)
 def test_gpu_examples_run(device, monkeypatch):
-    monkeypatch.setitem(sys.modules, "cupy", _cupy.cupy())
+    monkeypatch.setitem(sys.modules, "cupy", gpu.cupy())
     page, namespace = ROOT / "docs" / "gpu.md", {}
     for example in examples(page, needs="cuda"):
         exec(compile(example, page, "exec"), namespace)

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 import sparsearr as sa
-from sparsearr import _room
-from tests.devices import Device
-from tests.spoiling import REFUSED, SAME, outcome, spoils_of
-from tests.valid_calls import FAMILIES, valid_calls
+from sparsearr._core import memory
+from tests.support.devices import Device
+from tests.support.spoiling import REFUSED, SAME, outcome, spoils_of
+from tests.support.valid_calls import FAMILIES, valid_calls
 
 MODULES = sa, sa.dense, sa.csr, sa.detection, sa.nn, sa.interop.weights, sa.plot
 RECORDS = {
@@ -25,7 +25,7 @@ RECORDS = {
 @pytest.fixture(autouse=True)
 def _bounded(monkeypatch, tmp_path, set_threads):
     """A small machine, a folder for whatever a spoilt path names, and an end to a hang within a kernel."""
-    monkeypatch.setattr(_room, "_host_memory", lambda: _room.SURELY_FITS)
+    monkeypatch.setattr(memory, "_host_memory", lambda: memory.ALWAYS_FITS)
     monkeypatch.chdir(tmp_path)
     faulthandler.dump_traceback_later(600, exit=True)
     yield

@@ -2,24 +2,46 @@
 
 import ast
 import functools
+import graphlib
 import importlib
 import importlib.util
 import inspect
 import re
 import sys
+import typing
 
 import pytest
 
 import sparsearr as sa
-from tests.processes import ROOT, run_python
+from sparsearr._interface import Kernels
+from tests.support.processes import ROOT, run_python
 
 SOURCES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts): ast.parse(path.read_text(encoding="utf-8"))
     for path in (ROOT / "sparsearr").rglob("*.py")
 }
+# From the bottom up. Parts of one layer do not import each other.
+LAYERS = [
+    {"_interface"},
+    {"cpu", "cuda"},
+    {"_core"},
+    {"_autodiff"},
+    {"ops"},
+    {"_io", "csr", "dense", "detection"},
+    {"nn", "plot"},
+    {"interop"},
+    {"_tiles", "_pickles"},
+    {"_cli"},
+    {"__main__"},
+]
+USERS = {"nn", "_cli"}
 EAGER = {"numpy", "numba", "llvmlite", "sparsearr"}
 # These modules are loaded on first use, and only they may ask for their library.
-OWNERS = {"torch": "sparsearr.interop.torch", "jax": "sparsearr.interop.jax", "cupy": "sparsearr.cuda._cupy"}
+OWNERS = {
+    "torch": "sparsearr.interop.torch",
+    "jax": "sparsearr.interop.jax",
+    "cupy": "sparsearr.cuda.runtime.gpu",
+}
 
 
 def within(name, *packages):
@@ -35,7 +57,7 @@ def _imported(node, package):
             source = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
             return [f"{source}.{alias.name}" for alias in node.names]
         case ast.Call(
-            ast.Name("need" | "import_module") | ast.Attribute(attr="need" | "import_module"),
+            ast.Name("import_extra" | "import_module") | ast.Attribute(attr="import_extra" | "import_module"),
             [ast.Constant(name), *_],
         ):
             return [name]
@@ -55,54 +77,61 @@ def imports():
     return [found for module, tree in SOURCES.items() for found in walk(tree, module, True)]
 
 
-def imports_of(part):
-    """The `(module, name)` of each import that takes something of the package into this part of it."""
-    found = [
-        (module, name) for module, name, _ in imports() if within(module, part) and within(name, "sparsearr")
-    ]
-    assert found
-    return [(module, name) for module, name in found if not within(name, part)]
+def layer_of(name):
+    """The position in `LAYERS` of a module or of a name in one, and the part that it is in."""
+    part = (*name.split("."), "")[1]
+    return next((i for i, layer in enumerate(LAYERS) if part in layer), None), part
 
 
-def public_modules(device):
-    return {path.stem for path in (ROOT / "sparsearr" / device).glob("[!_]*.py")}
+def test_every_folder_and_module_has_a_layer():
+    assert {module.split(".")[1] for module in SOURCES} == {"__init__"}.union(*LAYERS)
+
+
+def test_each_layer_imports_only_those_below():
+    """`import sparsearr as sa` serves those that are written as a user's code would be."""
+    breaches = []
+    for module, name, _ in imports():
+        if within(name, "sparsearr") and module != "sparsearr.__init__":
+            (level, part), (other, imported) = layer_of(module), layer_of(name)
+            if not (part in USERS if name == "sparsearr" else imported == part or other < level):
+                breaches.append((module, name))
+    assert breaches == []
+
+
+def test_there_is_no_import_circle():
+    """Imports inside functions count too."""
+    graph = {module: set() for module in SOURCES}
+    for module, name, _ in imports():
+        holder = name.rpartition(".")[0]
+        found = [m for m in (name, f"{name}.__init__", holder, f"{holder}.__init__") if m in SOURCES]
+        if found and name != "sparsearr":
+            graph[module].add(found[0])
+    assert graph["sparsearr.ops.conv"]
+    graphlib.TopologicalSorter(graph).prepare()
 
 
 @pytest.mark.parametrize("side", ["cpu", "cuda"])
-def test_a_back_end_imports_nothing_from_above_or_from_the_other(side):
-    assert imports_of(f"sparsearr.{side}") == []
+@pytest.mark.parametrize(("family", "protocol"), typing.get_type_hints(Kernels).items())
+def test_a_back_end_has_the_parameter_names_of_the_interface(side, family, protocol):
+    """mypy checks their types, but not their names."""
+    module = importlib.import_module(f"sparsearr.{side}.{family}")
+    contracts = vars(typing.get_origin(protocol) or protocol)
+    for name in (name for name, value in contracts.items() if callable(value) and name[0] != "_"):
+        wanted = list(inspect.signature(contracts[name]).parameters)[1:]
+        assert list(inspect.signature(getattr(module, name)).parameters)[: len(wanted)] == wanted, name
 
 
-def test_the_back_ends_have_the_same_modules():
-    assert public_modules("cpu") - {"threads"} == public_modules("cuda")
-
-
-def functions(name):
-    """The public functions in a module, with how many arguments each needs."""
-    return {
-        key: sum(p.default is p.empty for p in inspect.signature(value).parameters.values())
-        for key, value in vars(importlib.import_module(name)).items()
-        if inspect.isfunction(value) and not key.startswith("_")
-    }
-
-
-@pytest.mark.parametrize("name", sorted(public_modules("cuda")))
-def test_the_back_ends_have_the_same_functions(name):
-    """A helper that nothing above the back ends names may be on one side alone."""
-    others = {"np", "sa"} | public_modules("cuda") - {name}
-    named = {
-        node.attr
+def test_only_the_core_touches_the_fields_of_its_values():
+    kinds = sa.Grid, sa.SparseTensor, sa.KernelMap
+    fields = {name for kind in kinds for name in vars(kind) if name[0] == "_" != name[1]}
+    assert {"_sites", "_features", "_rulebook"} <= fields
+    assert [
+        (module, node.attr)
         for module, tree in SOURCES.items()
-        if not within(module, "sparsearr.cpu", "sparsearr.cuda")
+        if not within(module, "sparsearr._core", "sparsearr._pickles")
         for node in _attributes(tree)
-        if getattr(node.value, "attr", getattr(node.value, "id", None)) not in others
-    }
-    modules = f"sparsearr.cpu.{name}", f"sparsearr.cuda.{name}"
-    defined = {
-        node.name for module in modules for node in SOURCES[module].body if isinstance(node, ast.FunctionDef)
-    }
-    cpu, cuda = ({key: functions(module).get(key) for key in defined & named} for module in modules)
-    assert cpu and cpu == cuda
+        if node.attr in fields and getattr(node.value, "id", None) != "self"
+    ] == []
 
 
 @functools.cache
@@ -114,7 +143,7 @@ def test_kernels_are_reached_only_through_the_choice_of_back_end():
     """What holds no kernel may be imported from above, though not by `ops`."""
     sides, plain = (
         ("sparsearr.cpu", "sparsearr.cuda"),
-        ("sparsearr.cpu.threads", "sparsearr.cpu._target", "sparsearr.cuda._cupy"),
+        ("sparsearr.cpu.runtime", "sparsearr.cuda.runtime.gpu"),
     )
     found = [
         (module, name) for module, name, _ in imports() if within(name, *sides) and not within(module, *sides)
@@ -127,15 +156,6 @@ def test_kernels_are_reached_only_through_the_choice_of_back_end():
     ] == []
 
 
-def test_layers_import_only_the_public_package_and_its_helpers():
-    helpers = "sparsearr._checks", "sparsearr._atomic", "sparsearr._extras"
-    assert [
-        pair
-        for pair in imports_of("sparsearr.nn")
-        if pair[1] != "sparsearr" and not within(pair[1], *helpers)
-    ] == []
-
-
 def test_layers_use_only_public_names():
     nodes = [
         node
@@ -145,13 +165,6 @@ def test_layers_use_only_public_names():
     ]
     used = {node.attr for node in nodes if getattr(node.value, "id", None) == "sa"}
     assert "conv" in used and used <= set(sa.__all__)
-    insides = {
-        name
-        for kind in (sa.Grid, sa.SparseTensor, sa.KernelMap)
-        for name in vars(kind)
-        if name[0] == "_" != name[1]
-    }
-    assert {node.attr for node in nodes if getattr(node.value, "id", None) != "self"} & insides == set()
 
 
 def test_no_module_takes_a_private_name_from_another():
@@ -160,7 +173,7 @@ def test_no_module_takes_a_private_name_from_another():
         (module, name)
         for module, name, _ in imports()
         if within(name, "sparsearr")
-        and not within(module, "sparsearr.cpu", "sparsearr.cuda")
+        and not within(module, "sparsearr.cpu", "sparsearr.cuda", "sparsearr._pickles")
         and re.search(r"\._[^_.][^.]*$", name)
         and not {name, f"{name}.__init__"} & SOURCES.keys()
     ] == []

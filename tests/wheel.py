@@ -9,7 +9,7 @@ import venv
 import zipfile
 from pathlib import Path
 
-from tests.processes import ROOT
+from tests.support.processes import ROOT
 
 
 def run(*command, cwd):

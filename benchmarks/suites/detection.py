@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 import sparsearr as sa
-from sparsearr.cpu import _memory
+from sparsearr.cpu.runtime import pool
 
 from ..harness import Options, Row, check, compare
 
@@ -63,7 +63,7 @@ def upright(options: Options) -> Iterator[Row]:
 
 def _peak(function: Callable[[np.ndarray], object], data: np.ndarray) -> float:
     """The most MiB that a call holds at once."""
-    _memory._trim(0)  # a recycled block would not be traced
+    pool._trim(0)  # a recycled block would not be traced
     tracemalloc.start()
     function(data)
     peak = tracemalloc.get_traced_memory()[1]

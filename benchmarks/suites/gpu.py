@@ -9,9 +9,9 @@ import numpy as np
 
 import sparsearr as sa
 from sparsearr import nn
-from sparsearr._demo import net
+from sparsearr._cli.demo import net
 from sparsearr.cuda import maps as cuda_maps
-from sparsearr.cuda._cupy import cupy
+from sparsearr.cuda.runtime.gpu import cupy
 
 from .. import on_gpu, workloads
 from ..gather_scatter import BASELINE, GatherScatter

@@ -8,10 +8,10 @@ from unittest import mock
 import numpy as np
 
 import sparsearr as sa
-from sparsearr._demo import net
-from sparsearr._demo.probe import probed
+from sparsearr._cli.demo import net
+from sparsearr._cli.demo.probe import probed
 from sparsearr.cuda import maps
-from sparsearr.cuda._launch import Kernel
+from sparsearr.cuda.runtime.launch import Kernel
 from tests import emulator
 
 from ..harness import Count, Options, check
@@ -20,7 +20,7 @@ from ..workloads import tensor
 # An H100. How many loops are split, each with one more launch, depends on the card's size.
 _CARD = {"capability": 90, "multiprocessors": 132}
 _PRODUCTS = ("convolve", "accumulate")
-_MOST_WORK = {1: 2.3}
+_MAX_WORK = {1: 2.3}
 
 
 @contextlib.contextmanager
@@ -72,7 +72,7 @@ def network(options: Options) -> Iterator[Count]:
             check(f"level {level}'s map", cupy.asnumpy(kmap.neighbors()), on_cpu.neighbors(), 0)
             executed = maps.TILE * int(cupy.asnumpy(maps.plan(kmap._pairs()).counts).sum())
             name = f"Level {level}, {len(grid):,} sites: executed over useful multiplies"
-            counts.append(Count(name, executed / kmap.num_pairs, _MOST_WORK.get(level)))
+            counts.append(Count(name, executed / kmap.num_pairs, _MAX_WORK.get(level)))
     yield from counts
 
 

@@ -12,7 +12,7 @@ import ml_dtypes
 import numpy as np
 
 import sparsearr as sa
-from sparsearr.cuda._cupy import card, cupy
+from sparsearr.cuda.runtime.gpu import card, cupy
 
 from .. import multiply_add, on_gpu
 from ..harness import OURS, Options, Row, check, race, threads

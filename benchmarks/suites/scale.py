@@ -23,13 +23,13 @@ from pathlib import Path
 import numpy as np
 
 import sparsearr as sa
-from sparsearr.cpu import _memory
+from sparsearr.cpu.runtime import pool
 
 from .. import fresh
 from ..harness import Count, Growth, Options, threads
 from ..workloads import ORIGIN, SHAPE, VOXEL_SIZE, Scan
 
-COPIES, MOST_GROWTH = 10, 12
+COPIES, MAX_GROWTH = 10, 12
 POINTS, CHANNELS = 1_000_000, 16
 REFUSAL_SECONDS = 2
 _PITCH = SHAPE[0] + 64  # from one copy to the next, so that no window holds both
@@ -171,11 +171,11 @@ def growth(options: Options) -> Iterator[Growth]:
                     (_time(usual, swept), _time(large, swept)) for _ in range(min(3, options.rounds + 1))
                 ]
                 sizes = _peak(usual), _peak(large)
-                yield Growth(name, tuple(np.min(turns, axis=0).tolist()), sizes, MOST_GROWTH)
+                yield Growth(name, tuple(np.min(turns, axis=0).tolist()), sizes, MAX_GROWTH)
 
 
 def _release() -> None:
-    _memory._trim(0)
+    pool._trim(0)
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
 
@@ -248,7 +248,7 @@ def refusals(options: Options) -> Iterator[Count]:
     """In a new process under a memory cap. A time includes making the inputs, but not compiling."""
     if sys.platform != "linux":
         return
-    from tests.refusals import attempt
+    from tests.support.refusals import attempt
 
     outcomes = fresh.call(attempt, 2)[1]
     if faults := {name: fault for name, (fault, _) in outcomes.items() if fault}:

@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib import format as npy
 
-from .. import _atomic, _types
-from ..interop._points import read_chunks
+from .._core import dtypes
+from .._io import atomic
+from .._io.points import read_chunks
 from . import reclassify
 from .model import Model, require_alike
 from .tiling import Key, Tiling
@@ -73,7 +74,7 @@ def record_of(fields: Sequence[Sequence[Any]]) -> np.dtype:
 def bin_file(source: Path, path: Path, tiling: Tiling, reading: Reading) -> None:
     chunks: list[int] = []
     pieces, written, fields = [], 0, []
-    with _atomic.replacing(path) as file:
+    with atomic.replacing(path) as file:
         for points, attributes in read_chunks(source, tiling.chunk, columns=reading.columns):
             kept = _chosen(source, points, attributes, reading)
             fields = [(name, a.dtype.str, a.shape[1:]) for name, a in [("point", points), *kept.items()]]
@@ -90,7 +91,7 @@ def bin_file(source: Path, path: Path, tiling: Tiling, reading: Reading) -> None
             if not chunks:  # the reader has the better messages for a damaged file, so it goes first
                 reclassify.require_writable(source, reading.classes)
             chunks.append(len(points))
-    with _atomic.replacing(index_of(path)) as file:
+    with atomic.replacing(index_of(path)) as file:
         file.write(json.dumps({"fields": fields, "chunks": chunks, "pieces": pieces}).encode())
 
 
@@ -136,10 +137,10 @@ def run_tile(
     if reading.classes is not None:
         values = _classified(values, reading.classes)
     elif values.dtype.name == "bfloat16":  # which a .npy file cannot name
-        values = values.astype(_types.FLOAT32)
+        values = values.astype(dtypes.FLOAT32)
     results = np.empty(len(values), [("row", "<i4"), ("value", values.dtype, values.shape[1:])])
     results["row"], results["value"] = rows[owned], values
-    with _atomic.replacing(path) as file:  # np.save would drop a full disk's errno
+    with atomic.replacing(path) as file:  # np.save would drop a full disk's errno
         npy.write_array_header_1_0(file, npy.header_data_from_array_1_0(results))
         file.write(results.tobytes())
 
@@ -181,7 +182,7 @@ def write_file(
                 values[part["row"]] = part["value"]
             yield values[:, 0] if classified else values
 
-    with _atomic.replacing(target) as file:
+    with atomic.replacing(target) as file:
         if classified and reclassify.is_las(source):
             reclassify.copy(source, file, results())
         else:

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from .. import _atomic, _backend, _checks, _reduce
-from .._tensor import SparseTensor
+from .._core import backends, checks, reductions
+from .._core.tensor import SparseTensor
+from .._io import atomic
 from ..nn import Layer
 from . import in_memory, network, survey
 from .bins import Reading
@@ -64,23 +65,23 @@ def map_tiles(
     """
     if not callable(fn):
         raise TypeError(f"fn must be a function of a SparseTensor, such as a network, not {fn!r}")
-    _checks.choice(reduce, "reduce", _reduce.MODES)
+    checks.choice(reduce, "reduce", reductions.MODES)
     files, function = _files(source), features if callable(features) else None
-    backend = _backend.CPU if files is not None else _backend.of(source=source, features=features)
+    backend = backends.CPU if files is not None else backends.of(source=source, features=features)
     points = np.empty((0, 3)) if files is not None else _on_host(source, "source", backend)
     if points.ndim != 2:
         raise ValueError(f"source must be a list of files or of shape (points, axes), not {points.shape}")
-    ndim = _checks.axes(points.shape[1], "source")
+    ndim = checks.axes(points.shape[1], "source")
     steps = [
         math.lcm(n, fn.align if isinstance(fn, Layer) else 1)
-        for n in _checks.per_axis(align, "align", ndim, 1)
+        for n in checks.per_axis(align, "align", ndim, 1)
     ]
     halo = network.own_halo(fn, ndim) if halo is None else halo
     tiling = Tiling.checked(ndim, voxel_size, origin, tile, halo, tuple(steps))
     if isinstance(fn, Layer):
-        network.check_reach(fn, tiling)
+        network.check_receptive_field(fn, tiling)
     if device is not None and (executor is None or not isinstance(device, str)):
-        _backend.named(device)  # workers may have a GPU where this process has none
+        backends.named(device)  # workers may have a GPU where this process has none
     model = Model(fn, function, tiling, reduce, backend.device if device is None else device)
     engine = Engine(executor, in_flight, threads, progress)
 
@@ -106,7 +107,7 @@ def map_tiles(
     if named and not kept:
         raise ValueError("features names no attribute; leave it out for one channel of ones")
     reading = Reading(_names(columns, "columns"), kept, _classes(classes))
-    folder = Path(_atomic.file_name(out)).absolute()
+    folder = Path(atomic.file_name(out)).absolute()
     return survey.run(model, engine, files, folder, reading, {"tag": tag, "network": network.fingerprint(fn)})
 
 
@@ -121,7 +122,7 @@ def _files(source: Any) -> list[Path] | None:
         return None
     if isinstance(source, Sequence) and len(source) and not any(isinstance(item, paths) for item in source):
         return None
-    files = [Path(_atomic.file_name(item)).absolute() for item in source]
+    files = [Path(atomic.file_name(item)).absolute() for item in source]
     if not files:
         raise ValueError("source lists no files")
     for file in files:
@@ -131,11 +132,11 @@ def _files(source: Any) -> list[Path] | None:
     return files if isinstance(source, Sequence) else sorted(files)  # a glob or a set has no fixed order
 
 
-def _on_host(value: Any, name: str, backend: _backend.Backend) -> np.ndarray:
+def _on_host(value: Any, name: str, backend: backends.Backend) -> np.ndarray:
     if isinstance(value, np.memmap) and value.ndim and value.dtype.isnative:
-        _checks.integer(len(value), f"the number of rows of {name}", 0)
-        return _checks.host(value, name)  # some columns of a file stay on disk, uncopied
-    return backend.arrays.to_host(_checks.array(value, name, backend))
+        checks.integer(len(value), f"the number of rows of {name}", 0)
+        return checks.host(value, name)  # some columns of a file stay on disk, uncopied
+    return backend.arrays.to_host(checks.array(value, name, backend))
 
 
 def _names(names: Any, what: str) -> list[str] | None:
@@ -150,6 +151,6 @@ def _names(names: Any, what: str) -> list[str] | None:
 def _classes(classes: Any) -> list[int] | None:
     if classes is None:
         return None
-    if not _checks.length(classes):
+    if not checks.length(classes):
         raise ValueError(f"classes must list the class of each of fn's channels, not {classes!r}")
-    return [_checks.integer(code, "a class", 0, 255) for code in classes]
+    return [checks.integer(code, "a class", 0, 255) for code in classes]

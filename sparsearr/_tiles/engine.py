@@ -8,9 +8,9 @@ from collections.abc import Callable, Generator, Iterable
 from pathlib import Path
 from typing import Any
 
-from .. import _checks, _extras
-from ..cpu import threads
-from .model import Model, NotHere, Parcel
+from .._core import checks, extras
+from ..cpu.runtime import threads
+from .model import Model, ModelHandle, ModelNotCached
 
 Task = tuple[Any, tuple[Any, ...]]
 """A label, and the arguments of the work."""
@@ -28,16 +28,16 @@ class Engine:
             raise TypeError(
                 f"executor must be a concurrent.futures.Executor or a Dask client, not {executor!r}"
             )
-        self._in_flight = None if in_flight is None else _checks.integer(in_flight, "in_flight", 1)
+        self._in_flight = None if in_flight is None else checks.integer(in_flight, "in_flight", 1)
         self._workers = 1 if executor is None else getattr(executor, "_max_workers", None)
         share = max(1, threads.get_num_threads() // self._workers) if self._workers else 1
-        self._threads = share if task_threads is None else _checks.integer(task_threads, "threads", 1)
+        self._threads = share if task_threads is None else checks.integer(task_threads, "threads", 1)
         self._bar = _progress_bar(progress)
 
-    def send(self, model: Model, folder: Path) -> Model | Parcel:
+    def send(self, model: Model, folder: Path) -> Model | ModelHandle:
         """What to give a task as its first argument, for it to get the model there."""
         shares_memory = self._executor is None or isinstance(self._executor, futures.ThreadPoolExecutor)
-        return model if shares_memory else Parcel.of(model, folder)
+        return model if shares_memory else ModelHandle.of(model, folder)
 
     def run(
         self,
@@ -76,7 +76,9 @@ class Engine:
         waiting, running = iter(tasks), dict[futures.Future[Any], tuple[Task, bool]]()
 
         def start(task: Task, whole: bool) -> None:
-            arguments = [a if whole or not isinstance(a, Parcel) else a._replace(data=None) for a in task[1]]
+            arguments = [
+                a if whole or not isinstance(a, ModelHandle) else a._replace(data=None) for a in task[1]
+            ]
             try:
                 future = self._executor.submit(_Call(self._threads, work, arguments))
             except futures.BrokenExecutor as error:
@@ -92,7 +94,7 @@ class Engine:
                     return
                 for future in futures.wait(running, return_when=futures.FIRST_COMPLETED).done:
                     (task, whole), error = running.pop(future), future.exception()
-                    if isinstance(error, NotHere) and not whole:
+                    if isinstance(error, ModelNotCached) and not whole:
                         start(task, True)
                     else:
                         yield task[0], future.result() if error is None else None, error
@@ -120,13 +122,13 @@ class _Call:
 
     def __call__(self) -> Any:
         with threads.using(self._count):
-            return self._work(*[a.open() if isinstance(a, Parcel) else a for a in self._arguments])
+            return self._work(*[a.open() if isinstance(a, ModelHandle) else a for a in self._arguments])
 
 
 def _progress_bar(progress: Any) -> Any:
     """tqdm's class, or None. Unasked, there is a bar if someone can see it and tqdm is installed."""
     if progress is not None:
-        return _extras.need("tqdm.auto", "io").tqdm if _checks.flag(progress, "progress") else None
+        return extras.import_extra("tqdm.auto", "io").tqdm if checks.flag(progress, "progress") else None
     watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
     try:
         return _progress_bar(watched)

@@ -7,7 +7,7 @@ from typing import NoReturn
 _KEPT = ValueError, TypeError, OSError
 
 
-def blame(what: str, error: Exception) -> NoReturn:
+def raise_with_context(what: str, error: Exception) -> NoReturn:
     """Raise an error that names what failed. A wrong argument's keeps its type, and so does the system's."""
     if isinstance(error, OSError) and error.errno is not None:  # the number chooses the subclass
         raise OSError(error.errno, f"{what} failed: {error.strerror}", error.filename) from error
@@ -17,8 +17,8 @@ def blame(what: str, error: Exception) -> NoReturn:
 
 @contextlib.contextmanager
 def step(what: str) -> Iterator[None]:
-    """Blame an `OSError` on a step that is not a task."""
+    """Name a step that is not a task in its `OSError`."""
     try:
         yield
     except OSError as error:
-        blame(what, error)
+        raise_with_context(what, error)

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NoReturn
 
-from .. import _atomic
+from .._io import atomic
 from .errors import step
 from .tiling import Key
 
@@ -104,11 +104,11 @@ class Folder:
 
     def close(self) -> None:
         shutil.rmtree(self._work, ignore_errors=True)
-        for stray in self.path.glob(_atomic.TEMPORARY.format("*")):  # of a writer that was killed
+        for stray in self.path.glob(atomic.TEMPORARY.format("*")):  # of a writer that was killed
             stray.unlink(missing_ok=True)
 
     def save(self) -> None:
-        with step("recording the run"), _atomic.replacing(self.path / RECORD) as file:
+        with step("recording the run"), atomic.replacing(self.path / RECORD) as file:
             file.write(json.dumps(self._record, indent=1).encode())
 
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from .. import _backend, _types
+from .._core import backends, dtypes
 from .engine import Engine
-from .errors import blame
+from .errors import raise_with_context
 from .model import Model, require_alike
 from .tiling import Key
 
@@ -45,14 +45,21 @@ def run(model: Model, engine: Engine, points: np.ndarray, features: np.ndarray |
     def done(label: tuple[Key, np.ndarray], answer: tuple[np.ndarray, np.ndarray]) -> None:
         (key, rows), (owned, values) = label, answer
         if not result:
-            result.append(_backend.CPU.arrays.full((len(points), values.shape[1]), 0, values.dtype))
+            result.append(backends.CPU.arrays.full((len(points), values.shape[1]), 0, values.dtype))
         require_alike(tiling.describe(key), values, result[0])
         result[0][rows[owned]] = values
 
     with tempfile.TemporaryDirectory(prefix="sparsearr-") as folder:
         sent = engine.send(model, Path(folder))
         tasks = (task(sent, key) for key in keys)
-        engine.run("tiles", len(keys), run_tile, tasks, done, lambda at, e: blame(tiling.describe(at[0]), e))
+        engine.run(
+            "tiles",
+            len(keys),
+            run_tile,
+            tasks,
+            done,
+            lambda at, e: raise_with_context(tiling.describe(at[0]), e),
+        )
     return result[0]
 
 
@@ -60,5 +67,5 @@ def run_tile(model: Model, key: Key, sites: np.ndarray, points: np.ndarray, feat
     if model.features is not None:
         features = model.features(points, {})
     elif features is None:
-        features = np.ones(len(points), _types.promote(points.dtype))
+        features = np.ones(len(points), dtypes.promote(points.dtype))
     return model.run(key, sites, features)

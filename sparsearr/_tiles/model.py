@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import _atomic, _backend, _checks
-from .._grid import require_same_sites
-from .._tensor import SparseTensor
+from .._core import backends, checks, internal
+from .._core.grid import require_same_sites
+from .._core.tensor import SparseTensor
+from .._io import atomic
 from ..ops.points import voxelize
 from .errors import step
 from .tiling import Key, Tiling
@@ -29,17 +30,19 @@ class Model(NamedTuple):
 
     def run(self, key: Key, sites: np.ndarray, features: Any) -> tuple[np.ndarray, np.ndarray]:
         """Which of a tile's points it owns, and a row of the result for each of those."""
-        features = _checks.features(features, "features", _backend.CPU, len(sites))
+        features = checks.features(features, "features", backends.CPU, len(sites))
         x, index = voxelize(sites, 1.0, features, reduce=self.reduce)
         grid = x.grid.replace(voxel_size=self.tiling.voxel_size, origin=self.tiling.origin)
         x = SparseTensor(grid, x.features).to(self.device)
         y = self.fn(x)
         if isinstance(y, SparseTensor):
-            require_same_sites(x.grid._to(y._backend), y.grid, "the input and the result of fn")
+            require_same_sites(
+                internal.grid_on(x.grid, internal.backend(y)), y.grid, "the input and the result of fn"
+            )
             y = y.features
-        backend, owned = _backend.of(y=y), self.tiling.owned(key, sites)
-        rows = backend.arrays.to_host(_checks.features(y, "the result of fn", backend, len(x)))
-        return owned, _backend.CPU.arrays.take(rows, index[owned])
+        backend, owned = backends.of(y=y), self.tiling.owned(key, sites)
+        rows = backend.arrays.to_host(checks.features(y, "the result of fn", backend, len(x)))
+        return owned, backends.CPU.arrays.gather_rows(rows, index[owned])
 
 
 def require_alike(tile: str, values: np.ndarray, others: np.ndarray) -> None:
@@ -50,11 +53,11 @@ def require_alike(tile: str, values: np.ndarray, others: np.ndarray) -> None:
         )
 
 
-class NotHere(Exception):
+class ModelNotCached(Exception):
     """A worker has not seen the model and cannot read its file, so the task must bring it along."""
 
 
-class Parcel(NamedTuple):
+class ModelHandle(NamedTuple):
     """What a task carries in place of the model. A worker process unpickles the model once."""
 
     digest: str
@@ -62,7 +65,7 @@ class Parcel(NamedTuple):
     data: bytes | None
 
     @classmethod
-    def of(cls, model: Model, folder: Path) -> "Parcel":
+    def of(cls, model: Model, folder: Path) -> "ModelHandle":
         """cloudpickle, which comes with Dask, can also send lambdas and the functions of a script."""
         able = importlib.util.find_spec("cloudpickle") is not None
         try:
@@ -71,7 +74,7 @@ class Parcel(NamedTuple):
             advice = "" if able else "; define them at the top of a module, or install cloudpickle"
             raise TypeError(f"fn and features must pickle to reach the workers: {error}{advice}") from error
         digest = hashlib.sha256(data).hexdigest()
-        with step("saving fn for the workers"), _atomic.replacing(folder / digest) as file:
+        with step("saving fn for the workers"), atomic.replacing(folder / digest) as file:
             file.write(data)
         return cls(digest, folder / digest, data)
 
@@ -80,7 +83,7 @@ class Parcel(NamedTuple):
             if self.digest not in _opened:
                 data = self.data or (self.path.read_bytes() if self.path.is_file() else b"")
                 if hashlib.sha256(data).hexdigest() != self.digest:
-                    raise NotHere
+                    raise ModelNotCached
                 _opened.clear()
                 _opened[self.digest] = pickle.loads(data)
             return _opened[self.digest]

@@ -6,7 +6,7 @@ import json
 import warnings
 from typing import Any
 
-from .. import _checks
+from .._core import checks
 from ..nn import BatchNorm, Function, GlobalPool, InstanceNorm, Layer
 from .tiling import Tiling
 
@@ -22,7 +22,7 @@ def own_halo(fn: Any, ndim: int) -> list[int]:
         raise ValueError(f"halo must be given, since fn does not know its own: {error}") from None
 
 
-def check_reach(network: Layer, tiling: Tiling) -> None:
+def check_receptive_field(network: Layer, tiling: Tiling) -> None:
     """Warn if the tiles will not add up to the whole."""
     _require_eval(network)
     try:
@@ -56,5 +56,5 @@ def fingerprint(fn: Any) -> str | None:
     text = json.dumps(layers, skipkeys=True, default=lambda v: v.tolist() if hasattr(v, "tolist") else None)
     digest = hashlib.sha256(text.encode())
     for name, array in fn.state().items():
-        digest.update(name.encode() + _checks.fetched(array, name).tobytes())
+        digest.update(name.encode() + checks.host_copy(array, name).tobytes())
     return digest.hexdigest()[:16]

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from .._extras import need
+from .._core.extras import import_extra
 
 # The header's fields that hold for the copy too: from its identity to its date, and its counts to its bounds.
 _UNCHANGED = slice(0, 94), slice(107, 227)
@@ -19,13 +19,13 @@ def is_las(path: Path) -> bool:
 
 
 def _opened(path: Path) -> Any:
-    laspy = need("laspy", "io")
+    laspy = import_extra("laspy", "io")
     return laspy.open(path, laz_backend=laspy.LazBackend.Lazrs)  # the parallel one would take every core
 
 
 def _writer(file: BinaryIO, header: Any) -> Any:
     """The index of a COPC file is dropped, as the points would no longer fit it."""
-    laspy = need("laspy", "io")
+    laspy = import_extra("laspy", "io")
     for records in header.vlrs, header.evlrs or []:
         records[:] = [record for record in records if record.user_id != "copc"]
     if header.version.minor < 2:  # laspy cannot write 1.0, whose layout is that of 1.2

@@ -10,7 +10,7 @@ import numpy as np
 from . import bins, reclassify
 from .bins import Bins, Piece, Reading
 from .engine import Engine
-from .errors import blame
+from .errors import raise_with_context
 from .folder import Folder, stamp_of
 from .model import Model
 from .tiling import Key, Tiling
@@ -43,7 +43,7 @@ def run(
             bins.write_file,
             tasks,
             _ignore,
-            lambda n, e: blame(f"writing {out / n}", e),
+            lambda n, e: raise_with_context(f"writing {out / n}", e),
         )
     folder.close()
     return [out / name for name in sources]
@@ -81,7 +81,7 @@ def _bin_files(
         first, *others = sorted(errors)
         more = f" and {len(others) - 9} more" * (len(others) > 9)
         also = f" (and {', '.join(map(str, others[:9]))}{more})" * bool(others)
-        blame(f"reading {first}{also}", errors[first])
+        raise_with_context(f"reading {first}{also}", errors[first])
     folder.seal()
     return {name: Bins.read(folder.bins(source)) for name, source in sources.items()}
 
@@ -121,7 +121,7 @@ def _run_tiles(
         return key, (sent, key, parts, record, reading, needed[key])
 
     def failed(key: Key, error: Exception) -> None:
-        blame(model.tiling.describe(key), error)
+        raise_with_context(model.tiling.describe(key), error)
 
     engine.run("tiles", len(keys), bins.run_tile, map(task, keys), _ignore, failed)
     return slices, next(iter(needed.values()))

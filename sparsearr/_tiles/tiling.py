@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import _backend, _checks, _room
-from .._hash_table import unique
+from .._core import backends, checks, memory
+from .._core.hash_table import unique
+from .._interface.types import ceil_div
 from ..ops.points import voxelize
 from ..ops.sorting import argsort
 
@@ -28,18 +29,18 @@ class Tiling(NamedTuple):
 
     @classmethod
     def checked(cls, ndim: int, voxel_size: Any, origin: Any, tile: Any, halo: Any, align: Key) -> "Tiling":
-        sizes = [tile] * ndim if _checks.length(tile) is None else tile
-        if _checks.length(sizes) != ndim:
+        sizes = [tile] * ndim if checks.length(tile) is None else tile
+        if checks.length(sizes) != ndim:
             raise ValueError(f"tile must be one integer or {ndim}, one for each axis, not {tile!r}")
-        given = _checks.per_axis([1 if size is None else size for size in sizes], "tile", ndim, 1)
+        given = checks.per_axis([1 if size is None else size for size in sizes], "tile", ndim, 1)
         tiling = cls(
-            _checks.reals_per_axis(voxel_size, "voxel_size", ndim, positive=True),
-            _checks.reals_per_axis(origin, "origin", ndim),
+            checks.reals_per_axis(voxel_size, "voxel_size", ndim, positive=True),
+            checks.reals_per_axis(origin, "origin", ndim),
             tuple(
-                None if size is None else -(-n // a) * a
+                None if size is None else ceil_div(n, a) * a
                 for size, n, a in zip(sizes, given, align, strict=True)
             ),
-            _checks.per_axis(halo, "halo", ndim, 0),
+            checks.per_axis(halo, "halo", ndim, 0),
         )
         if tiling._copies() > _COPIES / 16:
             raise ValueError(
@@ -60,7 +61,7 @@ class Tiling(NamedTuple):
         """The rows of the finite points, and the int32 site of each, exactly as `voxelize` finds it."""
         x, index = voxelize(points, self.voxel_size, origin=self.origin)
         rows = np.flatnonzero(index >= 0)
-        return rows, _backend.CPU.arrays.take(x.coords, index[rows])
+        return rows, backends.CPU.arrays.gather_rows(x.coords, index[rows])
 
     def members(self, sites: np.ndarray) -> Iterator[tuple[Key, np.ndarray]]:
         """Each tile that owns some of these sites or has them in its halo, with their ascending rows."""
@@ -71,7 +72,9 @@ class Tiling(NamedTuple):
                 first = (position - halo) // size
                 counts = (position + halo) // size - first + 1
                 total = int(counts.sum())
-                _room.require(_backend.CPU, 32 * total * len(self.tile), "the halos", "make the tiles larger")
+                memory.require(
+                    backends.CPU, 32 * total * len(self.tile), "the halos", "make the tiles larger"
+                )
                 rows, keys = np.repeat(rows, counts), np.repeat(keys, counts, axis=0)
                 keys[:, axis] = np.arange(total) + np.repeat(first - (np.cumsum(counts) - counts), counts)
         tiles, inverse, counts = unique(keys, return_inverse=True, return_counts=True)

@@ -1,5 +1,51 @@
-"""The CPU back end: Numba kernels on NumPy arrays.
+"""The CPU back end: Numba kernels on NumPy arrays. `sparsearr._interface` says what each function does."""
 
-Its functions trust their arguments, which `sparsearr.ops` has checked. Arrays are C-contiguous, and results
-are new unless a function says otherwise.
-"""
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:  # mypy checks each module against its family's Protocol; at run time they load on first use
+    from .._interface import Kernels
+    from . import (
+        activations,
+        arrays,
+        conv,
+        csr,
+        detection,
+        hashing,
+        interpolation,
+        layer_norm,
+        losses,
+        maps,
+        norms,
+        order,
+        overlaps,
+        points,
+        sampling,
+        segments,
+        sites,
+        sorting,
+        suppression,
+        volumes,
+    )
+
+    Kernels[maps.Pairs, sampling.Cells](
+        activations=activations,
+        arrays=arrays,
+        conv=conv,
+        csr=csr,
+        detection=detection,
+        hashing=hashing,
+        interpolation=interpolation,
+        layer_norm=layer_norm,
+        losses=losses,
+        maps=maps,
+        norms=norms,
+        order=order,
+        overlaps=overlaps,
+        points=points,
+        sampling=sampling,
+        segments=segments,
+        sites=sites,
+        sorting=sorting,
+        suppression=suppression,
+        volumes=volumes,
+    )

@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from ._exponentials import exp, expm1, normal_tail
-from ._formulas import Lanes, formula
-from ._four_vectors import load_four, prefetch_four, splat_four, store_four, times
-from ._jit import In, Out, kernel
-from ._simd import lanes
 from .arrays import astype, empty, widen
-from .threads import parallel
+from .runtime.jit import In, Out, kernel
+from .runtime.threads import parallel
+from .simd.exponentials import exp, expm1, normal_tail
+from .simd.formulas import Lanes, formula
+from .simd.four_vectors import load_four, prefetch_four, splat_four, store_four, times
+from .simd.vectors import lanes
 
 _KINDS = ("leaky_relu", "elu", "gelu")
 _LEAKY_RELU, _ELU = 0, 1
@@ -19,21 +19,18 @@ _AHEAD = 2048
 
 
 def relu(x: np.ndarray) -> np.ndarray:
-    """`max(x, 0)`. NaN stays NaN."""
     y = empty(x.shape, (source := widen(x)).dtype)
     parallel(_relu, x.size, source.ravel(), y.ravel(), ns=x.size / 3)
     return astype(y, x.dtype)
 
 
 def relu_backward(x: np.ndarray, grad: np.ndarray) -> np.ndarray:
-    """`grad` where `x > 0`, else 0."""
     d_x = empty(x.shape, (source := widen(x)).dtype)
     parallel(_relu_backward, x.size, source.ravel(), widen(grad).ravel(), d_x.ravel(), ns=x.size / 2)
     return astype(d_x, x.dtype)
 
 
 def activate(x: np.ndarray, grad: np.ndarray | None, kind: str, parameter: float) -> np.ndarray:
-    """`"leaky_relu"`, `"elu"` or `"gelu"` of `x`; or with `grad`, that times the slope at `x`."""
     source = widen(x).reshape(1, x.size)
     y = empty(source.shape, source.dtype)
     factors = source[:0] if grad is None else widen(grad).reshape(source.shape)

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ._half import narrow_bfloat16, narrow_float16, widen_bfloat16, widen_float16
-from ._jit import In, Out, kernel
-from ._memory import borrow
-from ._simd import CACHE_LINE, prefetch
-from .threads import parallel
+from .runtime.jit import In, Out, kernel
+from .runtime.pool import borrow
+from .runtime.threads import parallel
+from .simd.half import narrow_bfloat16, narrow_float16, widen_bfloat16, widen_float16
+from .simd.vectors import CACHE_LINE, prefetch
 
 _SINGLE = np.dtype(np.float32)
 _WIDEN = {"float16": widen_float16, "bfloat16": widen_bfloat16}
@@ -50,7 +50,6 @@ def from_dlpack(source: Any) -> np.ndarray:
 
 
 def copy(array: np.ndarray, dtype: DTypeLike | None = None) -> np.ndarray:
-    """A new array, from one of any layout."""
     result = empty(array.shape, array.dtype if dtype is None else dtype)
     if result.itemsize >= array.itemsize:
         np.copyto(result, array, casting="unsafe")
@@ -60,15 +59,13 @@ def copy(array: np.ndarray, dtype: DTypeLike | None = None) -> np.ndarray:
     return result
 
 
-def snapshot(array: np.ndarray) -> np.ndarray:
-    """A copy to hand out in place of internal state. It is read-only, so that a futile write is an error."""
+def readonly_copy(array: np.ndarray) -> np.ndarray:
     result = copy(array)
     result.flags.writeable = False
     return result
 
 
 def contiguous(array: np.ndarray) -> np.ndarray:
-    """The array itself if kernels can read it as it lies, else a copy."""
     flags = array.flags
     if flags.c_contiguous and flags.aligned and array.dtype.isnative:
         return array
@@ -76,7 +73,6 @@ def contiguous(array: np.ndarray) -> np.ndarray:
 
 
 def astype(array: np.ndarray, dtype: DTypeLike) -> np.ndarray:
-    """A contiguous array in another type; the array itself if it has that type."""
     dtype = np.dtype(dtype)
     if array.dtype == dtype:
         return array
@@ -97,7 +93,6 @@ def widen(array: np.ndarray) -> np.ndarray:
 
 
 def apply(ufunc: np.ufunc, *operands: Any, **options: Any) -> Any:
-    """A NumPy ufunc on arrays of this device and Python numbers. Like a kernel, it never warns."""
     with np.errstate(all="ignore"):
         return ufunc(*operands, **options)
 
@@ -109,23 +104,20 @@ def concatenate(parts: Sequence[np.ndarray], axis: int, dtype: DTypeLike) -> np.
 
 
 def nonzero(rows: np.ndarray) -> np.ndarray:
-    """The numbers, int64, of the rows of a 2-D array that hold anything but zeros."""
     return np.flatnonzero(rows.astype(bool, copy=False).any(axis=1))
 
 
-def take(array: np.ndarray, index: np.ndarray) -> np.ndarray:
-    """`array[index]` for a 1-D index, with zeros where it is -1."""
+def gather_rows(array: np.ndarray, index: np.ndarray) -> np.ndarray:
     result = empty((len(index), *array.shape[1:]), array.dtype)
     if result.size:
-        parallel(_take, len(index), _words(array), index, _words(result), ns=result.nbytes / 10)
+        parallel(_gather_rows, len(index), _words(array), index, _words(result), ns=result.nbytes / 10)
     return result
 
 
-def put(array: np.ndarray, index: np.ndarray, size: int) -> np.ndarray:
-    """`size` rows of zeros, with `array[i]` in row `index[i]`. Indices are distinct, or -1 to skip a row."""
+def scatter_rows(array: np.ndarray, index: np.ndarray, size: int) -> np.ndarray:
     result = full((size, *array.shape[1:]), 0, array.dtype)
     if result.size:
-        parallel(_put, len(index), _words(array), index, _words(result), ns=array.nbytes / 10)
+        parallel(_scatter_rows, len(index), _words(array), index, _words(result), ns=array.nbytes / 10)
     return result
 
 
@@ -135,7 +127,7 @@ def _words(array: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _take(start: int, stop: int, source: In, index: In, target: Out) -> None:
+def _gather_rows(start: int, stop: int, source: In, index: In, target: Out) -> None:
     """`target[i] = source[index[i]]`, or zeros where that is -1."""
     for i in range(start, stop):
         prefetch(source, index[np.uint64(min(i + 32, stop - 1))] * source.shape[1])
@@ -150,7 +142,7 @@ def _take(start: int, stop: int, source: In, index: In, target: Out) -> None:
 
 
 @kernel
-def _put(start: int, stop: int, source: In, index: In, target: Out) -> None:
+def _scatter_rows(start: int, stop: int, source: In, index: In, target: Out) -> None:
     """`target[index[i]] = source[i]` unless that is -1. Indices are distinct, so a row has one writer."""
     for i in range(start, stop):
         if index[i] >= 0:

@@ -1,25 +1,21 @@
-"""Sparse matrices in compressed rows. A matrix is `Segments` of column numbers, and a weight for each.
-
-Weights and dense arrays are all float32 or all float64.
-"""
+"""Sparse matrices in compressed rows."""
 
 import numpy as np
 
-from ._formulas import lane_sum
-from ._four_vectors import fma_four, load_four, prefetch_four, splat_four
-from ._jit import In, Out, inline, kernel
-from ._simd import fma, lanes, load, prefetch, splat, store
-from ._streaming import flush, write
+from .._interface.types import Segments
 from .arrays import arange, empty
-from .segments import Segments
-from .threads import parallel
+from .runtime.jit import In, Out, inline, kernel
+from .runtime.threads import parallel
+from .simd.formulas import lane_sum
+from .simd.four_vectors import fma_four, load_four, prefetch_four, splat_four
+from .simd.streaming import flush, write
+from .simd.vectors import fma, lanes, load, prefetch, splat, store
 
 # Dense rows are fetched this many entries ahead. From main memory, 24 took a third longer, and so did 128.
 _AHEAD = 56
 
 
-def faults(starts: np.ndarray, indices: np.ndarray, columns: int) -> tuple[int, int]:
-    """The first start that does not rise from 0 to `len(indices)`, and the first bad index, or -1."""
+def find_invalid(starts: np.ndarray, indices: np.ndarray, columns: int) -> tuple[int, int]:
     wrong, unsigned = starts > len(indices), indices.view(f"u{indices.itemsize}")
     wrong[1:] |= starts[1:] < starts[:-1]
     wrong[0] |= starts[0] != 0
@@ -30,35 +26,29 @@ def faults(starts: np.ndarray, indices: np.ndarray, columns: int) -> tuple[int, 
     )
 
 
-def owners(rows: Segments) -> np.ndarray:
-    """The int32 row of each entry."""
+def row_indices(rows: Segments) -> np.ndarray:
     return np.repeat(arange(len(rows.starts) - 1), np.diff(rows.starts))
 
 
-def multiply(
+def spmm(
     rows: Segments,
     weights: np.ndarray,
     values: np.ndarray,
     bias: np.ndarray | None,
     out: np.ndarray | None = None,
 ) -> np.ndarray:
-    """Each row's sum of `weights[e] * values[members[e]]`, in order of `e`, plus that row's bias.
-
-    `out`, some rows of an array from `empty`, takes the result if it is given.
-    """
     result = empty((len(rows.starts) - 1, values.shape[1]), values.dtype) if out is None else out
     ns = (len(weights) + len(result)) * (2 + values.shape[1] / 16)
     if result.size:
         bias = weights[:0] if bias is None else bias
-        parallel(_multiply, len(weights) + len(result), *rows, weights, values, bias, result, ns=ns)
+        parallel(_spmm, len(weights) + len(result), *rows, weights, values, bias, result, ns=ns)
     return result
 
 
-def dots(left: np.ndarray, left_rows: np.ndarray, right: np.ndarray, right_rows: np.ndarray) -> np.ndarray:
-    """`left[left_rows[e]] @ right[right_rows[e]]` for each `e`, from two int32 indices."""
+def sddmm(left: np.ndarray, left_rows: np.ndarray, right: np.ndarray, right_rows: np.ndarray) -> np.ndarray:
     result = empty(len(left_rows), left.dtype)
     ns = len(result) * (4 + left.shape[1] / 16)
-    parallel(_dots, len(result), left, left_rows, right, right_rows, result, ns=ns)
+    parallel(_sddmm, len(result), left, left_rows, right, right_rows, result, ns=ns)
     return result
 
 
@@ -79,7 +69,7 @@ def _offset_ahead(values: In, members: In, e: int) -> int:
 
 
 @kernel
-def _multiply(
+def _spmm(
     start: int, stop: int, starts: In, members: In, weights: In, values: In, bias: In, result: Out
 ) -> None:
     """Fill whole rows of `result`, each summed in order of its entries. An empty `bias` is none.
@@ -121,7 +111,7 @@ def _multiply(
 
 
 @kernel
-def _dots(start: int, stop: int, left: In, left_rows: In, right: In, right_rows: In, result: Out) -> None:
+def _sddmm(start: int, stop: int, left: In, left_rows: In, right: In, right_rows: In, result: Out) -> None:
     """Fill `result[start:stop]`. Each lane sums its own columns, and then the lanes are added."""
     u, width = np.uint64, left.shape[1]
     for e in range(start, stop):

@@ -2,27 +2,23 @@
 
 import numpy as np
 
-from ._jit import In, Out, kernel
-from ._scalars import clamp
+from .._interface.types import ceil_div
 from .arrays import empty, full
-from .threads import parallel
+from .runtime.jit import In, Out, kernel
+from .runtime.threads import parallel
+from .simd.scalars import clamp
 
 # The best classes of this many anchors stay in the first cache while each class's row goes by.
 _BLOCK = 1024
 
 
 def valid_rows(data: np.ndarray, threshold: float, score: int, label: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each image's rows with a score above `threshold` and an id of at least 0, then -1, and their count.
-
-    A column of -1 is not tested. Both results are int32.
-    """
     rows, counts = empty(data.shape[:2], np.int32), empty(len(data), np.int32)
     parallel(_valid_rows, len(data), data, threshold, score, label, rows, counts, ns=2 * rows.size)
     return rows, counts
 
 
 def leading_rows(counts: np.ndarray, size: int, most: int) -> np.ndarray:
-    """`(B, size)` int32: each image's first `counts` row numbers, but at most `most`, then -1."""
     rows = empty((len(counts), size), np.int32)
     rows[...] = np.arange(size, dtype=np.int32)
     rows[rows >= np.minimum(counts, most)[:, None]] = -1
@@ -30,14 +26,12 @@ def leading_rows(counts: np.ndarray, size: int, most: int) -> np.ndarray:
 
 
 def take_rows(data: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """`data[b, rows[b]]` for each image, with -1 in every column where the row is -1."""
     result = full(data.shape, -1, data.dtype)
     parallel(_take_rows, len(data), data, rows, result, ns=result.size)
     return result
 
 
 def repeat_rows(candidates: np.ndarray, rows: np.ndarray, counts: np.ndarray, size: int) -> np.ndarray:
-    """`size` rows `(image, box)` for each image, going round and round its first `counts` of `rows`."""
     result = empty((len(rows), size, 5), candidates.dtype)
     for image, count in enumerate(counts.tolist() if size else ()):
         result[image] = candidates[image, np.resize(rows[image, :count], size)]
@@ -53,12 +47,11 @@ def decode_anchors(
     variances: tuple[float, ...],
     clip: bool,
 ) -> np.ndarray:
-    """A row `(class, score, box)` for each image and `(N, 4)` anchor, or an empty one below the threshold."""
     batch, classes, count = scores.shape
     result = full((batch, count, 6), -1, scores.dtype)
     best, chosen = full((batch, count), -np.inf, scores.dtype), full((batch, count), -1, np.int32)
     arguments = scores, deltas, anchors, threshold, np.array(variances, scores.dtype), clip, best, chosen
-    blocks = batch * -(-count // _BLOCK)
+    blocks = batch * ceil_div(count, _BLOCK)
     parallel(_decode_anchors, blocks, *arguments, result, ns=best.size * (10 + classes / 4))
     return result
 
@@ -72,10 +65,6 @@ def decode_proposals(
     least: float,
     corners: bool,
 ) -> np.ndarray:
-    """A row `(score, box)` for each image, cell and anchor. `sizes` has the anchors' widths and heights.
-
-    With `corners` the deltas move the corners, and else the centre and the size.
-    """
     batch, _, height, width = scores.shape
     result = empty((batch, height * width * len(sizes), 5), scores.dtype)
     arguments = scores, deltas, images, sizes, stride, least, corners, result
@@ -128,7 +117,7 @@ def _decode_anchors(
 
     `best` and `chosen` come filled with -inf and -1. Of classes that tie, the first wins.
     """
-    real, blocks = scores.dtype.type, -(-len(anchors) // _BLOCK)
+    real, blocks = scores.dtype.type, ceil_div(len(anchors), _BLOCK)
     for block in range(start, stop):
         image, first = block // blocks, block % blocks * _BLOCK
         last = min(first + _BLOCK, len(anchors))

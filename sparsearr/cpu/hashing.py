@@ -1,15 +1,11 @@
-"""An open-addressing hash table over rows of integers.
-
-The table is an int32 array of row numbers, -1 where empty, a power of two long and at most a third full.
-Probing is linear, and a match compares the whole key.
-"""
+"""An open-addressing hash table over rows of integers."""
 
 import numpy as np
 
-from ._jit import In, Out, inline, kernel
-from ._simd import prefetch
 from .arrays import empty, full
-from .threads import parallel
+from .runtime.jit import In, Out, inline, kernel
+from .runtime.threads import parallel
+from .simd.vectors import prefetch
 
 # Keys are handled this many at a time, so that their cache misses overlap.
 _BLOCK = 256
@@ -17,18 +13,15 @@ _U = np.uint64
 
 
 def build(keys: np.ndarray) -> tuple[np.ndarray, int]:
-    """The table for `(N, D)` int32 or int64 keys, and the first row that repeats an earlier one, or -1."""
     table = full(1 << (3 * len(keys)).bit_length(), -1, np.int32)
     return table, _insert(keys, table, empty(_BLOCK, _U))
 
 
 def index(keys: np.ndarray) -> np.ndarray:
-    """The table for keys that are known to be distinct."""
     return build(keys)[0]
 
 
 def lookup(table: np.ndarray, keys: np.ndarray, queries: np.ndarray, nonnegative: bool = False) -> np.ndarray:
-    """Each query's row in `keys`, or -1. With `nonnegative`, a query that holds a negative number misses."""
     if not len(keys):
         return full(len(queries), -1, np.int32)
     rows = empty(len(queries), np.int32)

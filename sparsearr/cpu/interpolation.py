@@ -1,28 +1,16 @@
-"""Multilinear weights between points and sites, and the sums that use them.
-
-`corners` lists the sites around a chunk of points as two `(P, W)` tables: int32 `rows`, -1 where there is no
-site, and float64 `weights`. The other functions read those tables, so one search serves a value and all its
-gradients, and a caller may scale the weights first. A weight of 0 adds nothing, even to infinity or NaN.
-
-Positions are `(P, D)` float64, and count from int64 `origins`: `(P, 1 + D)` sites, or `(P, 1)` batch ids
-whose coordinates are 0, or `None` for all 0. The two are never added in floats, so a small offset from a far
-site stays exact. Features and their gradients are float32 or float64.
-"""
+"""Multilinear weights between points and sites, and the sums that use them."""
 
 import numpy as np
 
-from ._jit import In, Out, inline, kernel
+from .._interface.types import Segments
 from .arrays import empty, full
-from .csr import dots as paired_dots
-from .csr import multiply
+from .csr import sddmm, spmm
 from .hashing import home_slot, lookup
-from .segments import Segments
-from .threads import get_num_threads, parallel
+from .runtime.jit import In, Out, inline, kernel
+from .runtime.threads import get_num_threads, parallel
 
 CHUNK = 1 << 18
-"""How many entries of the tables to ask for at a time."""
 SAMPLES = 1 << 22
-"""How many interpolated values a deformable convolution holds at a time."""
 
 _NO_ORIGINS = np.empty((0, 0), np.int64)
 _LEAST, _MOST = -(2**31), 2**31 - 1
@@ -32,10 +20,6 @@ _RECENT = 1 << 14  # how many cells are remembered, so that points which share o
 def corners(
     table: np.ndarray, sites: np.ndarray, positions: np.ndarray, origins: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each point's sites `floor(position) + {0, 1}` and their weights. `table` is the hash table of `sites`.
-
-    `W` is the lesser of `2**D` and the number of sites: where sites are fewer, each is tried in turn.
-    """
     (count, axes), origins = positions.shape, _NO_ORIGINS if origins is None else origins
     weights = empty((count, min(1 << axes, len(sites))), np.float64)
     rows = empty(weights.shape, np.int32)
@@ -56,48 +40,40 @@ def corners(
 
 
 def gather(rows: np.ndarray, weights: np.ndarray, values: np.ndarray, result: np.ndarray) -> None:
-    """Fill `result[i]` with the sum of `weights[i, j] * values[rows[i, j]]`, in order of `j`."""
 
     def work(start: int, stop: int) -> None:
         starts, room = empty(stop - start + 1, np.int64), (stop - start) * rows.shape[1]
         members, factors = empty(room, np.int32), empty(room, values.dtype)
         used = slice(_compress(rows[start:stop], weights[start:stop], starts, members, factors))
-        multiply(Segments(starts, members[used]), factors[used], values, None, result[start:stop])
+        spmm(Segments(starts, members[used]), factors[used], values, None, result[start:stop])
 
     parallel(work, len(rows), ns=_cost(rows, values))
 
 
 def scatter(rows: np.ndarray, weights: np.ndarray, values: np.ndarray, sums: np.ndarray) -> None:
-    """The transpose: add `weights[i, j] * values[i]` to float64 `sums[rows[i, j]]`, in order of `i`."""
     cost = _cost(rows, values)
     # Each owner reads the whole table, so narrow rows are not worth many.
     owners = min(get_num_threads(), 1 + values.shape[1] // 4)
     parallel(_scatter, owners, owners, rows, weights, values, sums, ns=cost)
 
 
-def dots(rows: np.ndarray, values: np.ndarray, grad: np.ndarray) -> np.ndarray:
-    """The float64 gradient of `gather`'s weights: `grad[i] @ values[rows[i, j]]`, or 0 without a site."""
+def weight_gradient(rows: np.ndarray, values: np.ndarray, grad: np.ndarray) -> np.ndarray:
     result, places = full(rows.shape, 0, np.float64), np.flatnonzero(rows >= 0)
     points = places.astype(np.int32) // rows.shape[1]
-    result.reshape(-1)[places] = paired_dots(grad, points, values, rows.take(places))
+    result.reshape(-1)[places] = sddmm(grad, points, values, rows.take(places))
     return result
 
 
 def modulate(
     rows: np.ndarray, weights: np.ndarray, factors: np.ndarray, d_weights: np.ndarray | None
 ) -> np.ndarray:
-    """Multiply each point's weights by its float64 factor, in place.
-
-    `d_weights`, the gradient of those products, becomes that of the weights as they were, and the result is
-    that of the factors. Without it the result is empty.
-    """
     d_weights = weights[:0] if d_weights is None else d_weights
     result = empty(len(d_weights), np.float64)
     parallel(_modulate, len(rows), rows, weights, factors, d_weights, result, ns=rows.size)
     return result
 
 
-def slopes(
+def position_gradient(
     rows: np.ndarray,
     sites: np.ndarray,
     positions: np.ndarray,
@@ -105,19 +81,14 @@ def slopes(
     d_weights: np.ndarray,
     result: np.ndarray,
 ) -> None:
-    """Fill the float64 `(P, D)` gradient of the positions from that of `corners`' weights."""
     origins, ns = _NO_ORIGINS if origins is None else origins, rows.size * sites.shape[1]
-    parallel(_slopes, len(rows), rows, sites, positions, origins, d_weights, result, ns=ns)
+    parallel(_position_gradient, len(rows), rows, sites, positions, origins, d_weights, result, ns=ns)
 
 
-def cells(positions: np.ndarray, origins: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-    """int64 rows `(batch, lowest corner, spans)` of the int32 corners with weight, and whether there are any.
-
-    Bit `d` of `spans` tells that there are two along axis `d`.
-    """
+def corner_cells(positions: np.ndarray, origins: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
     rows, keep = empty((len(positions), positions.shape[1] + 2), np.int64), empty(len(positions), bool)
     origins = _NO_ORIGINS if origins is None else origins
-    parallel(_cells, len(positions), positions, origins, rows, keep, ns=3 * positions.size)
+    parallel(_corner_cells, len(positions), positions, origins, rows, keep, ns=3 * positions.size)
     return rows, keep
 
 
@@ -233,7 +204,7 @@ def _modulate(
 
 
 @kernel
-def _slopes(
+def _position_gradient(
     start: int, stop: int, rows: In, sites: In, positions: In, origins: In, d_weights: In, result: Out
 ) -> None:
     """Fill these points' rows of `result`, summing over their corners in order."""
@@ -255,7 +226,7 @@ def _slopes(
 
 
 @kernel
-def _cells(start: int, stop: int, positions: In, origins: In, rows: Out, keep: Out) -> None:
+def _corner_cells(start: int, stop: int, positions: In, origins: In, rows: Out, keep: Out) -> None:
     """Fill these points' `rows` and `keep`, as `cells` describes them."""
     for i in range(start, stop):
         inside, spans = True, 0

@@ -1,4 +1,4 @@
-"""Normalisation of each row over its channels. Parameters have the type that `x` is computed in.
+"""Normalisation of each row over its channels.
 
 Memory is passed over once, forward and backward: a row's statistics come from the cache.
 """
@@ -7,13 +7,14 @@ import math
 
 import numpy as np
 
-from ._formulas import lane_sum
-from ._jit import In, Out, inline, kernel
-from ._simd import fma, head, lanes, load, prefetch, splat, store
-from ._streaming import flush, rows_ahead, write
+from .._interface.types import ceil_div
 from .arrays import astype, copy, empty, full, widen
 from .norms import column_sums
-from .threads import parallel
+from .runtime.jit import In, Out, inline, kernel
+from .runtime.threads import parallel
+from .simd.formulas import lane_sum
+from .simd.streaming import flush, rows_ahead, write
+from .simd.vectors import fma, head, lanes, load, prefetch, splat, store
 
 # The parameters' gradients are summed in blocks of this many rows, whatever the thread count.
 _BLOCK = 128
@@ -23,7 +24,6 @@ _CENTRE, _SHIFT, _INVERSE, _PULL, _PRODUCT = range(5)
 
 
 def forward(x: np.ndarray, eps: float, weight: np.ndarray, bias: np.ndarray) -> np.ndarray:
-    """`(x - mean) / sqrt(var + eps) * weight + bias`, in `x`'s type."""
     source = widen(x)
     y = empty(x.shape, source.dtype)
     weight, bias = copy(weight[None]), copy(bias[None])  # aligned, as every row reads them
@@ -38,8 +38,7 @@ def forward(x: np.ndarray, eps: float, weight: np.ndarray, bias: np.ndarray) -> 
 def backward(
     x: np.ndarray, grad: np.ndarray, eps: float, weight: np.ndarray, for_x: bool, for_parameters: bool
 ) -> tuple[np.ndarray | None, np.ndarray | None, np.ndarray | None]:
-    """The gradient of `x`, and in float64 those of `weight` and `bias`, where wanted."""
-    source, grad, blocks = widen(x), widen(grad), -(-len(x) // _BLOCK)
+    source, grad, blocks = widen(x), widen(grad), ceil_div(len(x), _BLOCK)
     d_x, weight = empty((len(x) * for_x, x.shape[1]), source.dtype), copy(weight[None])
     parts = [full((blocks * for_parameters, x.shape[1]), 0, source.dtype) for _ in range(2)]
 

@@ -1,19 +1,19 @@
 """Losses and their gradients, each in one pass over memory.
 
 Terms are summed in blocks of a fixed size and the blocks in float64, so the thread count cannot change a bit.
-A loss is a 0-D float64 array, and `grad` is 0-D too.
 """
 
 import math
 
 import numpy as np
 
-from ._exponentials import exp, log1p
-from ._formulas import Lanes, formula, lane_max, lane_sum, larger
-from ._jit import In, Out, inline, kernel
-from ._simd import fma, head, lanes, load, splat, store
+from .._interface.types import ceil_div
 from .arrays import astype, empty, full, widen
-from .threads import parallel
+from .runtime.jit import In, Out, inline, kernel
+from .runtime.threads import parallel
+from .simd.exponentials import exp, log1p
+from .simd.formulas import Lanes, formula, lane_max, lane_sum, larger
+from .simd.vectors import fma, head, lanes, load, splat, store
 
 _BLOCK = 256  # rows, or for the binary loss values
 
@@ -21,7 +21,6 @@ _BLOCK = 256  # rows, or for the binary loss values
 def cross_entropy(
     logits: np.ndarray, labels: np.ndarray, ignored: int, weight: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The weighted mean loss, and the sum of the weights. `labels` is int64, and `weight` float64."""
     x = widen(logits)
     sums = _run_softmax(x, labels, ignored, weight, 0.0, empty((0, x.shape[1]), x.dtype))
     with np.errstate(all="ignore"):
@@ -44,7 +43,6 @@ def cross_entropy_backward(
 
 
 def binary_cross_entropy(logits: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, int]:
-    """The mean loss, and how many labels are not from 0 to 1. They have the type that `logits` widens to."""
     sums = _run_binary(logits, labels, 1.0, empty((0, logits.size), labels.dtype))
     with np.errstate(all="ignore"):
         loss, strays = sums.sum(0)
@@ -60,7 +58,7 @@ def binary_cross_entropy_backward(logits: np.ndarray, labels: np.ndarray, grad: 
 def _run_softmax(
     x: np.ndarray, labels: np.ndarray, ignored: int, weight: np.ndarray | None, scale: float, d_x: np.ndarray
 ) -> np.ndarray:
-    sums = empty((-(-len(x) // _BLOCK), 2), np.float64)
+    sums = empty((ceil_div(len(x), _BLOCK), 2), np.float64)
     weight = np.ones(x.shape[1]) if weight is None else weight
 
     def work(start: int, stop: int) -> None:
@@ -71,7 +69,7 @@ def _run_softmax(
 
 
 def _run_binary(logits: np.ndarray, labels: np.ndarray, scale: float, d_x: np.ndarray) -> np.ndarray:
-    x, sums = widen(logits).reshape(1, logits.size), empty((-(-logits.size // _BLOCK), 2), np.float64)
+    x, sums = widen(logits).reshape(1, logits.size), empty((ceil_div(logits.size, _BLOCK), 2), np.float64)
     parallel(_binary, len(sums), x, labels.reshape(x.shape), scale / max(x.size, 1), sums, d_x, ns=x.size)
     return sums
 

@@ -1,19 +1,18 @@
 """Statistics over rows, and batch and instance normalisation.
 
-`entries` lists the rows that share statistics; `None` is all rows as one entry. Statistics are float64, with
-a row for each entry. An entry's rows are summed in blocks of a fixed size, and the blocks' sums are added in
-float64. So long columns stay accurate, and the thread count cannot change a bit.
+An entry's rows are summed in blocks of a fixed size, and the blocks' sums are added in float64. So long
+columns stay accurate, and the thread count cannot change a bit.
 """
 
 import numpy as np
 
-from ._four_vectors import load_four, minus, plus, prefetch_four, splat_four, store_four, times
-from ._jit import In, Out, inline, kernel
-from ._simd import fma, lanes, load, prefetch, splat, store
-from ._streaming import flush, rows_ahead, write
+from .._interface.types import Segments
 from .arrays import astype, copy, empty, full, widen
-from .segments import Segments
-from .threads import parallel
+from .runtime.jit import In, Out, inline, kernel
+from .runtime.threads import parallel
+from .simd.four_vectors import load_four, minus, plus, prefetch_four, splat_four, store_four, times
+from .simd.streaming import flush, rows_ahead, write
+from .simd.vectors import fma, lanes, load, prefetch, splat, store
 
 _BLOCK = 128
 _SAMPLE = 4
@@ -23,13 +22,11 @@ _IN_ORDER = np.empty(0, np.int32)
 
 
 def column_sums(x: np.ndarray) -> np.ndarray:
-    """The `(C,)` float64 sum of the rows."""
     x = widen(x)
     return _weighted_sums(x, _listed(x, None), x, full((1, x.shape[1]), 0, x.dtype))[0][0]
 
 
 def moments(x: np.ndarray, entries: Segments | None = None) -> tuple[np.ndarray, np.ndarray]:
-    """Each entry's mean and biased variance in each column; zeros if it has no rows."""
     x, entries = widen(x), _listed(x, entries)
     partial = empty((_blocks(entries), 3, x.shape[1]), x.dtype)
     parallel(_block_moments, len(partial), *entries, x, partial, ns=x.size / 3)
@@ -41,7 +38,7 @@ def moments(x: np.ndarray, entries: Segments | None = None) -> tuple[np.ndarray,
     return mean, var
 
 
-def normalise(
+def normalize(
     x: np.ndarray,
     entries: Segments | None,
     mean: np.ndarray,
@@ -50,13 +47,12 @@ def normalise(
     weight: np.ndarray,
     bias: np.ndarray,
 ) -> np.ndarray:
-    """`(x - mean) / sqrt(var + eps) * weight + bias` in `x`'s type. The parameters are `(C,)` float64."""
     with np.errstate(all="ignore"):
         y = _affine(_listed(x, entries), bias, (_wide_enough(x, var), mean, weight / np.sqrt(var + eps)))
     return astype(y, x.dtype)
 
 
-def normalise_backward(
+def normalize_backward(
     x: np.ndarray,
     entries: Segments | None,
     grad: np.ndarray,
@@ -68,7 +64,6 @@ def normalise_backward(
     for_x: bool,
     for_parameters: bool,
 ) -> tuple[np.ndarray | None, np.ndarray | None, np.ndarray | None]:
-    """The gradients of `x`, `weight` and `bias`, where wanted. With `own`, the statistics are `x`'s own."""
     dtype, x, entries = x.dtype, _wide_enough(x, var), _listed(x, entries)
     grad = astype(grad, x.dtype)
     d_x = d_weight = d_bias = None

@@ -6,15 +6,14 @@ Hilbert curve", 2004). Sites go through in batches, with a row for each axis, so
 
 import numpy as np
 
-from ._jit import In, Out, inline, kernel
 from .arrays import empty
-from .threads import parallel
+from .runtime.jit import In, Out, inline, kernel
+from .runtime.threads import parallel
 
 _BATCH = 256
 
 
 def encode(sites: np.ndarray, corner: np.ndarray, bits: int, hilbert: bool) -> np.ndarray:
-    """The int64 codes of the last `len(corner)` columns of int32 rows, measured from `corner`."""
     codes = empty(len(sites), np.int64)
 
     def work(start: int, stop: int) -> None:
@@ -25,7 +24,6 @@ def encode(sites: np.ndarray, corner: np.ndarray, bits: int, hilbert: bool) -> n
 
 
 def decode(codes: np.ndarray, ndim: int, bits: int, hilbert: bool) -> np.ndarray:
-    """The int32 coordinates of int64 codes."""
     coords = empty((len(codes), ndim), np.int32)
 
     def work(start: int, stop: int) -> None:

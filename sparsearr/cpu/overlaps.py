@@ -1,22 +1,17 @@
-"""Boxes in the form that suppression reads, and the IoU of rotated ones.
-
-A shape is a row that starts with an upright hull `(x1, y1, x2, y2)` and a group. Only shapes of one group
-suppress each other, and group -1 marks an empty slot. A box that has no area, or is not finite, has the hull
-`(inf, inf, -inf, -inf)`, and an IoU of 0 with everything. A rotated shape goes on with its centre, half
-sizes, cosine and sine, and the centre and half size of its height.
-"""
+"""Boxes in the form that suppression reads, and the IoU of rotated ones."""
 
 from typing import Any
 
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from ._box_vectors import FAN, meeting
-from ._jit import In, Out, inline, kernel
-from ._scalars import clamp, greater, lesser
-from ._simd import prefetch_row
+from .._interface.types import ceil_div
 from .arrays import empty, full
-from .threads import parallel
+from .runtime.jit import In, Out, inline, kernel
+from .runtime.threads import parallel
+from .simd.boxes import FAN, meeting
+from .simd.scalars import clamp, greater, lesser
+from .simd.vectors import prefetch_row
 
 GROUP, X, Y, HALF_X, HALF_Y, COS, SIN, Z, HALF_Z = range(4, 13)
 UPRIGHT, ROTATED = GROUP + 1, HALF_Z + 1
@@ -38,12 +33,6 @@ def upright(
     grouped: bool,
     pixels: bool,
 ) -> np.ndarray:
-    """The `(B, slots, 5)` shapes of the rows of `data` in `order`, of which each image has `counts`.
-
-    `columns` are those of the first coordinate, the score and the id; -1 stands for no score or no id. A
-    score that is not positive, or a negative id, empties a slot. If `grouped`, the id is the group. With
-    `pixels` the far ends count as inside, and ends are not put in order.
-    """
     shapes = empty((len(data), slots, UPRIGHT), data.dtype)
     arguments = data, order, _ALL if counts is None else counts, *columns, grouped, pixels, shapes
     parallel(_upright, len(data), *arguments, ns=shapes.size)
@@ -51,7 +40,6 @@ def upright(
 
 
 def rotated(boxes: np.ndarray, order: np.ndarray | None, heights: bool) -> np.ndarray:
-    """The `(n, 13)` shapes of `boxes[order]`, of 5 or 7 columns. Without `heights`, each is 1 high."""
     shapes = empty((len(boxes if order is None else order), ROTATED), boxes.dtype)
     arguments = boxes, _IN_ORDER if order is None else order, heights, shapes
     parallel(_rotated, len(shapes), *arguments, ns=30 * len(shapes))
@@ -59,9 +47,8 @@ def rotated(boxes: np.ndarray, order: np.ndarray | None, heights: bool) -> np.nd
 
 
 def iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """The `(N, M)` IoU of two lists of rotated shapes."""
     result = empty((len(a), len(b)), a.dtype)
-    hulls = full((-(-len(b) // FAN) * FAN, UPRIGHT), np.nan, b.dtype)  # NaN meets nothing
+    hulls = full((ceil_div(len(b), FAN) * FAN, UPRIGHT), np.nan, b.dtype)  # NaN meets nothing
     hulls[: len(b)] = b[:, :UPRIGHT]
     nodes = np.ascontiguousarray(hulls.reshape(len(hulls) // FAN, FAN, UPRIGHT).swapaxes(1, 2))
     parallel(_iou, len(a), a, b, nodes, result, ns=result.size)

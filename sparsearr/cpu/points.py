@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ._jit import In, Out, kernel
+from .._interface.types import Box
 from .arrays import empty
-from .sites import Box
-from .threads import parallel
+from .runtime.jit import In, Out, kernel
+from .runtime.threads import parallel
 
 _NO_BATCH = np.empty(0, np.int64)
 # Cells are clamped to this before they become integers. It is beyond int32, so the caller can tell.
@@ -14,26 +14,21 @@ _FAR = 2.0**40
 _BLOCK = 512
 
 
-def quantise(
+def quantize(
     points: np.ndarray, batch: np.ndarray | None, size: np.ndarray, origin: np.ndarray, limit: Box
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Rows `(batch, floor((point - origin) / size))`, and whether each is finite and inside `limit`.
-
-    `points` is float32 or float64, and `size` and `origin` are host arrays of the same type. `batch` is
-    int64. The rows are int32 if all fit, and else int64. Of a row that is not kept, only the id counts.
-    """
     arguments = points, _NO_BATCH if batch is None else batch, size, origin, np.array(limit, np.float64)
     keep, wrapped = empty(len(points), bool), np.zeros(1, bool)
     for dtype in np.int32, np.int64:
         rows = empty((len(points), 1 + points.shape[1]), dtype)
-        parallel(_quantise, len(points), *arguments, rows, keep, wrapped, ns=2 * points.size)
+        parallel(_quantize, len(points), *arguments, rows, keep, wrapped, ns=2 * points.size)
         if not wrapped[0]:
             break
     return rows, keep
 
 
 @kernel
-def _quantise(
+def _quantize(
     start: int,
     stop: int,
     points: In,

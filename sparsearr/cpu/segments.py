@@ -1,77 +1,62 @@
 """Segmented reductions: each output row combines a list of input rows, in the order listed."""
 
-from typing import NamedTuple
-
 import numpy as np
 
-from ._jit import In, Out, inline, kernel
-from ._simd import lanes, load, prefetch, prefetch_row, splat, store
-from ._winners import if_beats, if_tagged, tag
+from .._interface.types import Segments
 from .arrays import astype, empty, full
-from .threads import parallel
+from .runtime.jit import In, Out, inline, kernel
+from .runtime.threads import parallel
+from .simd.argmax import if_beats, if_tagged, tag
+from .simd.vectors import lanes, load, prefetch, prefetch_row, splat, store
 
 # Rows are fetched this many members ahead.
 _AHEAD = 16
 
 
-class Segments(NamedTuple):
-    """Segment `s` is the input rows `members[starts[s] : starts[s + 1]]`."""
-
-    starts: np.ndarray  # int64
-    members: np.ndarray  # int32
-
-
-def count(index: np.ndarray, size: int) -> np.ndarray:
-    """How often each of `range(size)` occurs in an int32 index, as int64. -1 is skipped."""
+def bincount(index: np.ndarray, size: int) -> np.ndarray:
     counts = full(size, 0, np.int64)
-    _count(index, counts)
+    _bincount(index, counts)
     return counts
 
 
-def group(index: np.ndarray, size: int) -> Segments:
-    """For each of `range(size)`, the positions in an int32 index that hold it, ascending. -1 is skipped."""
+def group_by(index: np.ndarray, size: int) -> Segments:
     starts = full(size + 2, 0, np.int64)
-    _count(index, starts[2:])
+    _bincount(index, starts[2:])
     np.cumsum(starts, out=starts)
     members = empty(int(starts[-1]), np.int32)
     _place(index, starts[1:], members)  # this moves each start one segment on, into its place
     return Segments(starts[:-1], members)
 
 
-def leading(segments: Segments, width: int) -> np.ndarray:
-    """An int32 row for each segment: its first `width` members, and then -1."""
+def padded_members(segments: Segments, width: int) -> np.ndarray:
     result = empty((len(segments.starts) - 1, width), np.int32)
-    _leading(*segments, result)
+    _padded_members(*segments, result)
     return result
 
 
-def earliest(index: np.ndarray, size: int) -> np.ndarray:
-    """For each of `range(size)`, the first position in an int32 index that holds it, or -1."""
+def first_index(index: np.ndarray, size: int) -> np.ndarray:
     result = full(size + 1, -1, np.int32)
-    _earliest(index, result)
+    _first_index(index, result)
     return result[1:]
 
 
-def total(segments: Segments, values: np.ndarray, mean: bool = False) -> np.ndarray:
-    """Each segment's sum or mean; 0 if it is empty. Integers are 64 bits wide, and have no mean."""
+def segment_sum(segments: Segments, values: np.ndarray, mean: bool = False) -> np.ndarray:
     source = _computable(values)
     result = empty((len(segments.starts) - 1, values.shape[1]), source.dtype)
 
     def work(start: int, stop: int) -> None:
         sums = empty(values.shape[1], np.float64 if source.dtype.kind == "f" else source.dtype)
-        _total(start, stop, *segments, source, mean, sums, result)
+        _segment_sum(start, stop, *segments, source, mean, sums, result)
 
     parallel(work, len(result), ns=_cost(segments, values))
     return astype(result, values.dtype)
 
 
-def extreme(segments: Segments, values: np.ndarray, largest: bool) -> np.ndarray:
-    """Each segment's maximum or minimum; NaN if it holds one, and 0 if it is empty."""
+def segment_extremum(segments: Segments, values: np.ndarray, largest: bool) -> np.ndarray:
     return astype(_extremes(segments, values, largest, False)[0], values.dtype)
 
 
-def winners(segments: Segments, values: np.ndarray, largest: bool) -> np.ndarray:
-    """For each segment and channel, the first member that holds `extreme`'s value, or -1."""
+def segment_argmax(segments: Segments, values: np.ndarray, largest: bool) -> np.ndarray:
     return astype(_extremes(segments, values, largest, True)[1], np.int32)
 
 
@@ -89,23 +74,18 @@ def _extremes(
     return best, won
 
 
-def route(users: Segments, won: np.ndarray, grad: np.ndarray) -> np.ndarray:
-    """The gradient of `extreme`: each input row sums `grad` over the outputs that it `won`.
-
-    `users` lists the outputs that each input row took part in. A member of -1 is skipped.
-    """
+def extremum_backward(users: Segments, won: np.ndarray, grad: np.ndarray) -> np.ndarray:
     source = _computable(grad)
     result = empty((len(users.starts) - 1, grad.shape[1]), source.dtype)
     tags = astype(won, f"i{source.itemsize}").view(source.dtype)
-    parallel(_route, len(result), *users, tags, source, result, ns=_cost(users, grad))
+    parallel(_extremum_backward, len(result), *users, tags, source, result, ns=_cost(users, grad))
     return astype(result, grad.dtype)
 
 
-def share(segments: Segments, rows: np.ndarray) -> np.ndarray:
-    """Each float row divided by the length of its segment: the first step of the mean's gradient."""
+def divide_by_length(segments: Segments, rows: np.ndarray) -> np.ndarray:
     source = _computable(rows)
     result = empty(rows.shape, source.dtype)
-    parallel(_share, len(rows), segments.starts, source, result, ns=rows.size / 3)
+    parallel(_divide_by_length, len(rows), segments.starts, source, result, ns=rows.size / 3)
     return astype(result, rows.dtype)
 
 
@@ -118,7 +98,7 @@ def _cost(segments: Segments, values: np.ndarray) -> float:
 
 
 @kernel
-def _count(index: In, counts: Out) -> None:
+def _bincount(index: In, counts: Out) -> None:
     """Add 1 to `counts[index[i]]`, unless that is -1."""
     for i in range(len(index)):
         prefetch(counts, index[np.uint64(min(i + 4 * _AHEAD, len(index) - 1))])
@@ -136,14 +116,14 @@ def _place(index: In, cursors: Out, members: Out) -> None:
 
 
 @kernel
-def _earliest(index: In, result: Out) -> None:
+def _first_index(index: In, result: Out) -> None:
     """`result[1 + value]` gets the value's first position, written last. Place 0 spares -1 a branch."""
     for i in range(len(index) - 1, -1, -1):
         result[np.uint64(index[np.uint64(i)] + 1)] = i
 
 
 @kernel
-def _leading(starts: In, members: In, result: Out) -> None:
+def _padded_members(starts: In, members: In, result: Out) -> None:
     for s in range(len(result)):
         for k in range(result.shape[1]):
             result[s, k] = members[np.uint64(starts[s] + k)] if starts[s] + k < starts[s + 1] else -1
@@ -155,7 +135,7 @@ def _fetch_ahead(members: In, p: int, values: In) -> None:
 
 
 @kernel
-def _total(
+def _segment_sum(
     start: int, stop: int, starts: In, members: In, values: In, mean: bool, sums: Out, result: Out
 ) -> None:
     """Fill these segments' rows of `result`. Members are added in order into the 64-bit `sums`."""
@@ -219,7 +199,9 @@ def _integer_extremes(
 
 
 @kernel
-def _route(start: int, stop: int, starts: In, members: In, won: In, grad: In, result: Out) -> None:
+def _extremum_backward(
+    start: int, stop: int, starts: In, members: In, won: In, grad: In, result: Out
+) -> None:
     """Fill these input rows of `result`, summing their users in order. `won` holds tags."""
     width = grad.shape[1]
     for i in range(start, stop):
@@ -233,7 +215,7 @@ def _route(start: int, stop: int, starts: In, members: In, won: In, grad: In, re
 
 
 @kernel
-def _share(start: int, stop: int, starts: In, rows: In, result: Out) -> None:
+def _divide_by_length(start: int, stop: int, starts: In, rows: In, result: Out) -> None:
     for s in range(start, stop):
         length = max(starts[s + 1] - starts[s], 1)
         for c in range(rows.shape[1]):

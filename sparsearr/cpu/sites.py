@@ -1,17 +1,12 @@
-"""Sets of sites: rows of integers, the batch id first. Sorting them, merging them and deriving new ones.
-
-A box is a pair of tuples of Python integers: the least and the greatest value in each column. The box of no
-rows is all zeros.
-"""
+"""Sorting, merging and deriving sets of sites."""
 
 import numpy as np
 
-from ._jit import In, Out, kernel
-from ._simd import prefetch
-from .arrays import arange, astype, empty, take
-from .threads import parallel
-
-Box = tuple[tuple[int, ...], tuple[int, ...]]
+from .._interface.types import Box
+from .arrays import arange, astype, empty, gather_rows
+from .runtime.jit import In, Out, kernel
+from .runtime.threads import parallel
+from .simd.vectors import prefetch
 
 # Scattered reads and writes are prefetched this many rows early.
 _AHEAD = 64
@@ -21,7 +16,6 @@ _BLOCK = 1024
 
 
 def bounds(rows: np.ndarray, keep: np.ndarray | None = None) -> Box:
-    """The box of the rows where `keep`. Column 0 covers the others too: their batch entries still exist."""
     limits = np.iinfo(rows.dtype)
     low, high = np.full(rows.shape[1], limits.max, rows.dtype), np.full(rows.shape[1], limits.min, rows.dtype)
     _bounds(rows, _EVERY_ROW if keep is None else keep, low, high)
@@ -30,24 +24,17 @@ def bounds(rows: np.ndarray, keep: np.ndarray | None = None) -> Box:
     return tuple(low.tolist()), tuple(high.tolist())
 
 
-def survey(rows: np.ndarray) -> tuple[Box, int, np.ndarray | None]:
-    """The box, the first row that repeats an earlier one (or -1), and the sort order if it came for free."""
+def find_duplicate(rows: np.ndarray) -> tuple[Box, int, np.ndarray | None]:
     box = bounds(rows)
     order, fresh = _sort(rows, box, arange(len(rows)))
     return box, -1 if fresh.all() else int(order[~fresh].min()), order
 
 
 def sort_order(rows: np.ndarray, box: Box) -> np.ndarray:
-    """The int32 permutation that sorts rows lexicographically and stably."""
     return _sort(rows, box, arange(len(rows)))[0]
 
 
 def unique(rows: np.ndarray, keep: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray, Box]:
-    """Merge equal rows among those where `keep`.
-
-    Gives the first occurrence of each distinct row, in sorted order; each row's place in that list, or -1 if
-    it was not kept; and `bounds(rows, keep)`.
-    """
     box = bounds(rows, keep)
     order = arange(len(rows))
     order, fresh = _sort(rows, box, order if keep is None or keep.all() else order[keep])
@@ -76,7 +63,7 @@ def _sort(rows: np.ndarray, box: Box, order: np.ndarray) -> tuple[np.ndarray, np
         previous, order = order, empty(len(order), np.int32)
         _unpack(words, position_bits, previous, order, fresh)
     if len(passes) > 1:
-        ordered = take(rows, order)
+        ordered = gather_rows(rows, order)
         fresh[1:] = (ordered[1:] != ordered[:-1]).any(axis=1)
     return order, fresh
 
@@ -157,38 +144,30 @@ def _number(order: In, fresh: In, first: Out, inverse: Out) -> None:
         group -= fresh[i]
 
 
-def cells(sites: np.ndarray, stride: np.ndarray, limit: Box) -> tuple[np.ndarray, np.ndarray]:
-    """`floor(site / stride)` of each site, and whether that lies in the box `limit`.
-
-    `stride`, like the taps below, is on the host, int64, and has a first column for the batch.
-    """
+def downsample(sites: np.ndarray, stride: np.ndarray, limit: Box) -> tuple[np.ndarray, np.ndarray]:
     rows, keep = empty(sites.shape, np.int32), empty(len(sites), bool)
-    parallel(_cells, len(sites), sites, stride, np.array(limit), rows, keep, ns=8 * len(sites))
+    parallel(_downsample, len(sites), sites, stride, np.array(limit), rows, keep, ns=8 * len(sites))
     return rows, keep
 
 
-def reach(
+def output_coords(
     sites: np.ndarray, stride: np.ndarray, taps: np.ndarray, limit: Box, transposed: bool
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    """The sites in `limit` that some tap pairs with `sites`, with repeats, and which rows of that list count.
-
-    Those are `stride * site + tap` if transposed, else `(site - tap) / stride` where that is whole.
-    """
     if transposed:
         arguments = sites, stride, np.ones_like(stride), taps, np.zeros_like(taps)
     else:
         arguments = sites, np.ones_like(stride), stride, -(taps // stride), taps % stride
     scratch = np.array(limit), empty((2, sites.shape[1]), np.int64)
-    count = _reach(*arguments, *scratch, empty((0, sites.shape[1]), np.int32))
+    count = _output_coords(*arguments, *scratch, empty((0, sites.shape[1]), np.int32))
     if count >= 2**31:
         raise ValueError(f"the kernel reaches {count:,} sites, counting repeats, and the limit is 2**31 - 1")
     rows = empty((count, sites.shape[1]), np.int32)
-    _reach(*arguments, *scratch, rows)
+    _output_coords(*arguments, *scratch, rows)
     return rows, None
 
 
 @kernel
-def _cells(start: int, stop: int, sites: In, stride: In, limit: In, rows: Out, keep: Out) -> None:
+def _downsample(start: int, stop: int, sites: In, stride: In, limit: In, rows: Out, keep: Out) -> None:
     """Fill these sites' `rows` and `keep`. Strides of 1 and 2 are shifts, as division is slow."""
     for i in range(start, stop):
         inside = True
@@ -201,7 +180,9 @@ def _cells(start: int, stop: int, sites: In, stride: In, limit: In, rows: Out, k
 
 
 @kernel
-def _reach(sites: In, up: In, down: In, shifts: In, residues: In, limit: In, split: Out, rows: Out) -> int:
+def _output_coords(
+    sites: In, up: In, down: In, shifts: In, residues: In, limit: In, split: Out, rows: Out
+) -> int:
     """List `site * up // down + shift` for the taps whose residue is `site % down`; with no room, count."""
     count, columns = 0, sites.shape[1]
     for i in range(len(sites)):
@@ -220,12 +201,10 @@ def _reach(sites: In, up: In, down: In, shifts: In, residues: In, limit: In, spl
 
 
 def ravel(sites: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """Each site's int64 position in a C-ordered array of this shape, batch axis included."""
     return np.ravel_multi_index(tuple(sites.T), shape) if len(sites) else empty(0, np.int64)
 
 
 def unravel(positions: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """The inverse of `ravel`."""
     if not len(positions):
         return empty((0, len(shape)), np.int32)
     return astype(np.stack(np.unravel_index(positions, shape), axis=1), np.int32)

@@ -1,16 +1,17 @@
-"""Stable sorting of each row, or lane, of a contiguous `(lanes, n)` array of any number type.
+"""Stable sorting of lanes. Kernels see keys as bits, so all the types of one size share them.
 
-A key's rank is an unsigned integer of the key's size that rises in the wanted order. Both zeros have one rank
-and NaN has the greatest. Kernels see keys as bits, so all the types of one size share them.
+A rank and its position make one word, so NumPy's vectorised sort of the words is stable. Where 64-bit ranks
+leave no room, their low bits are dropped, and settle the ties afterwards.
 """
 
 from typing import Any
 
 import numpy as np
 
-from ._jit import In, Out, inline, kernel
+from .._interface.types import ceil_div
 from .arrays import empty, full
-from .threads import get_num_threads, parallel
+from .runtime.jit import In, Out, inline, kernel
+from .runtime.threads import get_num_threads, parallel
 
 _U = np.uint64
 _EVERY_KEY = np.empty(0, np.int32)
@@ -21,11 +22,6 @@ _LEAST_PIECE = 1 << 15
 
 
 def argsort(keys: np.ndarray, descending: bool, valid_count: np.ndarray | None = None) -> np.ndarray:
-    """The int64 positions that sort each lane. From the int32 `valid_count[lane]` on, place `j` holds `j`.
-
-    A rank and its position make one word, so NumPy's vectorised sort of the words is stable. Where 64-bit
-    ranks leave no room, their low bits are dropped, and settle the ties afterwards.
-    """
     (lanes, n), order = keys.shape, empty(keys.shape, np.int64)
     if not keys.size:
         return order
@@ -46,7 +42,6 @@ def argsort(keys: np.ndarray, descending: bool, valid_count: np.ndarray | None =
 
 
 def sort(keys: np.ndarray, descending: bool) -> np.ndarray:
-    """`gather(keys, argsort(keys, descending))`, bit for bit, from a sort of the ranks alone."""
     source, code = _bits(keys, descending)
     ranks = block_ranks(keys, descending, 1)
     if keys.size:
@@ -56,9 +51,8 @@ def sort(keys: np.ndarray, descending: bool) -> np.ndarray:
 
 
 def block_ranks(keys: np.ndarray, descending: bool, width: int) -> np.ndarray:
-    """The least rank in each block of `width` keys, a power of two. A lane's last block may be short."""
     source, code = _bits(keys, descending)
-    ranks = empty((len(keys), -(-keys.shape[1] // width)), source.dtype)
+    ranks = empty((len(keys), ceil_div(keys.shape[1], width)), source.dtype)
     parallel(_block_ranks, ranks.size, source, code, width, ranks, ns=keys.size / 8)
     return ranks
 
@@ -66,7 +60,6 @@ def block_ranks(keys: np.ndarray, descending: bool, width: int) -> np.ndarray:
 def open_blocks(
     keys: np.ndarray, descending: bool, width: int, blocks: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The ranks and int64 positions of the keys in each lane's `blocks`. Past its end, ranks are greatest."""
     source, code = _bits(keys, descending)
     shape = len(keys), blocks.shape[1] * width
     ranks, positions = empty(shape, source.dtype), empty(shape, np.int64)
@@ -75,7 +68,6 @@ def open_blocks(
 
 
 def gather(values: np.ndarray, index: np.ndarray) -> np.ndarray:
-    """`values[lane, index[lane, j]]`, for a contiguous int64 index."""
     result, word = empty(index.shape, values.dtype), f"u{values.itemsize}"
     if index.size:
         parallel(_move, len(index), values.view(word), index, False, result.view(word), ns=index.size)
@@ -83,7 +75,6 @@ def gather(values: np.ndarray, index: np.ndarray) -> np.ndarray:
 
 
 def scatter(values: np.ndarray, index: np.ndarray, n: int) -> np.ndarray:
-    """The transpose of `gather`: lanes of `n` zeros, with the values at their distinct positions."""
     result, word = full((len(index), n), 0, values.dtype), f"u{values.itemsize}"
     if index.size:
         parallel(_move, len(index), values.view(word), index, True, result.view(word), ns=index.size)

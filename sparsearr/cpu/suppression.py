@@ -8,13 +8,14 @@ skips pairs that cannot pass the threshold, so its quality changes the time and 
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from ._box_vectors import FAN, exceeding, meeting
-from ._jit import In, Out, inline, kernel
-from ._scalars import greater, lesser
-from ._simd import CACHE_LINE, prefetch
+from .._interface.types import ceil_div
 from .arrays import empty, full
 from .overlaps import GROUP, UPRIGHT, rotated_iou
-from .threads import parallel
+from .runtime.jit import In, Out, inline, kernel
+from .runtime.threads import parallel
+from .simd.boxes import FAN, exceeding, meeting
+from .simd.scalars import greater, lesser
+from .simd.vectors import CACHE_LINE, prefetch
 
 # The curve spans a sample of about this many boxes, so that a rare wild one does not stretch it.
 _SAMPLE = 128
@@ -25,12 +26,6 @@ _AHEAD = 8
 def suppress(
     shapes: np.ndarray, order: np.ndarray, threshold: float, most: int, compact: bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Walk each image's `(slots, 5 or 13)` shapes, dropping those that an earlier survivor covers.
-
-    To cover is to have the same group and an IoU above `threshold`, which is at least 0. The walk ends at
-    `most` survivors. Gives int32 rows, like `order`, with each survivor's entry of it and -1 elsewhere: at
-    the front if `compact`, else in its slot. Then each image's int32 count of survivors.
-    """
     rows, counts = full(order.shape, -1, np.int32), full(len(order), 0, np.int32)
     arguments = shapes, order, threshold, most, compact, rows, counts
     if shapes.size:
@@ -40,7 +35,7 @@ def suppress(
 
 def _suppress_images(start: int, stop: int, shapes: np.ndarray, *arguments: object) -> None:
     slots = shapes.shape[1]
-    leaves = -(-slots // FAN)
+    leaves = ceil_div(slots, FAN)
     nodes = empty((_inner_nodes(leaves) + leaves, UPRIGHT, FAN), shapes.dtype)
     waiting, stack = empty(len(nodes), np.uint16), empty(8 * FAN, np.int64)
     place, member, cells = (empty(size, np.int32) for size in (slots, leaves * FAN, slots + 1))
@@ -139,7 +134,7 @@ def _fetch_neighbours(
 @inline
 def _build_tree(shapes: In, place: In, count: int, nodes: Out, waiting: Out, member: Out) -> int:
     """Build the tree, and give its first leaf. `waiting` has a bit for each child that is in use."""
-    leaves = -(-count // FAN)
+    leaves = ceil_div(count, FAN)
     first = _inner_nodes(leaves)
     for node in range(max(first + leaves, 1)):
         waiting[node] = 0

@@ -4,10 +4,11 @@ import math
 
 import numpy as np
 
-from ._jit import In, Out, inline, kernel
-from ._pairs import TILE, Pairs
+from .._interface.types import ceil_div
 from .arrays import arange, empty, full
-from .threads import parallel
+from .maps.pairs import TILE, Pairs
+from .runtime.jit import In, Out, inline, kernel
+from .runtime.threads import parallel
 
 SLAB = 1 << 22
 """The most outputs times taps in one map. A pair takes 6 bytes."""
@@ -18,13 +19,8 @@ _SQUARE = 16
 
 
 def pairs(box: np.ndarray, pitches: np.ndarray) -> Pairs:
-    """The map of four axes. Outputs and taps are numbered in C order, and an input is `cell @ pitches`.
-
-    A row of `box` is an axis: `(inputs, outputs, taps, stride, step, offset, divisor)`. On it, tap `t` brings
-    input `(o * stride + t * step + offset) / divisor` to output `o`, if that is whole and below `inputs`.
-    """
     rows, taps = math.prod(box[:, _OUTPUTS].tolist()), math.prod(box[:, _TAPS].tolist())
-    tiles = -(-rows // TILE)
+    tiles = ceil_div(rows, TILE)
     cursors, starts = full((taps, tiles), 0, np.int64), full(tiles * taps + 1, 0, np.int64)
     nothing = np.empty(0, np.int32), np.empty(0, np.uint16)
     parallel(_list_pairs, taps, box, pitches, False, cursors, *nothing, ns=rows * taps / 20)
@@ -89,10 +85,9 @@ def _line(
 
 
 def transpose(array: np.ndarray) -> np.ndarray:
-    """A new `(B, N, M)` array from a `(B, M, N)` one."""
     batch, rows, columns = array.shape
     result, words = empty((batch, columns, rows), array.dtype), f"u{array.itemsize}"
-    strips = batch * -(-max(rows, columns) // _SQUARE) if array.size else 0
+    strips = batch * ceil_div(max(rows, columns), _SQUARE) if array.size else 0
     parallel(_transpose, strips, array.view(words), result.view(words), ns=array.size / 2)
     return result
 
@@ -102,7 +97,7 @@ def _transpose(start: int, stop: int, source: In, target: Out) -> None:
     """A task is a strip across the shorter axis, so both arrays are passed over once."""
     u, (_, rows, columns) = np.uint64, source.shape
     for task in range(start, stop):
-        entry, strip = divmod(task, -(-max(rows, columns) // _SQUARE))
+        entry, strip = divmod(task, ceil_div(max(rows, columns), _SQUARE))
         before, after = source[entry], target[entry]
         for across in range(0, min(rows, columns), _SQUARE):
             top, left = (strip * _SQUARE, across) if rows > columns else (across, strip * _SQUARE)

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from ._cupy import Array, card
-from ._launch import FLOATS, HALVES, PIECE, Kernel
+from .._interface.types import Array, ceil_div
 from .arrays import astype, empty
+from .runtime.gpu import address, card
+from .runtime.launch import FLOATS, HALVES, PIECE, Kernel
 
 TENSOR_TYPES = (*HALVES, "float")
 TENSOR_CAPABILITY = 80
@@ -32,8 +33,8 @@ def arithmetic(dtype: np.dtype, tf32: bool) -> tuple[np.dtype, bool]:
 def in_pieces(rows: Array, groups: int) -> tuple[Array, int]:
     """Rows in which each group's channels fill whole, aligned pieces, and the number of pieces in a group."""
     length, size = rows.shape[1] // groups, rows.dtype.itemsize
-    pieces = -(-length * size // PIECE)
-    if length * size % PIECE == 0 and rows.data.ptr % PIECE == 0:
+    pieces = ceil_div(length * size, PIECE)
+    if length * size % PIECE == 0 and address(rows) % PIECE == 0:
         return rows, pieces
     padded = pieces * PIECE // size
     result = empty((len(rows), groups * padded), rows.dtype)

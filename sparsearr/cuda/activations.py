@@ -1,8 +1,9 @@
 """Elementwise activations and their gradients."""
 
-from ._cupy import Array
-from ._launch import FLOATS, PIECE, Kernel
+from .._interface.types import Array, ceil_div
 from .arrays import empty
+from .runtime.gpu import address
+from .runtime.launch import FLOATS, PIECE, Kernel
 
 _KINDS = ("relu", "leaky_relu", "elu", "gelu")  # as in activations.cu
 
@@ -18,7 +19,7 @@ def relu_backward(x: Array, grad: Array) -> Array:
 
 
 def activate(x: Array, grad: Array | None, kind: str, parameter: float) -> Array:
-    y, pieces = empty(x.shape, x.dtype), -(-x.size * x.dtype.itemsize // PIECE)
-    aligned = all(array.data.ptr % PIECE == 0 for array in (x, grad, y) if array is not None)
+    y, pieces = empty(x.shape, x.dtype), ceil_div(x.size * x.dtype.itemsize, PIECE)
+    aligned = all(address(array) % PIECE == 0 for array in (x, grad, y) if array is not None)
     _activate.over(pieces, x.size, aligned, _KINDS.index(kind), parameter, x, grad, y)
     return y

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ._cupy import Array, cupy
-from ._launch import INDICES, Kernel
+from .._interface.types import Array
+from .runtime.gpu import address, cupy
+from .runtime.launch import INDICES, Kernel
 
 _WORDS = ("u8", "u16", "u32", "u64")
 _take = Kernel("arrays.cu", "take", Word=_WORDS, Index=INDICES)
@@ -60,12 +61,12 @@ def assign(target: Array, source: Array) -> None:
     cupy().copyto(target, source, casting="unsafe")
 
 
-def snapshot(array: Array) -> Array:
+def readonly_copy(array: Array) -> Array:
     return copy(array)
 
 
 def contiguous(array: Array) -> Array:
-    if array.data.ptr % array.dtype.itemsize:
+    if address(array) % array.dtype.itemsize:
         raise ValueError(
             f"a {array.dtype} array on the GPU must start at a multiple of {array.dtype.itemsize} bytes"
         )
@@ -115,7 +116,7 @@ def nonzero(rows: Array) -> Array:
     return result
 
 
-def take(array: Array, index: Array) -> Array:
+def gather_rows(array: Array, index: Array) -> Array:
     result = empty((len(index), *array.shape[1:]), array.dtype)
     if result.size:
         words, source, target = _words(array, result)
@@ -123,7 +124,7 @@ def take(array: Array, index: Array) -> Array:
     return result
 
 
-def put(array: Array, index: Array, size: int) -> Array:
+def scatter_rows(array: Array, index: Array, size: int) -> Array:
     result = full((size, *array.shape[1:]), 0, array.dtype)
     if result.size:
         words, source, target = _words(array, result)
@@ -134,7 +135,7 @@ def put(array: Array, index: Array, size: int) -> Array:
 def _words(source: Array, target: Array) -> tuple[int, Array, Array]:
     """The words in a row, and both arrays as the widest words that their rows and addresses allow."""
     row = math.prod(source.shape[1:]) * source.dtype.itemsize
-    width = math.gcd(8, row, source.data.ptr)
+    width = math.gcd(8, row, address(source))
     flat = [
         a.reshape(a.size).view(f"u{width}") if a.size else empty(0, f"u{width}") for a in (source, target)
     ]

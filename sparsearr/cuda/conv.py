@@ -2,12 +2,14 @@
 
 import numpy as np
 
-from ._cupy import Array, card
-from ._launch import FLOATS, Kernel
+from .._interface.types import Array, ceil_div
+from ._conv_weight import weight_gradient as weight_gradient
 from ._operands import TENSOR_CAPABILITY, TENSOR_TYPES, arithmetic, in_pieces, packed, wide
 from .arrays import assign, astype, empty
 from .maps import Pairs, plan
-from .segments import total
+from .runtime.gpu import address, card
+from .runtime.launch import FLOATS, Kernel
+from .segments import segment_sum
 
 _THREADS = 128
 _TENSOR_WIDTHS = (128, 96, 64, 32)
@@ -44,7 +46,7 @@ def forward(
         parts = forward(
             pairs._replace(merge=None), astype(x, wide(x.dtype)), weight, None, groups, transposed, tf32
         )
-        return astype(total(pairs.merge, parts), x.dtype)
+        return astype(segment_sum(pairs.merge, parts), x.dtype)
     channels = weight.shape[1] * groups if transposed else weight.shape[2]
     bias = None if bias is None else astype(bias, wide(x.dtype))
     out = empty((pairs.table.shape[1], channels), x.dtype) if out is None else out
@@ -63,7 +65,7 @@ def forward(
 def block_width(columns: int, dtype: np.dtype, tensor: bool) -> int:
     """The channels of a block. Reading a tile's inputs again costs about as much as 32 channels more."""
     widths = _TENSOR_WIDTHS if tensor else _PLAIN_WIDTHS["double" if dtype.itemsize == 8 else "float"]
-    return min(widths, key=lambda width: -(-columns // width) * (width + 32))
+    return min(widths, key=lambda width: ceil_div(columns, width) * (width + 32))
 
 
 def _run(
@@ -71,7 +73,7 @@ def _run(
 ) -> None:
     (groups, taps, columns, _), rows = weight.shape, pairs.table.shape[1]
     tiles, width = plan(pairs), block_width(columns, x.dtype, tensor)
-    blocks = len(tiles.counts) * groups * -(-columns // width)
+    blocks = len(tiles.counts) * groups * ceil_div(columns, width)
     slices = 1
     if blocks < card().multiprocessors:
         slices = max(1, min(2 * card().multiprocessors // blocks, taps * depth // (4 * _STEPS_PER_SLICE)))
@@ -86,9 +88,9 @@ def _run(
 
 def _run_depthwise(pairs: Pairs, x: Array, weight: Array, bias: Array | None, y: Array) -> None:
     (taps, rows), channels = pairs.table.shape, x.shape[1]
-    whole = channels % 4 == 0 and x.data.ptr % 16 == 0 and weight.data.ptr % 16 == 0
+    whole = channels % 4 == 0 and address(x) % 16 == 0 and address(weight) % 16 == 0
     arguments = x, weight, bias, pairs.table, taps, pairs.flipped, rows, channels, whole, *_targets(x, y)
-    _depthwise.over(rows * -(-channels // 4), *arguments)
+    _depthwise.over(rows * ceil_div(channels, 4), *arguments)
 
 
 def _targets(x: Array, y: Array) -> tuple[Array | None, Array | None]:

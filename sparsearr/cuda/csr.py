@@ -2,12 +2,11 @@
 
 import numpy as np
 
-from ._cupy import Array
-from ._launch import INDICES, Kernel
-from ._rows import team_size
-from ._tree import over_tree
+from .._interface.types import Array, Segments
 from .arrays import empty, full, to_host
-from .segments import Segments
+from .runtime.launch import INDICES, Kernel
+from .runtime.rows import team_size
+from .runtime.tree import over_tree
 
 _WIDE = ("float", "double")
 
@@ -17,7 +16,7 @@ _multiply = Kernel("csr.cu", "multiply", T=_WIDE)
 _dots = Kernel("csr.cu", "dots", T=_WIDE)
 
 
-def faults(starts: Array, indices: Array, columns: int) -> tuple[int, int]:
+def find_invalid(starts: Array, indices: Array, columns: int) -> tuple[int, int]:
     """Waits for the GPU."""
     first = full(2, -1, np.int32)
     sizes = len(starts) - 1, len(indices), columns
@@ -26,13 +25,13 @@ def faults(starts: Array, indices: Array, columns: int) -> tuple[int, int]:
     return bad_start, bad_entry
 
 
-def owners(rows: Segments) -> Array:
+def row_indices(rows: Segments) -> Array:
     result = empty(len(rows.members), np.int32)
     _owners.over(len(result), len(rows.starts) - 1, rows.starts, result)
     return result
 
 
-def multiply(
+def spmm(
     rows: Segments, weights: Array, values: Array, bias: Array | None, out: Array | None = None
 ) -> Array:
     result = empty((len(rows.starts) - 1, values.shape[1]), values.dtype) if out is None else out
@@ -40,7 +39,7 @@ def multiply(
     return result
 
 
-def dots(left: Array, left_rows: Array, right: Array, right_rows: Array) -> Array:
+def sddmm(left: Array, left_rows: Array, right: Array, right_rows: Array) -> Array:
     result, channels = empty(len(left_rows), left.dtype), left.shape[1]
     team = team_size(channels)
     _dots.over(len(result) * team, team, channels, left, left_rows, right, right_rows, result)

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ._cupy import Array
-from ._launch import Kernel
+from .._interface.types import Array
 from .arrays import cumsum, empty, full
+from .runtime.launch import Kernel
 
 _WIDE = "float", "double"
 _flag_valid = Kernel("detection.cu", "flag_valid", T=_WIDE)

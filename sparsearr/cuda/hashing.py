@@ -5,9 +5,9 @@ Which slot a key gets depends on the order in which threads run. No result does.
 
 import numpy as np
 
-from ._cupy import Array
-from ._launch import INDICES, Kernel
+from .._interface.types import Array
 from .arrays import empty, full, to_host
+from .runtime.launch import INDICES, Kernel
 
 _insert = Kernel("hashing.cu", "insert", Key=INDICES)
 _look_up = Kernel("hashing.cu", "look_up", Key=INDICES, Query=INDICES)

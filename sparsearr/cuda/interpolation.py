@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ._cupy import Array
-from ._launch import Kernel
+from .._interface.types import Array
 from .arrays import empty
-from .segments import group
+from .runtime.launch import Kernel
+from .segments import group_by
 
 CHUNK = 1 << 23
 SAMPLES = 1 << 25
@@ -40,12 +40,12 @@ def scatter(rows: Array, weights: Array, values: Array, sums: Array) -> None:
     """The entries are sorted by site, so there are no atomics."""
     channels = sums.shape[1]
     runs = empty((rows.size // _RUN, channels), np.float64)
-    arguments = rows.shape[1], rows, weights, *group(rows.reshape(rows.size), len(sums)), values, runs
+    arguments = rows.shape[1], rows, weights, *group_by(rows.reshape(rows.size), len(sums)), values, runs
     _scatter.over(runs.size, channels, *arguments, None)
     _scatter.over(sums.size, channels, *arguments, sums)
 
 
-def dots(rows: Array, values: Array, grad: Array) -> Array:
+def weight_gradient(rows: Array, values: Array, grad: Array) -> Array:
     result = empty(rows.shape, np.float64)
     _dots.over(rows.size, values.shape[1], rows.shape[1], rows, values, grad, result)
     return result
@@ -57,7 +57,7 @@ def modulate(rows: Array, weights: Array, factors: Array, d_weights: Array | Non
     return result
 
 
-def slopes(
+def position_gradient(
     rows: Array, sites: Array, positions: Array, origins: Array | None, d_weights: Array, result: Array
 ) -> None:
     _slopes.over(
@@ -73,7 +73,7 @@ def slopes(
     )
 
 
-def cells(positions: Array, origins: Array | None) -> tuple[Array, Array]:
+def corner_cells(positions: Array, origins: Array | None) -> tuple[Array, Array]:
     rows, keep = empty((len(positions), positions.shape[1] + 2), np.int64), empty(len(positions), bool)
     _cells.over(len(positions), positions.shape[1], positions, origins, rows, keep)
     return rows, keep

@@ -1,10 +1,10 @@
 """Normalisation of each row over its channels."""
 
-from ._cupy import Array
-from ._launch import FLOATS, Kernel
-from ._rows import over_rows
+from .._interface.types import Array
 from .arrays import empty
 from .norms import sums_by_row_terms
+from .runtime.launch import FLOATS, Kernel
+from .runtime.rows import over_rows
 
 _normalise_rows = Kernel("layer_norm.cu", "normalise_rows", T=FLOATS)
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from ._cupy import Array
-from ._launch import FLOATS, Kernel
-from ._rows import over_rows
+from .._interface.types import Array
 from .arrays import empty, to_host
 from .norms import column_sums
+from .runtime.launch import FLOATS, Kernel
+from .runtime.rows import over_rows
 
 _softmax_loss = Kernel("losses.cu", "softmax_loss", T=FLOATS)
 _weighted_mean = Kernel("losses.cu", "weighted_mean")

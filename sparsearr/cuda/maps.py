@@ -4,10 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ._cupy import Array
-from ._launch import Kernel
+from .._interface.types import Array, Segments, ceil_div
 from .arrays import arange, argsort, copy, cumsum, empty, from_host, full, to_host
-from .segments import Segments
+from .runtime.launch import Kernel
 
 TILE = 128
 # Sorting takes several launches, which fewer rows than this cannot win back.
@@ -168,7 +167,7 @@ def plan(pairs: Pairs) -> Plan:
             ranks = empty(rows, np.int32)
             _rank_masks.over(rows, table, taps, ranks)
             order = argsort(ranks)
-        tiles = -(-rows // TILE)
+        tiles = ceil_div(rows, TILE)
         shapes = (tiles,), (tiles, taps), (tiles, taps, 32, TILE // 32)
         made = Plan(order, *(empty(shape, np.int32) for shape in shapes))
         _list_tiles.launch(tiles, 32, table, taps, rows, *made)

@@ -4,13 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from ._cupy import Array
-from ._launch import BLOCK, FLOATS, Kernel
+from .._interface.types import Array, Segments, ceil_div
 from .arrays import empty
-from .segments import Segments
+from .runtime.launch import BLOCK, FLOATS, Kernel
 
 _STRIP, _RUN = 32, 8  # as in norms.cu
-_MOST_BLOCKS = 1024  # enough to fill a large card, and few enough to join quickly
+_MAX_BLOCKS = 1024  # enough to fill a large card, and few enough to join quickly
 
 _slab_moments = Kernel("norms.cu", "slab_moments", T=FLOATS)
 _slab_sums = Kernel("norms.cu", "slab_sums", T=FLOATS)
@@ -26,8 +25,8 @@ class _Cut:
         starts = None if entries is None else entries.starts
         self.members = None if entries is None else entries.members
         self.entries = 1 if starts is None else len(starts) - 1
-        self.strips, unit = -(-self.channels // _STRIP), _RUN * (BLOCK // min(self.channels, _STRIP))
-        slab_rows = unit * max(2, -(-rows * self.strips // (unit * _MOST_BLOCKS)))
+        self.strips, unit = ceil_div(self.channels, _STRIP), _RUN * (BLOCK // min(self.channels, _STRIP))
+        slab_rows = unit * max(2, ceil_div(rows * self.strips, unit * _MAX_BLOCKS))
         self.slabs = rows // slab_rows + self.entries
         self.layout = rows, self.channels, slab_rows, self.entries, starts
 
@@ -63,7 +62,7 @@ def moments(x: Array, entries: Segments | None = None) -> tuple[Array, Array]:
     return cut.reduce(_slab_moments, mean, x, mean)
 
 
-def normalise(
+def normalize(
     x: Array, entries: Segments | None, mean: Array, var: Array, eps: float, weight: Array, bias: Array
 ) -> Array:
     y = empty(x.shape, x.dtype)
@@ -71,7 +70,7 @@ def normalise(
     return y
 
 
-def normalise_backward(
+def normalize_backward(
     x: Array,
     entries: Segments | None,
     grad: Array,
@@ -89,7 +88,9 @@ def normalise_backward(
     if for_x:
         d_x = empty(x.shape, x.dtype)
         cut.launch(_affine, x if own else None, grad, mean, var, eps, weight, d_bias, d_weight, d_x)
-    return (d_x, _over_entries(d_weight), _over_entries(d_bias)) if for_parameters else (d_x, None, None)
+    if for_parameters and d_weight is not None and d_bias is not None:
+        return d_x, _over_entries(d_weight), _over_entries(d_bias)
+    return d_x, None, None
 
 
 def _over_entries(parts: Array) -> Array:

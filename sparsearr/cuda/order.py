@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ._cupy import Array
-from ._launch import Kernel
+from .._interface.types import Array
 from .arrays import empty
+from .runtime.launch import Kernel
 
 _encode = Kernel("order.cu", "encode")
 _decode = Kernel("order.cu", "decode")

@@ -1,8 +1,8 @@
 """Boxes in the form that suppression reads, and the IoU of rotated ones."""
 
-from ._cupy import Array
-from ._launch import Kernel
+from .._interface.types import Array
 from .arrays import empty
+from .runtime.launch import Kernel
 
 UPRIGHT, ROTATED = 5, 13
 

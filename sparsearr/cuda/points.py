@@ -2,15 +2,14 @@
 
 import numpy as np
 
-from ._cupy import Array
-from ._launch import Kernel
+from .._interface.types import Array, Box
 from .arrays import empty
-from .sites import Box
+from .runtime.launch import Kernel
 
 _quantise = Kernel("points.cu", "quantise", T=("float", "double"))
 
 
-def quantise(
+def quantize(
     points: Array, batch: Array | None, size: np.ndarray, origin: np.ndarray, limit: Box
 ) -> tuple[Array, Array]:
     rows, keep = empty((len(points), 1 + points.shape[1]), np.int64), empty(len(points), bool)

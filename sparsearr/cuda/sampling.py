@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ._cupy import Array
-from ._launch import FLOATS, PIECE, WARP, Kernel
+from .._interface.types import Array, ceil_div
 from .arrays import copy, empty, from_host
-from .segments import group
+from .runtime.gpu import address
+from .runtime.launch import FLOATS, PIECE, WARP, Kernel
+from .segments import group_by
 
 _BUNDLE = 4  # as in sampling.cu
 
@@ -35,10 +36,10 @@ class Cells(NamedTuple):
 
     @property
     def pieces(self) -> int:
-        return -(-self.maps[0].shape[1] * self.maps[0].dtype.itemsize // PIECE)
+        return ceil_div(self.maps[0].shape[1] * self.maps[0].dtype.itemsize, PIECE)
 
     def bundles(self, weights: Array, *others: Array) -> Iterator[tuple[Any, ...]]:
-        """The arguments that `gather` and `slopes` share, for each launch. `others` are read in pieces."""
+        """For each launch, what `gather` and `sample_gradients` share. `others` are read in pieces."""
         sizes, samples = (*self.shape[3:], self.maps[0].shape[1]), (self.codes, self.fractions, weights)
         for first in range(0, len(self.pixels), _BUNDLE):
             maps = [self.maps[min(first + i, len(self.maps) - 1)] for i in range(_BUNDLE)]
@@ -77,7 +78,7 @@ def by_group(grad: Array, groups_last: bool) -> Array:
     return grad.reshape(len(grad) * grad.shape[1], grad.shape[2])
 
 
-def slopes(cells: Cells, weights: Array, grad: Array) -> tuple[Array, Array]:
+def sample_gradients(cells: Cells, weights: Array, grad: Array) -> tuple[Array, Array]:
     d_locations = empty(3 * len(grad) if cells.shared else 2 * weights.size, weights.dtype)
     d_weights, size = empty(weights.size, weights.dtype), min(WARP, 1 << (cells.pieces - 1).bit_length())
     for bundle in cells.bundles(weights, grad):
@@ -88,7 +89,7 @@ def slopes(cells: Cells, weights: Array, grad: Array) -> tuple[Array, Array]:
 def scatter(cells: Cells, weights: Array, grad: Array) -> list[Array]:
     """The samples are sorted by cell, so there are no atomics and nothing has to be cleared."""
     results = [empty(matrix.shape, matrix.dtype) for matrix in cells.maps]
-    users = group(cells.keys, cells.total)
+    users = group_by(cells.keys, cells.total)
     sizes = cells.slots, math.prod(cells.shape[3:]), grad.shape[1]
     for level, pixels in enumerate(cells.pixels):
         arrays = cells.fractions, weights, *users, grad, results[min(level, len(results) - 1)]
@@ -98,4 +99,4 @@ def scatter(cells: Cells, weights: Array, grad: Array) -> list[Array]:
 
 def _whole(*matrices: Array) -> bool:
     """Whether every row is made of aligned pieces."""
-    return all(math.gcd(m.shape[1] * m.dtype.itemsize, m.data.ptr) % PIECE == 0 for m in matrices)
+    return all(math.gcd(m.shape[1] * m.dtype.itemsize, address(m)) % PIECE == 0 for m in matrices)

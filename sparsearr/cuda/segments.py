@@ -1,13 +1,11 @@
 """Segmented reductions: each output row combines a list of input rows, in a fixed order."""
 
-from typing import NamedTuple
-
 import numpy as np
 
-from ._cupy import Array
-from ._launch import FLOATS, Kernel
-from ._tree import over_tree
+from .._interface.types import Array, Segments
 from .arrays import argsort, astype, empty, full
+from .runtime.launch import FLOATS, Kernel
+from .runtime.tree import over_tree
 
 _add_up = Kernel(
     "segments.cu",
@@ -23,57 +21,50 @@ _cut = Kernel("segments.cu", "cut")
 _leading = Kernel("segments.cu", "leading")
 
 
-class Segments(NamedTuple):
-    """Segment `s` is the input rows `members[starts[s] : starts[s + 1]]`. Any later members are not read."""
-
-    starts: Array  # int64
-    members: Array  # int32
-
-
-def count(index: Array, size: int) -> Array:
+def bincount(index: Array, size: int) -> Array:
     counts = full(size, 0, np.uint64)
     _tally.over(len(index), index, counts)
     return counts.view(np.int64)
 
 
-def group(index: Array, size: int) -> Segments:
+def group_by(index: Array, size: int) -> Segments:
     keys, segments = index.view(np.uint32), Segments(empty(size + 1, np.int64), empty(len(index), np.int32))
     _cut.over(max(len(index), size + 1), len(index), size, keys, argsort(keys), *segments)
     return segments
 
 
-def leading(segments: Segments, width: int) -> Array:
+def padded_members(segments: Segments, width: int) -> Array:
     result = empty((len(segments.starts) - 1, width), np.int32)
     _leading.over(result.size, width, *segments, result)
     return result
 
 
-def earliest(index: Array, size: int) -> Array:
-    return leading(group(index, size), 1).reshape(size)
+def first_index(index: Array, size: int) -> Array:
+    return padded_members(group_by(index, size), 1).reshape(size)
 
 
-def total(segments: Segments, values: Array, mean: bool = False) -> Array:
+def segment_sum(segments: Segments, values: Array, mean: bool = False) -> Array:
     return _sums(segments, values, None, mean)
 
 
-def extreme(segments: Segments, values: Array, largest: bool) -> Array:
+def segment_extremum(segments: Segments, values: Array, largest: bool) -> Array:
     source = _comparable(values)
     result = empty((len(segments.starts) - 1, values.shape[1]), source.dtype)
     over_tree(_compete, segments, source, np.int32, largest, None, result)
     return astype(result, values.dtype)
 
 
-def winners(segments: Segments, values: Array, largest: bool) -> Array:
+def segment_argmax(segments: Segments, values: Array, largest: bool) -> Array:
     won = empty((len(segments.starts) - 1, values.shape[1]), np.int32)
     over_tree(_compete, segments, _comparable(values), np.int32, largest, won, None)
     return won
 
 
-def route(users: Segments, won: Array, grad: Array) -> Array:
+def extremum_backward(users: Segments, won: Array, grad: Array) -> Array:
     return _sums(users, grad, won, False)
 
 
-def share(segments: Segments, rows: Array) -> Array:
+def divide_by_length(segments: Segments, rows: Array) -> Array:
     result = empty(rows.shape, rows.dtype)
     _share.over(rows.size, rows.shape[1], segments.starts, rows, result)
     return result

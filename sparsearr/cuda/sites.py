@@ -10,14 +10,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from .._interface.types import Array, Box, ceil_div
 from . import hashing
-from ._cupy import Array
-from ._launch import BLOCK, INDICES, Kernel
-from .arrays import arange, argsort, astype, empty, from_host, full, take, to_host
+from .arrays import arange, argsort, astype, empty, from_host, full, gather_rows, to_host
+from .runtime.launch import BLOCK, INDICES, Kernel
 
-Box = tuple[tuple[int, ...], tuple[int, ...]]
-
-_MOST_FIELDS = 17  # what `Axes` holds
+_MAX_FIELDS = 17  # what `Axes` holds
 _BOUND_ROWS, _BOUND_BLOCKS = 8 * BLOCK, 256  # a block's least share of a column, and a column's most blocks
 
 _bound = Kernel("sites.cu", "bound", Key=INDICES)
@@ -36,7 +34,7 @@ def bounds(rows: Array, keep: Array | None = None) -> Box:
     return _fetch(_summary(rows, keep))[0]
 
 
-def survey(rows: Array) -> tuple[Box, int, Array | None]:
+def find_duplicate(rows: Array) -> tuple[Box, int, Array | None]:
     """Waits for the GPU, once."""
     summary = _summary(rows, None)
     hashing.index(rows, summary[-1:])
@@ -65,7 +63,7 @@ def _summary(rows: Array, keep: Array | None) -> Array:
     """Two words for each column's bounds, and a last one, zero, for another kernel to count in."""
     columns = rows.shape[1]
     summary = full(2 * columns + 1, 0, np.uint64)
-    threads = BLOCK * min(-(-len(rows) // _BOUND_ROWS), _BOUND_BLOCKS)
+    threads = BLOCK * min(ceil_div(len(rows), _BOUND_ROWS), _BOUND_BLOCKS)
     _bound.over(columns * threads, threads, len(rows), columns, rows, keep, summary)
     return summary
 
@@ -89,7 +87,7 @@ def _sort(rows: Array, box: Box, order: Array | None) -> Array | None:
         words = empty(count, np.uint32 if width <= 32 else np.uint64)
         fields = start, stop, box[0][start:stop], [shift % 64 for shift in reversed(shifts)]
         _pack_columns.over(count, rows.shape[1], rows, order, *fields, words)
-        order = astype(argsort(words), np.int32) if order is None else take(order, argsort(words))
+        order = astype(argsort(words), np.int32) if order is None else gather_rows(order, argsort(words))
     return order
 
 
@@ -97,20 +95,20 @@ def _passes(bits: list[int]) -> Iterator[tuple[int, int]]:
     """Runs of columns that fit in a word, from the last to the first. Real clouds take one."""
     stop = len(bits)
     while any(bits[:stop]):
-        start = max(0, stop - _MOST_FIELDS)
+        start = max(0, stop - _MAX_FIELDS)
         while sum(bits[start:stop]) > 64:
             start += 1
         yield start, stop
         stop = start
 
 
-def cells(sites: Array, stride: np.ndarray, limit: Box) -> tuple[Array, Array]:
+def downsample(sites: Array, stride: np.ndarray, limit: Box) -> tuple[Array, Array]:
     rows, keep = empty(sites.shape, np.int32), empty(len(sites), bool)
     _cells.over(len(sites), sites.shape[1], sites, stride, *limit, rows, keep)
     return rows, keep
 
 
-def reach(
+def output_coords(
     sites: Array, stride: np.ndarray, taps: np.ndarray, limit: Box, transposed: bool
 ) -> tuple[Array, Array | None]:
     """Each site gets as many rows as any site can need, so nothing has to be counted first."""

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from .._interface.types import Array, ceil_div
 from . import arrays
-from ._cupy import Array
-from ._launch import WARP, Kernel
 from .arrays import empty
+from .runtime.launch import WARP, Kernel
 
 _WORDS = ("u8", "u16", "u32", "u64")
 # Counting costs a key `n` comparisons, but takes one launch and no scratch memory.
@@ -35,7 +35,7 @@ def argsort(keys: Array, descending: bool, valid_count: Array | None = None) -> 
     _pack.over(keys.size, n, *_bits(keys, descending), valid_count, packed)
     order = arrays.argsort(packed)
     if bits > 64:  # the lanes' numbers did not fit, and take a second sort
-        order = arrays.take(order, arrays.argsort(arrays.apply(np.floor_divide, order, n)))
+        order = arrays.gather_rows(order, arrays.argsort(arrays.apply(np.floor_divide, order, n)))
     return (order if lanes == 1 else arrays.apply(np.remainder, order, n)).reshape(lanes, n)
 
 
@@ -45,7 +45,7 @@ def sort(keys: Array, descending: bool) -> Array:
 
 def block_ranks(keys: Array, descending: bool, width: int) -> Array:
     (source, code), (lanes, n), team = _bits(keys, descending), keys.shape, min(width, WARP)
-    ranks = empty((lanes, -(-n // width)), source.dtype)
+    ranks = empty((lanes, ceil_div(n, width)), source.dtype)
     _block_ranks.over(ranks.size * team, team, n, source, code, width, ranks)
     return ranks
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ._cupy import Array
-from ._launch import Kernel
+from .._interface.types import Array, ceil_div
 from .arrays import empty, full
+from .runtime.launch import Kernel
 
 _compare = Kernel("suppression.cu", "compare", T=("float", "double"))
 _settle = Kernel("suppression.cu", "settle", T=("float", "double"))
@@ -17,7 +17,7 @@ _SHARE = 64  # as in suppression.cu
 def suppress(shapes: Array, order: Array, threshold: float, most: int, compact: bool) -> tuple[Array, Array]:
     batch, slots, width = shapes.shape
     rows, counts = full(order.shape, -1, np.int32), full(batch, 0, np.int32)
-    words = -(-min(slots, _STRIPE) // 32)
+    words = ceil_div(min(slots, _STRIPE), 32)
     dropped, masks = full((batch, slots), 0, np.uint8), empty((batch, 32 * words, words), np.uint32)
     survivors, fresh = empty((batch, 32 * words), np.int32), empty(batch, np.int32)
     results = order.shape[1], order, compact, rows, counts, survivors, fresh

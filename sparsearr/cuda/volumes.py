@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from ._cupy import Array
-from ._launch import Kernel
+from .._interface.types import Array
 from .arrays import copy, empty
 from .maps import Pairs
+from .runtime.launch import Kernel
 
 SLAB = 1 << 23
 """The most outputs times taps in one map. Each takes 8 bytes, and 24 for the weight gradient."""

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks
-from .._backend import Array
-from .._tensor import SparseTensor
-from ..cuda._cupy import cupy
+from .._core import checks
+from .._core.tensor import SparseTensor
+from .._interface.types import Array
+from ..cuda.runtime.gpu import cupy
 from ..nn import Layer
 
 
@@ -59,7 +59,7 @@ def is_array(value: Any) -> bool:
 def require_vjp(function: Any) -> None:
     if isinstance(function, Layer):
         raise TypeError("a layer's parameters would get no gradients; wrap a function that takes them")
-    _checks.vjp_of(function)
+    checks.vjp_of(function)
 
 
 class Call:
@@ -118,7 +118,7 @@ class Call:
             found.update(_paired(value, gradient))
         if any(found.get(slot) is None for slot in wanted):
             raise TypeError(f"the pullback of {self.name} gave no gradient for an array that needs one")
-        return [np.asarray(a) if np.isscalar(a) else a for a in map(found.get, wanted)]
+        return [np.asarray(found[slot]) if np.isscalar(found[slot]) else found[slot] for slot in wanted]
 
 
 def _paired(template: Any, gradient: Any) -> Iterator[tuple[int, Array]]:

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..cuda._cupy import cupy
+from ..cuda.runtime.gpu import cupy
 
 
 class _Handle(NamedTuple):

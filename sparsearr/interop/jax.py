@@ -14,18 +14,19 @@ from typing import Any
 
 import numpy as np
 
-from .. import _backend, _checks, _types
-from .._backend import CPU, Array
-from .._extras import need
-from .._kernel_map import KernelMap
-from ..cuda._cupy import cupy
-from ..ops._convolution import Convolution
+from .._core import backends, checks, dtypes
+from .._core.backends import CPU
+from .._core.convolution import Convolution
+from .._core.extras import import_extra
+from .._core.kernel_map import KernelMap
+from .._interface.types import Array
+from ..cuda.runtime.gpu import cupy
 from ..ops.conv import conv_backward, conv_forward
 from . import _streams
 from ._calls import Call, exclusive, fill, is_array, require_vjp, split
 
-jax = need("jax", "jax")
-_buffer_callback = need("jax.experimental.buffer_callback", "jax").buffer_callback
+jax = import_extra("jax", "jax")
+_buffer_callback = import_extra("jax.experimental.buffer_callback", "jax").buffer_callback
 
 __all__ = ["conv", "wrap"]
 
@@ -75,20 +76,20 @@ def _conv_like(kmap: Any, features: Any, weight: Any, bias: Any, *, groups: int,
     """The result's shape and type, after all the checks of `conv_forward` that need no values."""
 
     def hollow(value: Any, name: str) -> np.ndarray:
-        value = value if hasattr(value, "dtype") else _checks.host(value, name)
+        value = value if hasattr(value, "dtype") else checks.host(value, name)
         return np.broadcast_to(np.zeros((), value.dtype), value.shape)
 
     rows = hollow(features, "features")
-    first = _checks.features(rows[:1] if rows.ndim else rows, "features", CPU)
+    first = checks.features(rows[:1] if rows.ndim else rows, "features", CPU)
     rows = np.broadcast_to(np.zeros((), first.dtype), (len(rows), first.shape[1]))
     bias = None if bias is None else hollow(bias, "bias")
     convolution = Convolution.checked(CPU, rows, hollow(weight, "weight"), bias, groups, tf32)
     if isinstance(kmap, KernelMap) or not (is_array(kmap) or isinstance(kmap, list | jax.Array)):
-        count = convolution.route(kmap)[2]
+        count = convolution.rulebook_of(kmap)[2]
     else:
         table = hollow(kmap, "kmap")
-        first = _checks.integers(table[:1] if table.ndim else table, "the table of neighbours", CPU)
-        convolution.route(first[:0] if first.ndim == 2 else table)
+        first = checks.integers(table[:1] if table.ndim else table, "the table of neighbours", CPU)
+        convolution.rulebook_of(first[:0] if first.ndim == 2 else table)
         count = len(table)
     return jax.ShapeDtypeStruct((count, convolution.weight.shape[-1]), convolution.dtype)
 
@@ -115,7 +116,7 @@ def _apply(kind: type[Call], function: Any, like: Any, args: tuple[Any, ...], op
 
     def forward_rule(*primals: Any) -> tuple[list[Any], Any]:
         operands = [primal.value for primal in primals]
-        wanted = [i for i, p in enumerate(primals) if p.perturbed and _types.is_float(p.value.dtype)]
+        wanted = [i for i, p in enumerate(primals) if p.perturbed and dtypes.is_float(p.value.dtype)]
         call.require_gradients(wanted, "pass it through jax.lax.stop_gradient")
         return forward(*operands), (operands, dict.fromkeys(wanted))  # a dictionary's keys stay static
 
@@ -155,7 +156,7 @@ def _abstract(call: Call, like: Any, operands: Sequence[Any]) -> tuple[Any, list
         return split(like(*args, **options), lambda item: hasattr(item, "dtype"))
     known = {i: _array(operand) for i, operand in enumerate(operands) if not _traced([operand])}
     placed = split((known, call.arguments), lambda item: is_array(item) or hasattr(item, "_backend"))[1]
-    zeros = _backend.of(**{f"array {i + 1}": item for i, item in enumerate(placed)}).arrays.full
+    zeros = backends.of(**{f"array {i + 1}": item for i, item in enumerate(placed)}).arrays.full
     arrays = [known[i] if i in known else zeros(a.shape, 0, a.dtype) for i, a in enumerate(operands)]
     try:
         with np.errstate(all="ignore"):
@@ -185,13 +186,13 @@ def _converted(array: Array, dtype: np.dtype) -> Array:
                     f"a result holds {value}, which JAX would cut to {dtype}; keep it out of JAX, or call "
                     'jax.config.update("jax_enable_x64", True)'
                 )
-    arrays = _backend.of(result=array).arrays
+    arrays = backends.of(result=array).arrays
     return array if array.dtype == dtype else arrays.astype(arrays.contiguous(array), dtype)
 
 
 def _array(source: Any) -> Array:
     """The memory of an array or a callback's buffer. On the host, DLPack would refuse bfloat16."""
-    backend = _backend.of(array=source)
+    backend = backends.of(array=source)
     return np.asarray(source) if backend is CPU else backend.arrays.from_dlpack(source)
 
 
@@ -212,7 +213,7 @@ def _at_once(work: _Work, operands: Sequence[Any], call: Call) -> list[Any]:
 
 def _in_callback(work: _Work, specs: list[Any], operands: Sequence[Any]) -> list[Any]:
     def callback(context: Any, outputs: list[Any], *buffers: Any) -> None:
-        on_host, number = _backend.of(result=outputs[0]) is CPU, int(outputs[0].__dlpack_device__()[1])
+        on_host, number = backends.of(result=outputs[0]) is CPU, int(outputs[0].__dlpack_device__()[1])
         with contextlib.nullcontext() if on_host else _streams.borrowed(number, context.stream):
             for output, result in zip(outputs, work([_array(b) for b in buffers]), strict=True):
                 target = _array(output)

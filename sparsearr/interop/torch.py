@@ -13,14 +13,14 @@ from typing import Any
 
 import numpy as np
 
-from .. import _backend
-from .._backend import Array
-from .._extras import need
+from .._core import backends
+from .._core.extras import import_extra
+from .._interface.types import Array
 from ..ops.conv import conv_forward
 from . import _streams
 from ._calls import Call, exclusive, fill, require_vjp, split
 
-torch = need("torch", "torch")
+torch = import_extra("torch", "torch")
 
 __all__ = ["conv", "wrap"]
 
@@ -126,9 +126,9 @@ def _array(tensor: Any) -> Array:
             f"{tensor.dtype}, {tensor.layout} and on {tensor.device}"
         )
     tensor = tensor.detach().resolve_neg()  # DLPack would drop a pending negation
-    from_dlpack = _backend.named(str(tensor.device)).arrays.from_dlpack
+    from_dlpack = backends.named(str(tensor.device)).arrays.from_dlpack
     if tensor.dtype == torch.bfloat16:
-        return from_dlpack(tensor.view(torch.int16)).view(need("ml_dtypes", "bfloat16").bfloat16)
+        return from_dlpack(tensor.view(torch.int16)).view(import_extra("ml_dtypes", "bfloat16").bfloat16)
     return from_dlpack(tensor)
 
 

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks
-from .._backend import CPU
-from .._geometry import cross_taps
+from .._core import checks
+from .._core.backends import CPU
+from .._core.geometry import cross_taps
 
 __all__ = ["from_minkowski", "from_spconv", "from_torchsparse"]
 
@@ -27,11 +27,11 @@ def from_spconv(w: Any, *, version: int = 2, stride: Any = 1) -> np.ndarray:
     `stride` matters only with a single tap. At stride 1, as in every submanifold layer, version 2 then reads
     the memory as `(Cin, Cout)`, whatever the shape says.
     """
-    w, version = _read(w), _checks.integer(version, "version", 1, 2)
+    w, version = _read(w), checks.integer(version, "version", 1, 2)
     if w.ndim < 3:
         form = "(*kernel_size, Cin, Cout)" if version == 1 else "(Cout, *kernel_size, Cin)"
         raise ValueError(f"a weight of spconv {version} must have shape {form}, not {w.shape}")
-    steps = _checks.per_axis(stride, "stride", w.ndim - 2, 1)
+    steps = checks.per_axis(stride, "stride", w.ndim - 2, 1)
     if version == 2:
         moved = np.moveaxis(w, 0, -1)
         w = w.reshape(moved.shape) if math.prod(moved.shape[:-2] + steps) == 1 else moved
@@ -47,9 +47,9 @@ def from_minkowski(w: Any, kernel_size: Any, *, region: str = "cube") -> np.ndar
 
     With `region="cross"` the result is `(K, Cin, Cout)`, for `taps=sa.cross_taps(kernel_size, ndim)`.
     """
-    w, cross = _read(w), _checks.choice(region, "region", ("cube", "cross")) == "cross"
+    w, cross = _read(w), checks.choice(region, "region", ("cube", "cross")) == "cross"
     if w.ndim == 2:
-        w = w[None] if np.all(np.equal(_checks.host(kernel_size, "kernel_size"), 1)) else w[:, None]
+        w = w[None] if np.all(np.equal(checks.host(kernel_size, "kernel_size"), 1)) else w[:, None]
     size = _kernel_size(w, kernel_size, cross)
     if not cross:
         return _first_axis_fastest(w, size)
@@ -68,24 +68,24 @@ def from_torchsparse(w: Any, kernel_size: Any) -> np.ndarray:
     """
     w = _read(w)
     w = w[None] if w.ndim == 2 else w
-    size = _kernel_size(w, _checks.per_axis(kernel_size, "kernel_size", 3, 1), False)
+    size = _kernel_size(w, checks.per_axis(kernel_size, "kernel_size", 3, 1), False)
     # Its first axis runs fastest with an odd number of taps, and its last with an even number.
     return _first_axis_fastest(w, size) if len(w) % 2 else CPU.arrays.copy(w.reshape(*size, *w.shape[1:]))
 
 
 def _read(w: Any) -> np.ndarray:
     w = w.detach().cpu() if hasattr(w, "detach") else w
-    return _checks.fetched(w, "w")
+    return checks.host_copy(w, "w")
 
 
 def _kernel_size(w: np.ndarray, kernel_size: Any, cross: bool) -> tuple[int, ...]:
     """A size for each axis, which must account for the taps of `w`."""
     if w.ndim != 3:
         raise ValueError(f"w must have shape (taps, Cin, Cout), or two axes, not {w.shape}")
-    listed = _checks.length(kernel_size)
-    ranks = [3, *range(1, _checks.MOST_AXES + 1)] if listed is None else [listed]
+    listed = checks.length(kernel_size)
+    ranks = [3, *range(1, checks.MAX_AXES + 1)] if listed is None else [listed]
     for ndim in ranks:
-        size = _checks.per_axis(kernel_size, "kernel_size", _checks.axes(ndim, "kernel_size"), 1)
+        size = checks.per_axis(kernel_size, "kernel_size", checks.axes(ndim, "kernel_size"), 1)
         if cross and not all(k % 2 for k in size):
             raise ValueError(f"a cross must have an odd kernel_size, not {kernel_size!r}")
         if len(w) == (1 + sum(size) - ndim if cross else math.prod(size)):

@@ -8,19 +8,17 @@ import numpy as np
 
 import sparsearr as sa
 
-from .. import _checks
-
-Array = Any
-"""A NumPy or CuPy array."""
+from .._core import checks
+from .._interface.types import Array
 
 _unseeded = itertools.count()
 
 
-def device_of(array: Array) -> str:
+def device_of(array: Any) -> str:
     return f"cuda:{array.device.id}" if hasattr(getattr(array, "device", None), "id") else "cpu"
 
 
-def current(array: Array) -> contextlib.AbstractContextManager[Any]:
+def current(array: Any) -> contextlib.AbstractContextManager[Any]:
     """The context for arithmetic on an array: CuPy computes on the current device. Neither warns."""
     return np.errstate(all="ignore") if isinstance(array, np.ndarray) else array.device
 
@@ -51,6 +49,6 @@ def generator(seed: Any) -> np.random.Generator:
 
 
 def normal(seed: Any, shape: tuple[int, ...], variance: float) -> np.ndarray:
-    values = generator(seed).standard_normal(_checks.weight_shape(shape), np.float32)
+    values = generator(seed).standard_normal(checks.weight_shape(shape), np.float32)
     values *= np.float32(variance**0.5)
     return values

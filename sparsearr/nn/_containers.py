@@ -8,7 +8,8 @@ import numpy as np
 
 import sparsearr as sa
 
-from ._arrays import Array, add
+from .._interface.types import Array
+from ._arrays import add
 from ._function import Function
 from ._layer import Layer, Margin, Pullback, wanted
 

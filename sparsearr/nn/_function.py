@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks
-from ._arrays import Array, converted
+from .._core import checks
+from .._interface.types import Array
+from ._arrays import converted
 from ._layer import Layer, Margin, Pullback, wanted
 
 
@@ -29,16 +30,16 @@ class Function(Layer):
         **options: Any,
     ) -> None:
         super().__init__()
-        _checks.vjp_of(function)
+        checks.vjp_of(function)
         if weights is not None and not isinstance(weights, Mapping):
             raise TypeError(f"weights must be a dictionary of arrays by name, not {type(weights).__name__}")
         weights, names = weights or {}, list(inspect.signature(function).parameters)
         if list(weights) != names[1 : 1 + len(weights)]:
             raise ValueError(f"weights {list(weights)} must be the arguments after the first of {names}")
         for name, value in weights.items():
-            self.weights[name] = converted(_checks.lone_array(value, name))
+            self.weights[name] = converted(checks.array_on_any_device(value, name))
         self._function, self._input, self._options = function, names[0], options
-        self._halo = None if halo is None else _checks.integer(halo, "halo", 0)
+        self._halo = None if halo is None else checks.integer(halo, "halo", 0)
 
     @property
     def options(self) -> dict[str, Any]:

@@ -7,9 +7,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from .. import _checks
+from .._core import checks
+from .._interface.types import Array
 from . import _storage
-from ._arrays import Array, converted, current, device_of
+from ._arrays import converted, current, device_of
 
 Pullback = Callable[..., tuple[Array | None, dict[str, Array]]]
 Margin = np.ndarray
@@ -71,10 +72,10 @@ class Layer:
         The names must be those of `state()`, or with `partial` some of them.
         """
         own = self.state()
-        require_names(state, own, "state", _checks.flag(partial, "partial"))
+        require_names(state, own, "state", checks.flag(partial, "partial"))
         new = {}
         for name, value in state.items():
-            value = _checks.lone_array(value, name)
+            value = checks.array_on_any_device(value, name)
             if value.shape != own[name].shape:
                 raise ValueError(f"{name} has shape {value.shape}, but the layer's has {own[name].shape}")
             new[name] = converted(value, device_of(own[name]), own[name].dtype)
@@ -105,7 +106,7 @@ class Layer:
 
     def astype(self, dtype: Any) -> Self:
         """Convert the float arrays to another float type. It changes this layer, and gives it back."""
-        if (dtype := _checks.dtype(dtype, "dtype")).name not in ("float16", "bfloat16", "float32", "float64"):
+        if (dtype := checks.dtype(dtype, "dtype")).name not in ("float16", "bfloat16", "float32", "float64"):
             raise TypeError(f"a layer's type must be a float type, not {dtype}")
         others = {name: a for name, a in self.state().items() if a.dtype != dtype}
         kept = {name for name, a in others.items() if a.dtype.kind in "biu"} - self.parameters().keys()
@@ -113,7 +114,7 @@ class Layer:
 
     def train(self, training: bool = True) -> Self:
         """Use each batch's own statistics in the batch norms, and track them. A new layer does."""
-        training = _checks.flag(training, "training")
+        training = checks.flag(training, "training")
         for layer in self.layers().values():
             layer.training = training
         return self
@@ -142,7 +143,7 @@ class Layer:
         """The margin of input that gives this margin of output."""
         if type(self).halo is Layer.halo:
             raise ValueError(f"the halo of {type(self).__name__} is not known; give the layer one")
-        return -(-margin // self.align) * self.align + self.halo
+        return margin + -margin % self.align + self.halo
 
     def _scales(self) -> list[np.ndarray]:
         """The voxel sizes on the way, for each axis, relative to the input's. The last is the output's."""
@@ -172,7 +173,7 @@ class Layer:
 
 def wanted(wrt: Collection[str] | None) -> tuple[bool, bool]:
     """Whether a layer's pullback is asked for the gradient of `x`, and for those of the parameters."""
-    chosen = _checks.wanted(wrt, ("x", "parameters"))
+    chosen = checks.wrt_names(wrt, ("x", "parameters"))
     return "x" in chosen, "parameters" in chosen
 
 

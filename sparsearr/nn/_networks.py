@@ -3,15 +3,15 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .. import _checks
+from .._core import checks
 from ._arrays import generator
 from ._containers import Concat, Hourglass, Residual, Sequential
 from ._layer import Layer
 from ._rowwise import BatchNorm, Linear, ReLU
 from ._windows import Conv, ConvTranspose
 
-_MOST_LEVELS = 33  # halving int32 coordinates more often changes nothing
-_MOST_BLOCKS = 1000
+_MAX_LEVELS = 33  # halving int32 coordinates more often changes nothing
+_MAX_BLOCKS = 1000
 
 
 class ResidualBlock(Sequential):
@@ -76,15 +76,15 @@ class UNet(Sequential):
         tf32: bool = False,
         seed: Any = 0,
     ) -> None:
-        if not 1 <= (_checks.length(channels) or 0) <= _MOST_LEVELS:
+        if not 1 <= (checks.length(channels) or 0) <= _MAX_LEVELS:
             raise ValueError(
-                f"channels must list the widths of 1 to {_MOST_LEVELS} levels, like (16, 32, 64), "
+                f"channels must list the widths of 1 to {_MAX_LEVELS} levels, like (16, 32, 64), "
                 f"not {channels!r}"
             )
-        widths = _per_level(channels, "channels", len(channels), _checks.INT32_MAX)
+        widths = _per_level(channels, "channels", len(channels), checks.INT32_MAX)
         encoding = _per_level(blocks, "blocks", len(widths))
         decoding = _per_level(decoder_blocks, "decoder_blocks", len(widths) - 1)
-        residual, rng = _checks.flag(residual, "residual"), generator(seed)
+        residual, rng = checks.flag(residual, "residual"), generator(seed)
         _require_makers(norm, activation)
         shared: dict[str, Any] = {"ndim": ndim, "tf32": tf32, "seed": rng}
         step: dict[str, Any] = shared | {"kernel_size": 2, "stride": 2, "bias": False}
@@ -120,8 +120,8 @@ def _require_makers(norm: Any, activation: Any) -> None:
             raise TypeError(f"{name} must make layers, as the class nn.{usual} does, not be {maker!r}")
 
 
-def _per_level(value: Any, name: str, levels: int, most: int = _MOST_BLOCKS) -> list[int]:
-    values = [value] * levels if _checks.length(value) is None else value
-    if _checks.length(values) != levels:
+def _per_level(value: Any, name: str, levels: int, most: int = _MAX_BLOCKS) -> list[int]:
+    values = [value] * levels if checks.length(value) is None else value
+    if checks.length(values) != levels:
         raise ValueError(f"{name} must be one integer or {levels}, one for each level, not {value!r}")
-    return [_checks.integer(item, name, 1, most) for item in values]
+    return [checks.integer(item, name, 1, most) for item in values]

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks
-from ._arrays import Array, converted, current, device_of
+from .._core import checks
+from .._interface.types import Array
+from ._arrays import converted, current, device_of
 from ._layer import Layer, require_names
 from ._schedules import Schedule
 
@@ -16,21 +17,19 @@ class _Optimizer:
     def __init__(self, model: Layer | Mapping[str, Array], lr: float | Schedule, weight_decay: float) -> None:
         if not isinstance(model, Layer | Mapping):
             raise TypeError(f"model must be a layer or a dictionary of arrays, not {type(model).__name__}")
-        self._model, self._moments = model, dict[str, list[Array]]()
+        self._model, self._moments = model, dict[str, list[Any]]()
         self.lr = lr
-        self._decay = _checks.real(weight_decay, "weight_decay", 0)
+        self._decay = checks.real(weight_decay, "weight_decay", 0)
         self.steps = 0
 
     @property
     def lr(self) -> float:
         """The learning rate of the next step. It can be set to a number or a schedule."""
-        return (
-            _checks.real(self._lr(self.steps), "the schedule's rate", 0) if callable(self._lr) else self._lr
-        )
+        return checks.real(self._lr(self.steps), "the schedule's rate", 0) if callable(self._lr) else self._lr
 
     @lr.setter
     def lr(self, lr: float | Schedule) -> None:
-        self._lr = lr if callable(lr) else _checks.real(lr, "lr", 0)
+        self._lr = lr if callable(lr) else checks.real(lr, "lr", 0)
 
     def step(self, grads: Mapping[str, Array]) -> None:
         """Change the parameters in place. Those with no gradient stay as they are; after an error, all do."""
@@ -65,7 +64,7 @@ def _usable(name: str, parameter: Any, grad: Any) -> Array:
         )
     if not getattr(parameter.flags, "writeable", True):
         raise ValueError(f"{name} is read-only, so it cannot be trained; pass a copy")
-    grad = _checks.lone_array(grad, f"the gradient of {name}", **{f"parameter {name}": parameter})
+    grad = checks.array_on_any_device(grad, f"the gradient of {name}", **{f"parameter {name}": parameter})
     if grad.dtype.kind != "f":
         raise TypeError(f"the gradient of {name} must be an array of NumPy's floats, not {grad.dtype}")
     if grad.shape != parameter.shape:
@@ -93,7 +92,7 @@ class SGD(_Optimizer):
         weight_decay: float = 0.0,
     ) -> None:
         super().__init__(model, lr, weight_decay)
-        self._momentum = _checks.fraction(momentum, "momentum")
+        self._momentum = checks.fraction(momentum, "momentum")
 
     def _update(self, parameter: Array, grad: Array, moments: list[Any], rate: float) -> None:
         velocity = grad + self._decay * parameter
@@ -123,10 +122,10 @@ class AdamW(_Optimizer):
         weight_decay: float = 0.01,
     ) -> None:
         super().__init__(model, lr, weight_decay)
-        if _checks.length(betas) != 2:
+        if checks.length(betas) != 2:
             raise ValueError(f"betas must be two numbers, not {betas!r}")
-        self._betas = [_checks.fraction(beta, "each of betas") for beta in betas]
-        self._eps = _checks.real(eps, "eps", float(np.finfo(np.float32).tiny))
+        self._betas = [checks.fraction(beta, "each of betas") for beta in betas]
+        self._eps = checks.real(eps, "eps", float(np.finfo(np.float32).tiny))
 
     def _update(self, parameter: Array, grad: Array, moments: list[Any], rate: float) -> None:
         if len(moments) == 1:

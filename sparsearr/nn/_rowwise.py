@@ -6,7 +6,7 @@ import numpy as np
 
 import sparsearr as sa
 
-from .. import _checks
+from .._core import checks
 from ._arrays import converted, current, normal
 from ._function import Function
 from ._layer import Margin, Pullback
@@ -23,14 +23,14 @@ class LeakyReLU(Function):
     """`sa.leaky_relu` as a layer: `y = nn.LeakyReLU(0.1)(x)`."""
 
     def __init__(self, negative_slope: float = 0.01) -> None:
-        super().__init__(sa.leaky_relu, halo=0, negative_slope=_checks.real(negative_slope, "negative_slope"))
+        super().__init__(sa.leaky_relu, halo=0, negative_slope=checks.real(negative_slope, "negative_slope"))
 
 
 class ELU(Function):
     """`sa.elu` as a layer: `y = nn.ELU()(x)`."""
 
     def __init__(self, alpha: float = 1.0) -> None:
-        super().__init__(sa.elu, halo=0, alpha=_checks.real(alpha, "alpha"))
+        super().__init__(sa.elu, halo=0, alpha=checks.real(alpha, "alpha"))
 
 
 class GELU(Function):
@@ -50,21 +50,19 @@ class Linear(Function):
         self, in_channels: int, out_channels: int, *, bias: bool = True, tf32: bool = False, seed: Any = None
     ) -> None:
         shape = (
-            _checks.integer(in_channels, "in_channels", 1),
-            _checks.integer(out_channels, "out_channels", 1),
+            checks.integer(in_channels, "in_channels", 1),
+            checks.integer(out_channels, "out_channels", 1),
         )
         weights = {"weight": normal(seed, shape, 1 / shape[0])}
-        if _checks.flag(bias, "bias"):
+        if checks.flag(bias, "bias"):
             weights["bias"] = np.zeros(shape[1], np.float32)
-        super().__init__(sa.linear, weights, halo=0, tf32=_checks.flag(tf32, "tf32"))
+        super().__init__(sa.linear, weights, halo=0, tf32=checks.flag(tf32, "tf32"))
 
 
 class _Norm(Function):
     def __init__(self, function: Any, channels: int, eps: float) -> None:
-        ones = np.ones(_checks.weight_shape((_checks.integer(channels, "channels", 1),)), np.float32)
-        super().__init__(
-            function, {"weight": ones, "bias": 0 * ones}, halo=0, eps=_checks.real(eps, "eps", 0)
-        )
+        ones = np.ones(checks.weight_shape((checks.integer(channels, "channels", 1),)), np.float32)
+        super().__init__(function, {"weight": ones, "bias": 0 * ones}, halo=0, eps=checks.real(eps, "eps", 0))
 
     def _summary(self) -> str:
         return str(len(self.weights["weight"]))
@@ -98,7 +96,7 @@ class BatchNorm(_Norm):
 
     def __init__(self, channels: int, *, eps: float = 1e-5, momentum: float = 0.1) -> None:
         super().__init__(sa.batch_norm, channels, eps)
-        self._momentum = _checks.real(momentum, "momentum", 0)
+        self._momentum = checks.real(momentum, "momentum", 0)
         if self._momentum > 1:
             raise ValueError(f"momentum must be from 0 to 1, not {momentum}")
         self.buffers = {"mean": np.zeros(channels, np.float32), "var": np.ones(channels, np.float32)}

@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Callable
 
-from .. import _checks
+from .._core import checks
 
 Schedule = Callable[[int], float]
 """From the number of steps already taken to the learning rate."""
@@ -15,9 +15,9 @@ def cosine_decay(peak: float, steps: int, *, warmup: int = 0, final: float = 0.0
 
     optimizer = nn.AdamW(net, nn.cosine_decay(1e-3, 1000, warmup=50))
     """
-    steps, peak = _checks.integer(steps, "steps", 1), _checks.real(peak, "peak", 0)
-    warmup = _checks.integer(warmup, "warmup", 0, steps - 1)
-    return functools.partial(_warm_cosine, peak, _checks.real(final, "final", 0), warmup, steps)
+    steps, peak = checks.integer(steps, "steps", 1), checks.real(peak, "peak", 0)
+    warmup = checks.integer(warmup, "warmup", 0, steps - 1)
+    return functools.partial(_warm_cosine, peak, checks.real(final, "final", 0), warmup, steps)
 
 
 def one_cycle(peak: float, steps: int, *, rise: float = 0.3) -> Schedule:
@@ -25,8 +25,8 @@ def one_cycle(peak: float, steps: int, *, rise: float = 0.3) -> Schedule:
 
     optimizer = nn.AdamW(net, nn.one_cycle(1e-2, 1000))
     """
-    steps, peak = _checks.integer(steps, "steps", 1), _checks.real(peak, "peak", 0)
-    return functools.partial(_cycle, peak, max(0.0, _checks.fraction(rise, "rise") * steps - 1), steps - 1)
+    steps, peak = checks.integer(steps, "steps", 1), checks.real(peak, "peak", 0)
+    return functools.partial(_cycle, peak, max(0.0, checks.fraction(rise, "rise") * steps - 1), steps - 1)
 
 
 def _warm_cosine(peak: float, final: float, warmup: int, steps: int, step: int) -> float:

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from .. import _atomic, _extras
+from .._core import extras
+from .._io import atomic
 
 _TYPES = {"BOOL": "?"} | {
     f"{kind}{8 * size}": f"<{kind.lower()}{size}" for kind in "FIU" for size in (1, 2, 4, 8)
@@ -20,13 +21,13 @@ def write(path: Any, state: Mapping[str, np.ndarray], metadata: Mapping[str, str
     ):
         raise TypeError(f"metadata must be a dictionary of strings, not {metadata!r}")
     arrays = {name: a.astype(np.float32) if a.dtype.name == "bfloat16" else a for name, a in state.items()}
-    data = _extras.need("safetensors.numpy", "io").save(arrays, dict(metadata) or None)
-    with _atomic.replacing(path) as file:
+    data = extras.import_extra("safetensors.numpy", "io").save(arrays, dict(metadata) or None)
+    with atomic.replacing(path) as file:
         file.write(data)
 
 
 def read(path: Any) -> dict[str, np.ndarray]:
-    library, name = _extras.need("safetensors", "io"), _atomic.file_name(path)
+    library, name = extras.import_extra("safetensors", "io"), atomic.file_name(path)
     with open(name, "rb") as file:
         data = file.read()
     try:

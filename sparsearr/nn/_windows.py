@@ -8,7 +8,7 @@ import numpy as np
 
 import sparsearr as sa
 
-from .. import _checks
+from .._core import checks
 from ._arrays import normal
 from ._function import Function
 from ._layer import Margin
@@ -19,18 +19,18 @@ class _Window:
 
     def __init__(self, ndim: int | None, transposed: bool, kernel_size: Any, **geometry: Any) -> None:
         if geometry["taps"] is not None:
-            taps = _checks.lone_array(geometry["taps"], "taps")
-            ndim = _checks.axes(taps.shape[-1], "taps") if taps.ndim else 1
+            taps = checks.array_on_any_device(geometry["taps"], "taps")
+            ndim = checks.axes(taps.shape[-1], "taps") if taps.ndim else 1
         elif ndim is None:
             ndim = max(
-                _checks.axes(_checks.length(v) or 1, "the window") for v in (kernel_size, *geometry.values())
+                checks.axes(checks.length(v) or 1, "the window") for v in (kernel_size, *geometry.values())
             )
-        ndim = _checks.integer(ndim, "ndim", 1, _checks.MOST_AXES)
+        ndim = checks.integer(ndim, "ndim", 1, checks.MAX_AXES)
         nothing = sa.Grid(np.empty((0, ndim), np.int32))
         self.taps = sa.kernel_map(nothing, kernel_size, transposed=transposed, **geometry).taps.astype(
             np.int64
         )
-        self.stride = np.array(_checks.per_axis(geometry["stride"], "stride", ndim, 1))
+        self.stride = np.array(checks.per_axis(geometry["stride"], "stride", ndim, 1))
         self.transposed = transposed
 
     def needs(self, margin: Margin) -> Margin:
@@ -68,25 +68,25 @@ class _Convolution(_Windowed):
         seed: Any,
         **geometry: Any,
     ) -> None:
-        inputs, outputs = (_checks.integer(n, "the number of channels", 1) for n in channels)
-        groups, listed = _checks.integer(groups, "groups", 1), geometry["taps"] is not None
+        inputs, outputs = (checks.integer(n, "the number of channels", 1) for n in channels)
+        groups, listed = checks.integer(groups, "groups", 1), geometry["taps"] is not None
         if inputs % groups or outputs % groups:
             raise ValueError(f"groups, {groups}, must divide both {inputs} and {outputs} channels")
         kernel_size = 3 if kernel_size is None and not listed else kernel_size
         if ndim is None:
-            ndim = _checks.axes(_checks.length(kernel_size) or 3, "kernel_size")
+            ndim = checks.axes(checks.length(kernel_size) or 3, "kernel_size")
         self._window = window = _Window(ndim, transposed, kernel_size, **geometry)
         taps = len(window.taps)
-        size = (taps,) if listed else _checks.per_axis(kernel_size, "kernel_size", ndim, 1)
+        size = (taps,) if listed else checks.per_axis(kernel_size, "kernel_size", ndim, 1)
         reaching = max(1, taps / math.prod(window.stride.tolist())) if transposed else taps
         weights = {
             "weight": normal(seed, (*size, inputs // groups, outputs), 2 * groups / (reaching * inputs))
         }
-        if _checks.flag(bias, "bias"):
+        if checks.flag(bias, "bias"):
             weights["bias"] = np.zeros(outputs, np.float32)
         function = sa.conv_transpose if transposed else sa.conv
         geometry["taps"] = window.taps if listed else None
-        super().__init__(function, weights, groups=groups, tf32=_checks.flag(tf32, "tf32"), **geometry)
+        super().__init__(function, weights, groups=groups, tf32=checks.flag(tf32, "tf32"), **geometry)
 
 
 class Conv(_Convolution):
@@ -223,7 +223,7 @@ class GlobalPool(Function):
     """
 
     def __init__(self, mode: str = "mean") -> None:
-        super().__init__(sa.global_pool, mode=_checks.choice(mode, "mode", ("sum", "mean", "max")))
+        super().__init__(sa.global_pool, mode=checks.choice(mode, "mode", ("sum", "mean", "max")))
 
     def _needs(self, margin: Margin) -> Margin:
         raise ValueError("GlobalPool reads all the rows, so no halo makes tiling exact")

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import _checks, _types
-from .._backend import Array, Backend
-from .._grid import Grid, batch_ids
+from .._core import checks, dtypes, internal
+from .._core.backends import Backend
+from .._core.grid import Grid, batch_ids
+from .._interface.types import Array
 
 
 class Points(NamedTuple):
@@ -22,10 +23,10 @@ class Points(NamedTuple):
 
     @classmethod
     def checked(cls, backend: Backend, positions: Any, batch: Any) -> "Points":
-        positions = _checks.array(positions, "positions", backend)
+        positions = checks.array(positions, "positions", backend)
         if positions.ndim != 2:
             raise ValueError(f"positions must have shape (points, axes), not {positions.shape}")
-        _checks.axes(positions.shape[1], "positions")
+        checks.axes(positions.shape[1], "positions")
         if batch is not None:
             batch = backend.arrays.astype(batch_ids(batch, len(positions), backend), np.int64)
             batch = batch.reshape(len(batch), 1)
@@ -33,7 +34,7 @@ class Points(NamedTuple):
 
     def promote(self, features: np.dtype) -> np.dtype:
         """The type of a result. Positions count as weights do, unless they are integers."""
-        return _types.promote(features, *filter(_types.is_float, [self.positions.dtype]))
+        return dtypes.promote(features, *filter(dtypes.is_float, [self.positions.dtype]))
 
     def corners(self, grid: Grid) -> Iterator[tuple[slice, Array, Array | None, Array, Array]]:
         """For each chunk: its slice, float64 positions and origins, and its corners' rows and weights.
@@ -46,7 +47,7 @@ class Points(NamedTuple):
             part = slice(start, start + step)
             at = self.backend.arrays.astype(self.positions[part], np.float64)
             origins = None if self.origins is None else self.origins[part]
-            rows, weights = kernels.corners(grid._hashed(), grid._sites, at, origins)
+            rows, weights = kernels.corners(internal.hash_index(grid), internal.sites(grid), at, origins)
             yield part, at, origins, rows, weights
 
     def gather(self, grid: Grid, values: Array) -> Array:

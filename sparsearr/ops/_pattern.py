@@ -4,8 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import _checks
-from .._backend import Array, Backend
+from .._core import checks
+from .._core.backends import Backend
+from .._interface.types import Array, Segments
 
 
 class Pattern(NamedTuple):
@@ -20,11 +21,11 @@ class Pattern(NamedTuple):
     @classmethod
     def of(cls, matrix: Any, name: str, backend: Backend) -> "Pattern":
         """Check types and shapes. `rows` checks the values."""
-        if _checks.length(shape := matrix.shape) != 2:
+        if checks.length(shape := matrix.shape) != 2:
             raise ValueError(f"{name}.shape must be two integers, (rows, columns), not {matrix.shape!r}")
-        rows, columns = (_checks.integer(size, f"a size in {name}.shape", 0) for size in shape)
+        rows, columns = (checks.integer(size, f"a size in {name}.shape", 0) for size in shape)
         indices, indptr = (
-            _checks.signed_integers(getattr(matrix, field), f"{name}.{field}", backend)
+            checks.signed_integers(getattr(matrix, field), f"{name}.{field}", backend)
             for field in ("indices", "indptr")
         )
         if indices.ndim != 1:
@@ -36,7 +37,7 @@ class Pattern(NamedTuple):
         return cls(backend, name, indices, indptr, (rows, columns))
 
     def data(self, matrix: Any) -> Array:
-        data = _checks.array(matrix.data, f"{self.name}.data", self.backend)
+        data = checks.array(matrix.data, f"{self.name}.data", self.backend)
         if data.shape != self.indices.shape:
             raise ValueError(
                 f"{self.name}.data must have shape {self.indices.shape}, a value for each of "
@@ -51,7 +52,7 @@ class Pattern(NamedTuple):
         """
         backend, name, count = self.backend, self.name, len(self.indices)
         starts = backend.arrays.astype(self.indptr, np.int64)
-        bad_start, bad_entry = backend.csr.faults(starts, self.indices, self.shape[1])
+        bad_start, bad_entry = backend.csr.find_invalid(starts, self.indices, self.shape[1])
         if bad_start >= 0:
             raise ValueError(
                 f"{name}.indptr must run from 0 to the number of entries, {count:,}, and never fall, but "
@@ -62,4 +63,4 @@ class Pattern(NamedTuple):
                 f"{name}.indices must be at least 0 and below the number of columns, {self.shape[1]:,}, but "
                 f"indices[{bad_entry}] is {backend.arrays.to_host(self.indices)[bad_entry]:,}"
             )
-        return backend.segments.Segments(starts, backend.arrays.astype(self.indices, np.int32))
+        return Segments(starts, backend.arrays.astype(self.indices, np.int32))

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import _checks
-from .._backend import Backend
-from .._geometry import Ints
+from .._core import checks
+from .._core.backends import Backend
+from .._core.geometry import Ints
+from .._interface.types import ceil_div
 
 _AXES = 4
 
@@ -39,7 +40,7 @@ class Axis(NamedTuple):
         """The first input that outputs `start:stop` can reach, and the axis of those inputs and outputs."""
         offset, reach = self.offset + start * self.stride, (self.taps - 1) * self.step
         low, high = offset + min(0, reach), offset + max(0, reach) + (stop - 1 - start) * self.stride
-        first = min(max(0, -(-low // self.divisor)), self.inputs)
+        first = min(max(0, ceil_div(low, self.divisor)), self.inputs)
         last = min(max(first, high // self.divisor + 1), self.inputs)
         offset -= first * self.divisor
         return first, self._replace(inputs=last - first, outputs=stop - start, offset=offset)
@@ -50,10 +51,10 @@ def spatial_axes(
 ) -> list[Axis]:
     """Check a caller's geometry, for data and a kernel of these sizes."""
     ndim = len(size)
-    _checks.integer(math.prod(kernel), "the number of taps", 1, _checks.MOST_TAPS)
-    stride = _checks.per_axis(stride, "stride", ndim, 1)
-    dilation = _checks.per_axis(dilation, "dilation", ndim, 1)
-    extras = _checks.per_axis(output_padding, "output_padding", ndim, 0)
+    checks.integer(math.prod(kernel), "the number of taps", 1, checks.MAX_TAPS)
+    stride = checks.per_axis(stride, "stride", ndim, 1)
+    dilation = checks.per_axis(dilation, "dilation", ndim, 1)
+    extras = checks.per_axis(output_padding, "output_padding", ndim, 0)
     extents = [d * (k - 1) + 1 for k, d in zip(kernel, dilation, strict=True)]
     sides, axes = _padding(padding, extents), []
     for i, (n, k, s, d, extent) in enumerate(zip(size, kernel, stride, dilation, extents, strict=True)):
@@ -84,13 +85,13 @@ def _padding(padding: Any, extents: list[int]) -> Ints:
         if padding.upper() == "VALID":
             return (0,) * 2 * ndim
         return *(extent // 2 for extent in extents), *((extent - 1) // 2 for extent in extents)
-    count = ndim if (listed := _checks.length(padding)) is None else listed
+    count = ndim if (listed := checks.length(padding)) is None else listed
     if count not in (ndim, 2 * ndim):
         raise ValueError(
             f"padding must be one integer, {ndim} (one for each axis) or {2 * ndim} (all the low sides, "
             f"then all the high sides), not {padding!r}"
         )
-    return _checks.per_axis(padding, "padding", count, 0) * (2 * ndim // count)
+    return checks.per_axis(padding, "padding", count, 0) * (2 * ndim // count)
 
 
 def slabs(backend: Backend, axes: list[Axis]) -> Iterator[tuple[Any, slice, slice]]:
@@ -107,8 +108,8 @@ def slabs(backend: Backend, axes: list[Axis]) -> Iterator[tuple[Any, slice, slic
     kinds: list[dict[Axis, list[tuple[int, int]]]] = []
     for i, axis in enumerate(axes):
         inner = math.prod(later.outputs for later in axes[i + 1 :])
-        count = -(-axis.outputs // max(1, most // inner))
-        length = -(-axis.outputs // count)
+        count = ceil_div(axis.outputs, max(1, most // inner))
+        length = ceil_div(axis.outputs, count)
         kinds.append({})
         for start in range(0, axis.outputs, length):
             first, part = axis.part(start, min(start + length, axis.outputs))

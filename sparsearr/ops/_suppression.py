@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks, _room
-from .._backend import Array, Backend
+from .._core import checks, memory
+from .._core.backends import Backend
+from .._interface.types import Array
 
 
 def surviving_rows(
@@ -43,20 +44,20 @@ def suppress(
 def threshold_in(threshold: Any, name: str, dtype: np.dtype) -> float:
     """A threshold, rounded to the type of what it is compared with. It may be infinite."""
     if not (isinstance(threshold, numbers.Real) and abs(threshold) == math.inf):
-        threshold = _checks.real(threshold, name)
+        threshold = checks.real(threshold, name)
     with np.errstate(over="ignore"):
         return float(np.float64(threshold).astype(dtype))
 
 
 def capped(value: Any, name: str, size: int) -> int:
     """How many of `size` a limit leaves, where 0 or less means no limit."""
-    value = _checks.integer(value, name, -_checks.INT64_MAX, _checks.INT64_MAX)
+    value = checks.integer(value, name, -checks.INT64_MAX, checks.INT64_MAX)
     return min(value, size) if value > 0 else size
 
 
 def require_boxes(backend: Backend, batch: int, size: int, row_bytes: int) -> None:
     """Refuse more boxes than can be numbered, or than fit with the order and the tree that go with them."""
-    if size > _checks.INT32_MAX:
-        raise ValueError(f"an image has {size:,} boxes, and the limit is {_checks.INT32_MAX:,}")
+    if size > checks.INT32_MAX:
+        raise ValueError(f"an image has {size:,} boxes, and the limit is {checks.INT32_MAX:,}")
     what = f"the work on {batch:,} images of {size:,} boxes"
-    _room.require(backend, batch * size * (row_bytes + 64), what, "pass fewer at a time")
+    memory.require(backend, batch * size * (row_bytes + 64), what, "pass fewer at a time")

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from .. import _backend, _checks, _types
-from .._gradients import Backward, differentiable
-from .._tensor import like, rows_of
+from .._autodiff.rules import Backward, differentiable
+from .._core import backends, checks, dtypes
+from .._core.tensor import like, rows_of
 
 
 @differentiable("x")
@@ -13,9 +13,9 @@ def relu(x: Any) -> tuple[Any, Backward]:
 
     y = sa.relu(x)
     """
-    backend = _backend.of(x=x)
+    backend = backends.of(x=x)
     rows = rows_of(x, "x", backend)
-    rows = backend.arrays.astype(rows, _types.promote(rows.dtype))
+    rows = backend.arrays.astype(rows, dtypes.promote(rows.dtype))
     return like(x, backend.activations.relu(rows)), lambda grad, wrt: (
         backend.activations.relu_backward(rows, grad),
     )
@@ -27,7 +27,7 @@ def leaky_relu(x: Any, negative_slope: float = 0.01) -> tuple[Any, Backward]:
 
     y = sa.leaky_relu(x, 0.1)
     """
-    return _activate(x, "leaky_relu", _checks.real(negative_slope, "negative_slope"))
+    return _activate(x, "leaky_relu", checks.real(negative_slope, "negative_slope"))
 
 
 @differentiable("x")
@@ -36,7 +36,7 @@ def elu(x: Any, alpha: float = 1.0) -> tuple[Any, Backward]:
 
     y = sa.elu(x)
     """
-    return _activate(x, "elu", _checks.real(alpha, "alpha"))
+    return _activate(x, "elu", checks.real(alpha, "alpha"))
 
 
 @differentiable("x")
@@ -49,8 +49,8 @@ def gelu(x: Any) -> tuple[Any, Backward]:
 
 
 def _activate(x: Any, kind: str, parameter: float) -> tuple[Any, Backward]:
-    backend = _backend.of(x=x)
+    backend = backends.of(x=x)
     rows, activate = rows_of(x, "x", backend), backend.activations.activate
-    rows = backend.arrays.astype(rows, _types.promote(rows.dtype))
+    rows = backend.arrays.astype(rows, dtypes.promote(rows.dtype))
     y = activate(rows, None, kind, parameter)
     return like(x, y), lambda grad, wrt: (activate(rows, grad, kind, parameter),)

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from .. import _backend, _checks, _room, _types
-from .._backend import Array, Backend
+from .._core import backends, checks, dtypes, memory
+from .._core.backends import Backend
+from .._interface.types import Array
 from ._suppression import capped, require_boxes, suppress, surviving_rows, threshold_in
 
 _VARIANCES = 0.1, 0.1, 0.2, 0.2
@@ -28,15 +29,15 @@ def multibox_prior(
 
         anchors = sa.detection.multibox_prior(features, sizes=(0.2, 0.3), ratios=(1, 2, 0.5))
     """
-    backend = _backend.of(data=data)
-    shape = _checks.array(data, "data", backend).shape
+    backend = backends.of(data=data)
+    shape = checks.array(data, "data", backend).shape
     if len(shape) != 4:
         raise ValueError(f"data must have shape (images, channels, height, width), not {shape}")
     sizes, ratios = _positive(sizes, "sizes"), _positive(ratios, "ratios", unread=1)
     steps, offsets = _moderate(steps, "steps", 2), _moderate(offsets, "offsets", 2)
-    clip, (height, width), each = _checks.flag(clip, "clip"), shape[2:], len(sizes) + len(ratios) - 1
+    clip, (height, width), each = checks.flag(clip, "clip"), shape[2:], len(sizes) + len(ratios) - 1
     count = height * width * each
-    _room.require(backend, 16 * count, f"a list of {count:,} anchors", "use a smaller map or fewer sizes")
+    memory.require(backend, 16 * count, f"a list of {count:,} anchors", "use a smaller map or fewer sizes")
     result = backend.arrays.empty((1, count, 4), np.float32)
     if not count:
         return result
@@ -73,7 +74,7 @@ def multibox_transform_loc(
 
         rows, valid_count = sa.detection.multibox_transform_loc(cls_prob, loc_pred, anchors)
     """
-    backend = _backend.of(cls_prob=cls_prob, loc_pred=loc_pred, anchor=anchor)
+    backend = backends.of(cls_prob=cls_prob, loc_pred=loc_pred, anchor=anchor)
     rows, counts, dtype = _decode(backend, cls_prob, loc_pred, anchor, clip, threshold, variances)
     return backend.arrays.astype(rows, dtype), counts
 
@@ -96,9 +97,9 @@ def multibox_detection(
         rows = sa.detection.multibox_detection(cls_prob, loc_pred, anchors, nms_topk=400)
         found = rows[0, rows[0, :, 0] >= 0]
     """
-    backend = _backend.of(cls_prob=cls_prob, loc_pred=loc_pred, anchor=anchor)
+    backend = backends.of(cls_prob=cls_prob, loc_pred=loc_pred, anchor=anchor)
     data, counts, dtype = _decode(backend, cls_prob, loc_pred, anchor, clip, threshold, variances)
-    data = _types.widened(backend, backend.arrays.astype(data, dtype), dtype)  # judge the boxes as given out
+    data = dtypes.widened(backend, backend.arrays.astype(data, dtype), dtype)  # judge the boxes as given out
     rows = surviving_rows(
         backend,
         data,
@@ -107,7 +108,7 @@ def multibox_detection(
         threshold=threshold_in(nms_threshold, "nms_threshold", dtype),
         slots=capped(nms_topk, "nms_topk", data.shape[1]),
         most=data.shape[1],
-        grouped=not _checks.flag(force_suppress, "force_suppress"),
+        grouped=not checks.flag(force_suppress, "force_suppress"),
         compact=False,
     )
     return backend.arrays.astype(backend.detection.take_rows(data, rows), dtype)
@@ -137,36 +138,38 @@ def proposal(
             cls_prob, bbox_pred, im_info, (8, 16, 32), (0.5, 1, 2), 16, 0.7, 6000, 300, 16, False
         )
     """
-    backend = _backend.of(cls_prob=cls_prob, bbox_pred=bbox_pred, im_info=im_info)
-    stride = _checks.integer(feature_stride, "feature_stride", 1)
+    backend = backends.of(cls_prob=cls_prob, bbox_pred=bbox_pred, im_info=im_info)
+    stride = checks.integer(feature_stride, "feature_stride", 1)
     scales, ratios = _positive(scales, "scales"), _positive(ratios, "ratios")
-    scores, each = _checks.array(cls_prob, "cls_prob", backend), len(ratios) * len(scales)
+    scores, each = checks.array(cls_prob, "cls_prob", backend), len(ratios) * len(scales)
     if scores.ndim != 4 or scores.shape[1] != 2 * each:
         raise ValueError(
             f"cls_prob must have shape (images, {2 * each}, height, width), with two channels for each of "
             f"{len(ratios)} ratios by {len(scales)} scales, not {scores.shape}"
         )
     batch, _, height, width = scores.shape
-    deltas = _checks.shaped(bbox_pred, "bbox_pred", backend, (batch, 4 * each, height, width))
-    images = _checks.shaped(im_info, "im_info", backend, (batch, 3))
-    dtype = _types.promote(scores.dtype, deltas.dtype, images.dtype)
+    deltas = checks.shaped(bbox_pred, "bbox_pred", backend, (batch, 4 * each, height, width))
+    images = checks.shaped(im_info, "im_info", backend, (batch, 3))
+    dtype = dtypes.promote(scores.dtype, deltas.dtype, images.dtype)
     _require_exact(batch, "images", dtype)
     count, threshold = height * width * each, threshold_in(threshold, "threshold", dtype)
     slots = capped(rpn_pre_nms_top_n, "rpn_pre_nms_top_n", count)
-    wanted = _checks.integer(rpn_post_nms_top_n, "rpn_post_nms_top_n", 0)
-    options = stride, _checks.real(rpn_min_size, "rpn_min_size"), _checks.flag(iou_loss, "iou_loss")
+    wanted = checks.integer(rpn_post_nms_top_n, "rpn_post_nms_top_n", 0)
+    options = stride, checks.real(rpn_min_size, "rpn_min_size"), checks.flag(iou_loss, "iou_loss")
     if batch and wanted and not count:
         raise ValueError(f"cls_prob of shape {scores.shape} has no cell to take {wanted:,} proposals from")
-    row_bytes = 5 * _types.wide(dtype).itemsize
+    row_bytes = 5 * dtypes.wide(dtype).itemsize
     require_boxes(backend, batch, count, row_bytes)
     what = f"a list of {batch * wanted:,} proposals"
-    _room.require(backend, batch * wanted * row_bytes, what, "lower rpn_post_nms_top_n")
+    memory.require(backend, batch * wanted * row_bytes, what, "lower rpn_post_nms_top_n")
 
     base_width = np.floor(np.sqrt(np.floor(stride**2 / ratios)) + 0.5)
     base = np.column_stack([base_width, np.floor(base_width * ratios + 0.5)])
-    sizes = (base[:, None] * scales[:, None]).reshape(each, 2).astype(_types.wide(dtype))
-    arrays = [_types.widened(backend, array, dtype) for array in (scores, deltas, images)]
-    candidates = backend.detection.decode_proposals(*arrays, backend.arrays.from_host(sizes), *options)
+    sizes = (base[:, None] * scales[:, None]).reshape(each, 2).astype(dtypes.wide(dtype))
+    scores, deltas, images = (dtypes.widened(backend, array, dtype) for array in (scores, deltas, images))
+    candidates = backend.detection.decode_proposals(
+        scores, deltas, images, backend.arrays.from_host(sizes), *options
+    )
     order = backend.sorting.argsort(backend.arrays.copy(candidates[:, :, 0]), True)
     shapes = backend.overlaps.upright(candidates, order, None, slots, (1, -1, -1), False, True)
     rows, counts = suppress(backend, shapes, order, threshold, wanted)
@@ -177,29 +180,29 @@ def _decode(
     backend: Backend, cls_prob: Any, loc_pred: Any, anchor: Any, clip: Any, threshold: Any, variances: Any
 ) -> tuple[Array, Array, np.dtype]:
     """The results of `multibox_transform_loc` before they are narrowed, and the type to narrow to."""
-    scores = _checks.array(cls_prob, "cls_prob", backend)
+    scores = checks.array(cls_prob, "cls_prob", backend)
     if scores.ndim != 3 or scores.shape[1] < 2:
         raise ValueError(
             "cls_prob must have shape (images, classes, anchors), with the background and at least one "
             f"other class, not {scores.shape}"
         )
     batch, classes, count = scores.shape
-    deltas = _checks.shaped(loc_pred, "loc_pred", backend, (batch, 4 * count))
-    anchors = _checks.shaped(anchor, "anchor", backend, (1, count, 4))
-    dtype = _types.promote(scores.dtype, deltas.dtype, anchors.dtype)
+    deltas = checks.shaped(loc_pred, "loc_pred", backend, (batch, 4 * count))
+    anchors = checks.shaped(anchor, "anchor", backend, (1, count, 4))
+    dtype = dtypes.promote(scores.dtype, deltas.dtype, anchors.dtype)
     _require_exact(classes - 1, "classes", dtype)
-    threshold = threshold_in(threshold, "threshold", _types.promote(scores.dtype))
-    options = threshold, _moderate(variances, "variances", 4), _checks.flag(clip, "clip")
-    require_boxes(backend, batch, count, 12 * _types.wide(dtype).itemsize)
-    arrays = [_types.widened(backend, array, dtype) for array in (scores, deltas, anchors[0])]
-    decoded = backend.detection.decode_anchors(*arrays, *options)
+    threshold = threshold_in(threshold, "threshold", dtypes.promote(scores.dtype))
+    options = threshold, _moderate(variances, "variances", 4), checks.flag(clip, "clip")
+    require_boxes(backend, batch, count, 12 * dtypes.wide(dtype).itemsize)
+    scores, deltas, boxes = (dtypes.widened(backend, array, dtype) for array in (scores, deltas, anchors[0]))
+    decoded = backend.detection.decode_anchors(scores, deltas, boxes, *options)
     rows, counts = backend.detection.valid_rows(decoded, 0.0, -1, _ID)
     return backend.detection.take_rows(decoded, rows), counts, dtype
 
 
 def _positive(value: Any, name: str, unread: int = 0) -> np.ndarray:
     """One or more positive numbers, on the host. The first `unread` may be anything, and become 1."""
-    result = np.atleast_1d(_checks.host(value, name).astype(np.float64))
+    result = np.atleast_1d(checks.host(value, name).astype(np.float64))
     result[:unread] = 1
     if result.ndim != 1 or not result.size or not (np.isfinite(result) & (result > 0)).all():
         raise ValueError(f"{name} must be one or more finite, positive numbers, not {value!r}")
@@ -210,7 +213,7 @@ def _positive(value: Any, name: str, unread: int = 0) -> np.ndarray:
 
 def _moderate(value: Any, name: str, count: int) -> tuple[float, ...]:
     """One number, or `count` of them, of either sign."""
-    result = _checks.reals_per_axis(value, name, count)
+    result = checks.reals_per_axis(value, name, count)
     if max(map(abs, result)) > _LARGEST:
         raise ValueError(f"{name} must be from {-_LARGEST:g} to {_LARGEST:g}, not {value!r}")
     return result

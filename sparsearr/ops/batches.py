@@ -5,9 +5,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from .. import _backend, _checks, _room, _types
-from .._grid import Grid, require_aligned
-from .._tensor import SparseTensor, tensor, tensor_list
+from .._core import backends, checks, dtypes, internal, memory
+from .._core.grid import require_aligned
+from .._core.tensor import SparseTensor, tensor, tensor_list
 
 _TENSOR_BYTES = 1000  # the Python objects of an empty one take more than this
 
@@ -20,12 +20,12 @@ def stack(tensors: Iterable[SparseTensor]) -> SparseTensor:
     Channels, voxel sizes and origins must agree. The shape is the largest on each axis, if all are bounded.
     """
     parts = tensor_list(tensors, "tensors")
-    head, backend = parts[0], parts[0]._backend
+    head, backend = parts[0], internal.backend(parts[0])
     arrays, sites, entries = backend.arrays, [], 0
-    rows = _checks.integer(sum(map(len, parts)), "the number of rows", 0)
-    dtype = _types.common(*(x.dtype for x in parts))
-    _room.require_array(backend, (rows, head.features.shape[1]), dtype, "stack fewer tensors")
-    _checks.integer(sum(x.batch_size for x in parts), "the total batch_size", 1, 2**31)
+    rows = checks.integer(sum(map(len, parts)), "the number of rows", 0)
+    dtype = dtypes.common(*(x.dtype for x in parts))
+    memory.require_array(backend, (rows, head.features.shape[1]), dtype, "stack fewer tensors")
+    checks.integer(sum(x.batch_size for x in parts), "the total batch_size", 1, 2**31)
     for x in parts:
         require_aligned(head.grid, x.grid, "stacked tensors")
         if (channels := x.features.shape[1]) != head.features.shape[1]:
@@ -33,14 +33,16 @@ def stack(tensors: Iterable[SparseTensor]) -> SparseTensor:
                 f"stacked tensors must have equal channels, not {head.features.shape[1]} and {channels}"
             )
         shift = arrays.from_host(np.array([entries] + [0] * x.ndim, np.int32))
-        sites.append(arrays.apply(np.add, x.grid._sites, shift))
+        sites.append(arrays.apply(np.add, internal.sites(x.grid), shift))
         entries += x.batch_size
     shapes = [x.spatial_shape for x in parts]
     shape = None if None in shapes else tuple(map(max, zip(*shapes, strict=True)))
-    frame = head.grid._frame._replace(spatial_shape=shape, batch_size=entries)
+    frame = internal.frame(head.grid)._replace(spatial_shape=shape, batch_size=entries)
     joined = arrays.concatenate(sites, 0, np.int32)
     features = arrays.concatenate([x.features for x in parts], 0, dtype)
-    return SparseTensor._of(Grid._of(backend, joined, backend.sites.bounds(joined), frame), features)
+    return internal.new_tensor(
+        internal.new_grid(backend, joined, backend.sites.bounds(joined), frame), features
+    )
 
 
 def unstack(x: SparseTensor) -> list[SparseTensor]:
@@ -48,16 +50,18 @@ def unstack(x: SparseTensor) -> list[SparseTensor]:
 
     first, second = sa.unstack(batch)
     """
-    backend = tensor(x, "x")._backend
+    backend = internal.backend(tensor(x, "x"))
     what, advice = f"a list of {x.batch_size:,} tensors", "number the batch entries from 0 without gaps"
-    _room.require(_backend.CPU, _TENSOR_BYTES * x.batch_size, what, advice)
-    arrays, frame = backend.arrays, x.grid._frame._replace(batch_size=1)
-    entries = backend.segments.group(arrays.copy(x.grid._sites[:, 0]), x.batch_size)
-    unbatched = arrays.concatenate([arrays.full((len(x), 1), 0, np.int32), x.grid._sites[:, 1:]], 1, np.int32)
+    memory.require(backends.CPU, _TENSOR_BYTES * x.batch_size, what, advice)
+    arrays, frame = backend.arrays, internal.frame(x.grid)._replace(batch_size=1)
+    entries = backend.segments.group_by(arrays.copy(internal.sites(x.grid)[:, 0]), x.batch_size)
+    unbatched = arrays.concatenate(
+        [arrays.full((len(x), 1), 0, np.int32), internal.sites(x.grid)[:, 1:]], 1, np.int32
+    )
     result = []
     for start, stop in itertools.pairwise(arrays.to_host(entries.starts).tolist()):
         rows = entries.members[start:stop]
-        sites = arrays.take(unbatched, rows)
-        grid = Grid._of(backend, sites, backend.sites.bounds(sites), frame)
-        result.append(SparseTensor._of(grid, arrays.take(x.features, rows)))
+        sites = arrays.gather_rows(unbatched, rows)
+        grid = internal.new_grid(backend, sites, backend.sites.bounds(sites), frame)
+        result.append(internal.new_tensor(grid, arrays.gather_rows(x.features, rows)))
     return result

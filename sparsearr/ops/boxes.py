@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from .. import _backend, _checks, _room, _types
-from .._backend import Array, Backend
+from .._core import backends, checks, dtypes, memory
+from .._core.backends import Backend
+from .._interface.types import Array
 from ._suppression import capped, require_boxes, suppress, surviving_rows, threshold_in
 
 
@@ -19,7 +20,7 @@ def get_valid_counts(
 
         valid_count, rows, sources = sa.detection.get_valid_counts(data, 0.05)
     """
-    backend = _backend.of(data=data)
+    backend = backends.of(data=data)
     data, dtype = _table(data, backend)
     columns = _columns(data, score_index, id_index)
     rows, counts = backend.detection.valid_rows(
@@ -54,13 +55,13 @@ def non_max_suppression(
         kept = sa.detection.non_max_suppression(rows, valid_count, iou_threshold=0.45)
         boxes = rows[0, kept[0][kept[0] >= 0], 2:]
     """
-    backend = _backend.of(data=data, valid_count=valid_count)
+    backend = backends.of(data=data, valid_count=valid_count)
     data, dtype = _table(data, backend)
     (batch, size, width), (score, label) = data.shape, _columns(data, score_index, id_index)
-    if (corner := _checks.integer(coord_start, "coord_start", 0)) + 4 > width:
+    if (corner := checks.integer(coord_start, "coord_start", 0)) + 4 > width:
         raise ValueError(f"coord_start is {corner}, but four coordinates from there must fit {width} columns")
-    counts, longest = _checks.valid_count(valid_count, backend, (batch,), "one for each image", size)
-    return_indices = _checks.flag(return_indices, "return_indices")
+    counts, longest = checks.valid_count(valid_count, backend, (batch,), "one for each image", size)
+    return_indices = checks.flag(return_indices, "return_indices")
     rows = surviving_rows(
         backend,
         data,
@@ -69,8 +70,8 @@ def non_max_suppression(
         threshold=threshold_in(iou_threshold, "iou_threshold", dtype),
         slots=capped(top_k, "top_k", longest),
         most=capped(max_output_size, "max_output_size", longest),
-        grouped=not _checks.flag(force_suppress, "force_suppress") and label >= 0,
-        compact=_checks.flag(invalid_to_bottom, "invalid_to_bottom"),
+        grouped=not checks.flag(force_suppress, "force_suppress") and label >= 0,
+        compact=checks.flag(invalid_to_bottom, "invalid_to_bottom"),
     )
     return rows if return_indices else backend.arrays.astype(backend.detection.take_rows(data, rows), dtype)
 
@@ -110,35 +111,35 @@ def nms_rotated(
 
         kept = boxes[sa.detection.nms_rotated(boxes, scores, 0.1, post_max_size=500)]
     """
-    backend = _backend.of(boxes=boxes, scores=scores)
+    backend = backends.of(boxes=boxes, scores=scores)
     boxes = _rotated(boxes, "boxes", backend, heights=False)
-    scores = _checks.shaped(scores, "scores", backend, (len(boxes),))
-    dtype = _types.promote(boxes.dtype)
+    scores = checks.shaped(scores, "scores", backend, (len(boxes),))
+    dtype = dtypes.promote(boxes.dtype)
     threshold = threshold_in(iou_threshold, "iou_threshold", dtype)
     slots, most = (
-        len(boxes) if value is None else min(_checks.integer(value, name, 0, _checks.INT64_MAX), len(boxes))
+        len(boxes) if value is None else min(checks.integer(value, name, 0, checks.INT64_MAX), len(boxes))
         for value, name in ((pre_max_size, "pre_max_size"), (post_max_size, "post_max_size"))
     )
-    _room.require(backend, 200 * len(boxes), f"suppression of {len(boxes):,} boxes", "pass fewer at a time")
+    memory.require(backend, 200 * len(boxes), f"suppression of {len(boxes):,} boxes", "pass fewer at a time")
     order = backend.sorting.argsort(scores.reshape(1, len(scores)), True)[:, :slots]
-    shapes = backend.overlaps.rotated(_types.widened(backend, boxes, dtype), order[0], False)
+    shapes = backend.overlaps.rotated(dtypes.widened(backend, boxes, dtype), order[0], False)
     rows, counts = suppress(backend, shapes.reshape(1, *shapes.shape), order, threshold, most)
     return backend.arrays.copy(rows[0, : int(backend.arrays.to_host(counts)[0])], np.int64)
 
 
 def _table(data: Any, backend: Backend) -> tuple[Array, np.dtype]:
     """`data` in the type that it is computed in, and the type of a result."""
-    data = _checks.array(data, "data", backend)
+    data = checks.array(data, "data", backend)
     if data.ndim != 3:
         raise ValueError(f"data must have shape (images, boxes, columns), not {data.shape}")
-    dtype = _types.promote(data.dtype)
-    require_boxes(backend, len(data), data.shape[1], data.shape[2] * _types.wide(dtype).itemsize)
-    return _types.widened(backend, data, dtype), dtype
+    dtype = dtypes.promote(data.dtype)
+    require_boxes(backend, len(data), data.shape[1], data.shape[2] * dtypes.wide(dtype).itemsize)
+    return dtypes.widened(backend, data, dtype), dtype
 
 
 def _columns(data: Array, score_index: Any, id_index: Any) -> tuple[int, int]:
-    score = _checks.integer(score_index, "score_index", 0)
-    label = max(_checks.integer(id_index, "id_index", _checks.INT32_MIN), -1)
+    score = checks.integer(score_index, "score_index", 0)
+    label = max(checks.integer(id_index, "id_index", checks.INT32_MIN), -1)
     for name, column in ("score_index", score), ("id_index", label):
         if column >= data.shape[2]:
             raise ValueError(f"{name} is {column}, but data has only {data.shape[2]} columns")
@@ -146,7 +147,7 @@ def _columns(data: Array, score_index: Any, id_index: Any) -> tuple[int, int]:
 
 
 def _rotated(value: Any, name: str, backend: Backend, heights: bool) -> Array:
-    boxes = _checks.array(value, name, backend)
+    boxes = checks.array(value, name, backend)
     if boxes.shape == (0,):  # an empty list
         boxes = boxes.reshape(0, 7)
     if boxes.ndim != 2 or boxes.shape[1] not in ((7,) if heights else (5, 7)):
@@ -158,12 +159,12 @@ def _rotated(value: Any, name: str, backend: Backend, heights: bool) -> Array:
 
 
 def _iou(boxes_a: Any, boxes_b: Any, heights: bool) -> Array:
-    backend = _backend.of(boxes_a=boxes_a, boxes_b=boxes_b)
+    backend = backends.of(boxes_a=boxes_a, boxes_b=boxes_b)
     a, b = _rotated(boxes_a, "boxes_a", backend, heights), _rotated(boxes_b, "boxes_b", backend, heights)
-    dtype = _types.promote(_types.common(a.dtype, b.dtype))
-    size = len(a) * len(b) * (6 if _types.is_half(dtype) else dtype.itemsize)
-    _room.require(backend, size, f"the IoU of {len(a):,} by {len(b):,} boxes", "pass boxes_a in parts")
+    dtype = dtypes.promote(dtypes.common(a.dtype, b.dtype))
+    size = len(a) * len(b) * (6 if dtypes.is_half(dtype) else dtype.itemsize)
+    memory.require(backend, size, f"the IoU of {len(a):,} by {len(b):,} boxes", "pass boxes_a in parts")
     shapes = [
-        backend.overlaps.rotated(_types.widened(backend, boxes, dtype), None, heights) for boxes in (a, b)
+        backend.overlaps.rotated(dtypes.widened(backend, boxes, dtype), None, heights) for boxes in (a, b)
     ]
     return backend.arrays.astype(backend.overlaps.iou(*shapes), dtype)

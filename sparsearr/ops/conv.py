@@ -3,12 +3,12 @@
 from collections.abc import Collection
 from typing import Any
 
-from .. import _backend, _checks
-from .._backend import Array
-from .._gradients import Backward, differentiable
-from .._kernel_map import kernel_map
-from .._tensor import SparseTensor, tensor
-from ._convolution import Convolution
+from .._autodiff.rules import Backward, differentiable
+from .._core import backends, checks, internal
+from .._core.convolution import Convolution
+from .._core.kernel_map import kernel_map
+from .._core.tensor import SparseTensor, tensor
+from .._interface.types import Array
 
 
 @differentiable("x", "weight", "bias")
@@ -80,12 +80,12 @@ def conv_forward(
 
     rows = sa.conv_forward(sa.kernel_map(x, 3), x.features, weight)
     """
-    backend = _backend.of(kmap=kmap, features=features, weight=weight, bias=bias)
-    features = _checks.features(features, "features", backend)
+    backend = backends.of(kmap=kmap, features=features, weight=weight, bias=bias)
+    features = checks.features(features, "features", backend)
     convolution = Convolution.checked(backend, features, weight, bias, groups, tf32)
-    link, up, rows = convolution.route(kmap)
-    y = convolution.forward(link, up, rows)
-    return y, lambda grad, wrt: convolution.backward(link, up, grad, "features" in wrt, wrt)
+    rulebook, up, rows = convolution.rulebook_of(kmap)
+    y = convolution.forward(rulebook, up, rows)
+    return y, lambda grad, wrt: convolution.backward(rulebook, up, grad, "features" in wrt, wrt)
 
 
 def conv_backward(
@@ -104,15 +104,15 @@ def conv_backward(
 
     `wrt` chooses among `"features"`, `"weight"` and `"bias"`, and the others are `None`.
     """
-    chosen = _checks.wanted(wrt, ("features", "weight", "bias"))
-    backend = _backend.of(kmap=kmap, features=features, weight=weight, grad=grad)
-    features = _checks.features(features, "features", backend)
+    chosen = checks.wrt_names(wrt, ("features", "weight", "bias"))
+    backend = backends.of(kmap=kmap, features=features, weight=weight, grad=grad)
+    features = checks.features(features, "features", backend)
     convolution = Convolution.checked(backend, features, weight, None, groups, tf32)
-    link, up, rows = convolution.route(kmap)
+    rulebook, up, rows = convolution.rulebook_of(kmap)
     grad = backend.arrays.astype(
-        _checks.shaped(grad, "grad", backend, (rows, convolution.weight.shape[-1])), convolution.dtype
+        checks.shaped(grad, "grad", backend, (rows, convolution.weight.shape[-1])), convolution.dtype
     )
-    d_features, d_weight, _ = convolution.backward(link, up, grad, "features" in chosen, chosen)
+    d_features, d_weight, _ = convolution.backward(rulebook, up, grad, "features" in chosen, chosen)
     d_bias = convolution.bias_gradient(grad, convolution.weight.dtype) if "bias" in chosen else None
     return d_features, d_weight, d_bias
 
@@ -120,7 +120,7 @@ def conv_backward(
 def _on_tensor(
     x: SparseTensor, weight: Any, bias: Any, groups: int, tf32: bool, taps: Any, options: dict[str, Any]
 ) -> tuple[SparseTensor, Backward]:
-    backend = _backend.of(x=tensor(x, "x"), weight=weight, bias=bias)
+    backend = backends.of(x=tensor(x, "x"), weight=weight, bias=bias)
     convolution = Convolution.checked(backend, x.features, weight, bias, groups, tf32)
     size = convolution.weight.shape[:-2]
     if len(size) != (x.ndim if taps is None else 1):
@@ -129,6 +129,6 @@ def _on_tensor(
             f"weight must have {form} before its two channel axes, not shape {convolution.weight.shape}"
         )
     kmap = kernel_map(x.grid, size if taps is None else None, taps=taps, **options)
-    link, up, rows = convolution.route(kmap)
-    y = SparseTensor._of(kmap.output, convolution.forward(link, up, rows))
-    return y, lambda grad, wrt: convolution.backward(link, up, grad, "x" in wrt, wrt)
+    rulebook, up, rows = convolution.rulebook_of(kmap)
+    y = internal.new_tensor(kmap.output, convolution.forward(rulebook, up, rows))
+    return y, lambda grad, wrt: convolution.backward(rulebook, up, grad, "x" in wrt, wrt)

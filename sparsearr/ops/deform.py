@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import _backend, _checks, _room, _types
-from .._backend import Array
-from .._geometry import geometry
-from .._gradients import Backward, differentiable
-from .._grid import Grid
-from .._tensor import SparseTensor, tensor
-from ._convolution import Convolution
+from .._autodiff.rules import Backward, differentiable
+from .._core import backends, checks, dtypes, internal, memory
+from .._core.convolution import Convolution
+from .._core.geometry import geometry
+from .._core.grid import Grid
+from .._core.tensor import SparseTensor, tensor
+from .._interface.types import Array
 from ._corners import Points
 
 # A sample's origin and gradients take about as much memory as this many channels.
@@ -30,8 +30,8 @@ def deform_conv(
     `weight` is `(*kernel_size, Cin, Cout)`, with taps `t_j` as in `conv`, which zero offsets reproduce.
     `offsets` is `(N, K, D)`, in sites, and `mask` is `(N, K)`. An offset that is not finite reads 0.
     """
-    backend = _backend.of(x=tensor(x, "x"), offsets=offsets, weight=weight, bias=bias, mask=mask)
-    weight = _checks.array(weight, "weight", backend)
+    backend = backends.of(x=tensor(x, "x"), offsets=offsets, weight=weight, bias=bias, mask=mask)
+    weight = checks.array(weight, "weight", backend)
     if weight.ndim != x.ndim + 2 or weight.shape[-2] != x.features.shape[1] or not weight.size:
         raise ValueError(
             f"weight must have shape (*kernel_size, {x.features.shape[1]}, Cout), with {x.ndim} kernel axes "
@@ -39,14 +39,14 @@ def deform_conv(
         )
     convolution = Convolution.checked(backend, x.features, weight, bias, 1, False)
     taps = geometry(x.ndim, weight.shape[:-2], 1, None, dilation, None).with_batch[1]
-    offsets = _checks.shaped(offsets, "offsets", backend, (len(x), len(taps), x.ndim))
-    mask = None if mask is None else _checks.shaped(mask, "mask", backend, (len(x), len(taps)))
-    floats = [a for a in (offsets, mask) if a is not None and _types.is_float(a.dtype)]
-    dtype = _types.of_result(x.features, weight, convolution.bias, *floats)
+    offsets = checks.shaped(offsets, "offsets", backend, (len(x), len(taps), x.ndim))
+    mask = None if mask is None else checks.shaped(mask, "mask", backend, (len(x), len(taps)))
+    floats = [a for a in (offsets, mask) if a is not None and dtypes.is_float(a.dtype)]
+    dtype = dtypes.of_result(x.features, weight, convolution.bias, *floats)
     deformed = _Deformed(
         convolution._replace(dtype=dtype), x.grid, backend.arrays.from_host(taps), offsets, mask
     )
-    return SparseTensor._of(x.grid, deformed.forward()), deformed.backward
+    return internal.new_tensor(x.grid, deformed.forward()), deformed.backward
 
 
 class _Chunk(NamedTuple):
@@ -76,7 +76,7 @@ class _Deformed(NamedTuple):
         backend, bias, dtype = self.convolution.backend, self.convolution.bias, self.convolution.dtype
         kernels, (values, weight) = backend.interpolation, self._operands()
         shape = len(values), weight.shape[2]
-        _room.require_array(backend, shape, values.dtype, "use fewer sites or output channels")
+        memory.require_array(backend, shape, values.dtype, "use fewer sites or output channels")
         y = backend.arrays.empty(shape, values.dtype)
         for chunk in self._chunks(False):
             samples = backend.arrays.empty((len(chunk.points.positions), values.shape[1]), values.dtype)
@@ -97,18 +97,18 @@ class _Deformed(NamedTuple):
             "mask": self.mask,
         }
         wanted = {name: array for name, array in arguments.items() if name in wrt and array is not None}
-        kinds = {name: _types.of_gradient(array.dtype, convolution.dtype) for name, array in wanted.items()}
+        kinds = {name: dtypes.of_gradient(array.dtype, convolution.dtype) for name, array in wanted.items()}
         # Every chunk adds to the gradients of x and the weight, and fills its own rows of the others.
         found = {
             name: arrays.full(
-                array.shape, 0, np.float64 if name in ("x", "weight") else _types.wide(kinds[name])
+                array.shape, 0, np.float64 if name in ("x", "weight") else dtypes.wide(kinds[name])
             )
             for name, array in wanted.items()
         }
         for chunk in self._chunks(bool(found.keys() - {"weight"})) if found else ():
             self._pull(chunk, values, weight, arrays.astype(grad[chunk.sites], values.dtype), found)
         if "weight" in kinds:
-            kinds["weight"] = _types.wide(kinds["weight"])
+            kinds["weight"] = dtypes.wide(kinds["weight"])
         found = {name: arrays.astype(gradient, kinds[name]) for name, gradient in found.items()}
         if "bias" in wrt and convolution.bias is not None:
             found["bias"] = convolution.bias_gradient(grad, convolution.bias.dtype)
@@ -127,15 +127,17 @@ class _Deformed(NamedTuple):
             d_samples = d_samples.reshape(count, values.shape[1])
         for part, at, origins, rows, weights in chunk.points.corners(self.grid):
             d_weights = (
-                kernels.dots(rows, values, d_samples[part]) if found.keys() & {"offsets", "mask"} else None
+                kernels.weight_gradient(rows, values, d_samples[part])
+                if found.keys() & {"offsets", "mask"}
+                else None
             )
             if chunk.factors is not None:
                 d_factors = kernels.modulate(rows, weights, chunk.factors[part], d_weights)
                 if "mask" in found:
                     arrays.apply(np.positive, d_factors, out=found["mask"].reshape(-1)[chunk.samples][part])
-            if "offsets" in found:
+            if "offsets" in found and d_weights is not None:
                 d_at = arrays.empty(at.shape, np.float64)
-                kernels.slopes(rows, self.grid._sites, at, origins, d_weights, d_at)
+                kernels.position_gradient(rows, internal.sites(self.grid), at, origins, d_weights, d_at)
                 target = found["offsets"].reshape(-1, at.shape[1])[chunk.samples][part]
                 arrays.apply(np.positive, d_at, out=target)
             if "x" in found:
@@ -144,11 +146,11 @@ class _Deformed(NamedTuple):
                 kernels.gather(rows, weights, values, samples[part])
         if "weight" in found:
             sums = found["weight"].reshape(weight.shape)
-            arrays.apply(np.add, sums, backend.conv_weight.gradient(chunk.by_tap, samples, grad, 1), out=sums)
+            arrays.apply(np.add, sums, backend.conv.weight_gradient(chunk.by_tap, samples, grad, 1), out=sums)
 
     def _operands(self) -> tuple[Array, Array]:
         """The features and the `(K, Cin, Cout)` weight, in the type of the sums."""
-        astype, wide = self.convolution.backend.arrays.astype, _types.wide(self.convolution.dtype)
+        astype, wide = self.convolution.backend.arrays.astype, dtypes.wide(self.convolution.dtype)
         return astype(self.convolution.features, wide), astype(self.convolution.matrices(), wide)
 
     def _chunks(self, with_whole: bool) -> Iterator[_Chunk]:
@@ -165,7 +167,7 @@ class _Deformed(NamedTuple):
         for start in range(0, len(self.grid), step):
             rows = min(step, len(self.grid) - start)
             sites, samples = slice(start, start + rows), slice(start * taps, (start + rows) * taps)
-            centres = arrays.astype(self.grid._sites[sites], np.int64).reshape(rows, 1, columns)
+            centres = arrays.astype(internal.sites(self.grid)[sites], np.int64).reshape(rows, 1, columns)
             origins = arrays.apply(np.add, centres, self.taps).reshape(rows * taps, columns)
             points = Points(backend, self.offsets[sites].reshape(rows * taps, columns - 1), origins)
             factors = None if self.mask is None else arrays.astype(self.mask.reshape(-1)[samples], np.float64)

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import _backend, _checks, _room, _types
-from .._backend import Array, Backend
-from .._gradients import Backward, differentiable
+from .._autodiff.rules import Backward, differentiable
+from .._core import backends, checks, dtypes, memory
+from .._core.backends import Backend
+from .._interface.types import Array
 from ._slabs import Axis, slabs, spatial_axes
 
 
@@ -37,7 +38,7 @@ def conv(
 
     Half types are summed in float32 and rounded once, to `out_dtype` if that is given.
     """
-    layout = _Layout.checked(_backend.of(data=data, weight=weight, bias=bias), groups, channels_last, False)
+    layout = _Layout.checked(backends.of(data=data, weight=weight, bias=bias), groups, channels_last, False)
     return _convolve(layout, data, weight, bias, (stride, padding, dilation, 0), relu, out_dtype)
 
 
@@ -63,7 +64,7 @@ def conv_transpose(
     `weight` is `(Cin, Cout // groups, *kernel)`, or with `channels_last` `(*kernel, Cin // groups, Cout)`.
     `padding` crops the output, and `output_padding` lengthens its high side. The rest is as in `conv`.
     """
-    layout = _Layout.checked(_backend.of(data=data, weight=weight, bias=bias), groups, channels_last, True)
+    layout = _Layout.checked(backends.of(data=data, weight=weight, bias=bias), groups, channels_last, True)
     return _convolve(layout, data, weight, bias, (stride, padding, dilation, output_padding), relu, out_dtype)
 
 
@@ -77,8 +78,8 @@ class _Layout(NamedTuple):
 
     @classmethod
     def checked(cls, backend: Backend, groups: Any, channels_last: Any, transposed: bool) -> "_Layout":
-        groups = _checks.integer(groups, "groups", 1)
-        return cls(backend, groups, _checks.flag(channels_last, "channels_last"), transposed)
+        groups = checks.integer(groups, "groups", 1)
+        return cls(backend, groups, checks.flag(channels_last, "channels_last"), transposed)
 
     def sizes(self, data: Array, weight: Array) -> tuple[tuple[int, ...], tuple[int, ...], int]:
         """Check the two against each other. Gives the data's size, the kernel's, and the output channels."""
@@ -150,13 +151,13 @@ def _convolve(
     out_dtype: Any,
 ) -> tuple[Array, Backward]:
     backend, astype = layout.backend, layout.backend.arrays.astype
-    data, weight = _checks.array(data, "data", backend), _checks.array(weight, "weight", backend)
+    data, weight = checks.array(data, "data", backend), checks.array(weight, "weight", backend)
     size, kernel, channels = layout.sizes(data, weight)
-    bias = None if bias is None else _checks.shaped(bias, "bias", backend, (channels,))
+    bias = None if bias is None else checks.shaped(bias, "bias", backend, (channels,))
     axes = [Axis(len(data), len(data)), *spatial_axes(size, kernel, *geometry, layout.transposed)]
-    shape, relu = tuple(axis.outputs for axis in axes), _checks.flag(relu, "relu")
+    shape, relu = tuple(axis.outputs for axis in axes), checks.flag(relu, "relu")
     for name, (batch, *lengths) in ("data", (len(data), *size)), ("the output", shape):
-        _checks.integer(max(batch, 1) * math.prod(lengths), f"the number of cells in {name}", 0)
+        checks.integer(max(batch, 1) * math.prod(lengths), f"the number of cells in {name}", 0)
     operands, dtype = _dtypes(data, weight, bias, out_dtype)
 
     matrices = layout.matrices(weight)
@@ -170,16 +171,16 @@ def _convolve(
         if gate is not None:
             grad = backend.activations.relu_backward(gate, grad)
         # The float32 gradient of a float32 result is not rounded to the operands' half type.
-        grad = astype(grad, operands if dtype == operands else _types.wide(operands))
+        grad = astype(grad, operands if dtype == operands else dtypes.wide(operands))
         if "data" in wrt:
-            back, kind = [axis.reversed() for axis in axes], _types.of_gradient(data.dtype, dtype)
+            back, kind = [axis.reversed() for axis in axes], dtypes.of_gradient(data.dtype, dtype)
             d_data = layout.volume(_along(layout, back, grad, matrices, None, True, kind), (len(data), *size))
         if "weight" in wrt:
             total = _weight_gradient(layout, axes, astype(layout.rows(data), grad.dtype), grad)
-            total = astype(total, _types.of_parameter_gradient(weight.dtype, dtype))
+            total = astype(total, dtypes.of_parameter_gradient(weight.dtype, dtype))
             d_weight = layout.weight(total, weight.shape)
         if "bias" in wrt and bias is not None:
-            d_bias = astype(backend.norms.column_sums(grad), _types.of_parameter_gradient(bias.dtype, dtype))
+            d_bias = astype(backend.norms.column_sums(grad), dtypes.of_parameter_gradient(bias.dtype, dtype))
         return d_data, d_weight, d_bias
 
     return y, backward
@@ -187,13 +188,13 @@ def _convolve(
 
 def _dtypes(data: Array, weight: Array, bias: Array | None, out_dtype: Any) -> tuple[np.dtype, np.dtype]:
     """The type that operands are multiplied in, which rounds neither of them, and the result's."""
-    promoted = _types.of_result(data, weight, bias)
-    result = promoted if out_dtype is None else _checks.dtype(out_dtype, "out_dtype")
-    if not _types.is_float(result) or not result.isnative:
+    promoted = dtypes.of_result(data, weight, bias)
+    result = promoted if out_dtype is None else checks.dtype(out_dtype, "out_dtype")
+    if not dtypes.is_float(result) or not result.isnative:
         raise ValueError(f"out_dtype must be float16, bfloat16, float32 or float64, not {result}")
-    if result == _types.FLOAT64:
+    if result == dtypes.FLOAT64:
         return result, result
-    return promoted if weight.dtype == promoted else _types.wide(promoted), result
+    return promoted if weight.dtype == promoted else dtypes.wide(promoted), result
 
 
 def _along(
@@ -205,8 +206,8 @@ def _along(
         math.prod(axis.outputs for axis in axes),
         matrices.shape[1] * groups if back else matrices.shape[2],
     )
-    stored = dtype if dtype == x.dtype else _types.wide(x.dtype)
-    _room.require_array(backend, shape, stored, "convolve a part of the batch or of the volume at a time")
+    stored = dtype if dtype == x.dtype else dtypes.wide(x.dtype)
+    memory.require_array(backend, shape, stored, "convolve a part of the batch or of the volume at a time")
     y = backend.arrays.empty(shape, stored)
     for pairs, inputs, outputs in slabs(backend, axes):
         backend.conv.forward(pairs, x[inputs], matrices, bias, groups, back, False, y[outputs])
@@ -218,6 +219,6 @@ def _weight_gradient(layout: _Layout, axes: list[Axis], x: Array, grad: Array) -
     shape = math.prod(axis.taps for axis in axes), x.shape[1] // layout.groups, grad.shape[1]
     total = None
     for pairs, inputs, outputs in slabs(backend, axes):
-        part = backend.conv_weight.gradient(pairs, x[inputs], grad[outputs], layout.groups, False)
+        part = backend.conv.weight_gradient(pairs, x[inputs], grad[outputs], layout.groups, False)
         total = part if total is None else backend.arrays.apply(np.add, total, part, out=total)
-    return backend.arrays.full(shape, 0, _types.wide(x.dtype)) if total is None else total
+    return backend.arrays.full(shape, 0, dtypes.wide(x.dtype)) if total is None else total

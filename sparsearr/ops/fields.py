@@ -6,16 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from .. import _backend, _checks, _room
-from .._backend import CPU, Array
-from .._gradients import Backward, differentiable
-from .._grid import Grid, grid_of
-from .._kernel_map import kernel_map
-from .._tensor import SparseTensor, tensor
+from .._autodiff.rules import Backward, differentiable
+from .._core import backends, checks, internal, memory
+from .._core.backends import CPU
+from .._core.grid import Grid, grid_of
+from .._core.kernel_map import kernel_map
+from .._core.tensor import SparseTensor, tensor
+from .._interface.types import Array
 from .conv import conv
 
 # Half of a full neighbourhood in 7 axes. In 16 axes that is 21 million taps, so `label` turns to a k-d tree.
-_MOST_LABEL_TAPS = 3**7 // 2
+_MAX_LABEL_TAPS = 3**7 // 2
 
 
 @differentiable("x", "kernel")
@@ -27,14 +28,14 @@ def correlate(x: SparseTensor, kernel: Any, *, expand: bool = False) -> tuple[Sp
     `kernel` has an axis for each of `x`'s, and its centre is at `size // 2`. Absent sites count as 0. The
     result is on the same sites, or with `expand` on all whose window holds one.
     """
-    backend = _backend.of(x=tensor(x, "x"), kernel=kernel)
-    arrays, kernel, channels = backend.arrays, _checks.array(kernel, "kernel", backend), x.features.shape[1]
+    backend = backends.of(x=tensor(x, "x"), kernel=kernel)
+    arrays, kernel, channels = backend.arrays, checks.array(kernel, "kernel", backend), x.features.shape[1]
     if kernel.ndim != x.ndim or not kernel.size:
         raise ValueError(f"kernel must have {x.ndim} axes, as x has, and some taps, not shape {kernel.shape}")
-    taps = _checks.integer(kernel.size, "the number of the kernel's taps", 1, _checks.MOST_TAPS)
+    taps = checks.integer(kernel.size, "the number of the kernel's taps", 1, checks.MAX_TAPS)
     what = f"a copy of {taps:,} taps for each of {channels:,} channels"
-    _room.require(backend, taps * channels * (8 + kernel.dtype.itemsize), what, "pass fewer channels")
-    weight = arrays.take(
+    memory.require(backend, taps * channels * (8 + kernel.dtype.itemsize), what, "pass fewer channels")
+    weight = arrays.gather_rows(
         kernel.reshape(taps), arrays.apply(np.floor_divide, arrays.arange(taps * channels), channels)
     )
     y, pullback = conv.vjp(x, weight.reshape(*kernel.shape, 1, channels), groups=channels, expand=expand)
@@ -61,19 +62,19 @@ def label(x: Any, connectivity: int = 1) -> tuple[Array, int]:
     from scipy.sparse.csgraph import connected_components
 
     given = grid_of(x, "x")
-    connectivity = _checks.integer(connectivity, "connectivity", 1, given.ndim)
-    grid = given._to(CPU).replace()  # a grid of its own, so that the caller's keeps no map
+    connectivity = checks.integer(connectivity, "connectivity", 1, given.ndim)
+    grid = internal.grid_on(given, CPU).replace()  # a grid of its own, so that the caller's keeps no map
     count, sets = connected_components(_touching(grid, connectivity), directed=False)
-    _, firsts = np.unique(sets[grid._sorted()], return_index=True)
+    _, firsts = np.unique(sets[internal.sort_order(grid)], return_index=True)
     numbers = np.empty(count, np.int32)
     numbers[np.argsort(firsts)] = np.arange(1, count + 1)
-    return given._backend.arrays.from_host(CPU.arrays.take(numbers, sets)), int(count)
+    return internal.backend(given).arrays.from_host(CPU.arrays.gather_rows(numbers, sets)), int(count)
 
 
 def _touching(grid: Grid, connectivity: int) -> Any:
     """A SciPy sparse array with an entry for each pair of sites that touch, in one direction."""
     moves = range(1, connectivity + 1)
-    if sum(math.comb(grid.ndim, n) << (n - 1) for n in moves) > _MOST_LABEL_TAPS:
+    if sum(math.comb(grid.ndim, n) << (n - 1) for n in moves) > _MAX_LABEL_TAPS:
         return _touching_by_tree(grid, connectivity)
     units = np.eye(grid.ndim, dtype=np.int64)
     taps = [
@@ -89,7 +90,7 @@ def _touching_by_tree(grid: Grid, connectivity: int) -> Any:
     from scipy.sparse import coo_array
     from scipy.spatial import KDTree
 
-    sites = grid._sites
+    sites = internal.sites(grid)
     apart = sites * np.array([2.0] + [1.0] * grid.ndim)  # so that no batch entry is beside another
     pairs = KDTree(apart).query_pairs(1, p=np.inf, output_type="ndarray")
     steps = np.zeros(len(pairs), np.int8)

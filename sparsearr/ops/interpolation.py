@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from .. import _backend, _checks, _frame, _room, _types
-from .._backend import Array, Backend
-from .._gradients import Backward, differentiable
-from .._grid import Grid
-from .._tensor import SparseTensor, tensor
+from .._autodiff.rules import Backward, differentiable
+from .._core import backends, checks, dtypes, frames, internal, memory
+from .._core.backends import Backend
+from .._core.grid import Grid
+from .._core.tensor import SparseTensor, tensor
+from .._interface.types import Array
 from ._corners import Points
 
 
@@ -22,33 +23,35 @@ def interpolate(x: SparseTensor, positions: Any, batch: Any = None) -> tuple[Arr
     `batch` gives each position's entry, 0 by default. Absent corners count as 0, and so a position that is
     not finite gets 0. On a cell's face, the gradient of a position is the slope on the upper side.
     """
-    backend = _backend.of(x=tensor(x, "x"), positions=positions, batch=batch)
+    backend = backends.of(x=tensor(x, "x"), positions=positions, batch=batch)
     points, grid, features = Points.checked(backend, positions, batch), x.grid, x.features
     if points.positions.shape[1] != x.ndim:
         raise ValueError(f"positions has {points.positions.shape[1]} axes, but x has {x.ndim}")
     arrays, kernels, dtype = backend.arrays, backend.interpolation, points.promote(x.dtype)
     shape = len(points.positions), features.shape[1]
-    _room.require_array(backend, shape, _types.wide(dtype), "pass fewer positions at a time")
+    memory.require_array(backend, shape, dtypes.wide(dtype), "pass fewer positions at a time")
 
     def backward(grad: Array, wrt: frozenset[str]) -> tuple[Array | None, Array | None]:
-        grad, d_x, d_positions = _types.widened(backend, grad, dtype), None, None
+        grad, d_x, d_positions = dtypes.widened(backend, grad, dtype), None, None
         if "x" in wrt:
             d_x = arrays.full(features.shape, 0, np.float64)
         if "positions" in wrt:
-            values = _types.widened(backend, features, dtype)
+            values = dtypes.widened(backend, features, dtype)
             d_positions = arrays.empty(points.positions.shape, np.float64)
         for part, at, origins, rows, weights in points.corners(grid):
             if d_x is not None:
                 kernels.scatter(rows, weights, grad[part], d_x)
             if d_positions is not None:
-                d_weights = kernels.dots(rows, values, grad[part])
-                kernels.slopes(rows, grid._sites, at, origins, d_weights, d_positions[part])
+                d_weights = kernels.weight_gradient(rows, values, grad[part])
+                kernels.position_gradient(
+                    rows, internal.sites(grid), at, origins, d_weights, d_positions[part]
+                )
         return (
             _as_gradient(backend, d_x, features, dtype),
             _as_gradient(backend, d_positions, points.positions, dtype),
         )
 
-    return arrays.astype(points.gather(grid, _types.widened(backend, features, dtype)), dtype), backward
+    return arrays.astype(points.gather(grid, dtypes.widened(backend, features, dtype)), dtype), backward
 
 
 @differentiable("features")
@@ -60,28 +63,28 @@ def splat(positions: Any, features: Any, batch: Any = None) -> tuple[SparseTenso
     The result is unbounded and sorted, and holds the corners that get any weight. Corners beyond int32, and
     positions that are not finite, are left out.
     """
-    backend = _backend.of(positions=positions, features=features, batch=batch)
+    backend = backends.of(positions=positions, features=features, batch=batch)
     points = Points.checked(backend, positions, batch)
-    features = _checks.array(features, "features", backend)
-    values = _checks.features(features, "features", backend, len(points.positions))
+    features = checks.array(features, "features", backend)
+    values = checks.features(features, "features", backend, len(points.positions))
     dtype, channels = points.promote(values.dtype), values.shape[1]
     grid = _reached(points, channels)
     values, sums = (
-        _types.widened(backend, values, dtype),
+        dtypes.widened(backend, values, dtype),
         backend.arrays.full((len(grid), channels), 0, np.float64),
     )
     for part, _, _, rows, weights in points.corners(grid):
         backend.interpolation.scatter(rows, weights, values[part], sums)
 
-    def backward(grad: Array, wrt: frozenset[str]) -> tuple[Array]:
-        d_features = points.gather(grid, _types.widened(backend, grad, dtype))
+    def backward(grad: Array, wrt: frozenset[str]) -> tuple[Array | None]:
+        d_features = points.gather(grid, dtypes.widened(backend, grad, dtype))
         return (_as_gradient(backend, d_features.reshape(features.shape), features, dtype),)
 
-    return SparseTensor._of(grid, backend.arrays.astype(sums, dtype)), backward
+    return internal.new_tensor(grid, backend.arrays.astype(sums, dtype)), backward
 
 
-def _as_gradient(backend: Backend, sums: Array | None, argument: Array, dtype: np.dtype) -> Array:
-    return None if sums is None else backend.arrays.astype(sums, _types.of_gradient(argument.dtype, dtype))
+def _as_gradient(backend: Backend, sums: Array | None, argument: Array, dtype: np.dtype) -> Array | None:
+    return None if sums is None else backend.arrays.astype(sums, dtypes.of_gradient(argument.dtype, dtype))
 
 
 def _reached(points: Points, channels: int) -> Grid:
@@ -91,14 +94,16 @@ def _reached(points: Points, channels: int) -> Grid:
     listed `2**D` times.
     """
     backend, arrays, ndim = points.backend, points.backend.arrays, points.positions.shape[1]
-    cells, keep = backend.interpolation.cells(arrays.astype(points.positions, np.float64), points.origins)
+    cells, keep = backend.interpolation.corner_cells(
+        arrays.astype(points.positions, np.float64), points.origins
+    )
     first, _, (low, high) = backend.sites.unique(cells, keep)
-    frame = _frame.fit(_frame.frame(ndim, None, None, 1.0, 0.0), (low[:-1], high[:-1]), len(first), True)
-    cells = arrays.astype(arrays.take(cells, first), np.int32)
-    _require_room(backend, cells, (low, high), channels)
+    frame = frames.fit(frames.frame(ndim, None, None, 1.0, 0.0), (low[:-1], high[:-1]), len(first), True)
+    cells = arrays.astype(arrays.gather_rows(cells, first), np.int32)
+    _require_memory(backend, cells, (low, high), channels)
     units = np.eye(ndim + 2, dtype=np.int32)
     for axis in range(ndim):
-        _checks.integer(2 * len(cells), "the number of corners, counting repeats,", 0)
+        checks.integer(2 * len(cells), "the number of corners, counting repeats,", 0)
         spans = arrays.apply(np.bitwise_and, arrays.apply(np.right_shift, cells[:, -1:], axis), 1)
         lower = arrays.apply(np.bitwise_and, cells, arrays.from_host(~(units[-1] << axis)))
         upper = arrays.apply(
@@ -106,19 +111,19 @@ def _reached(points: Points, channels: int) -> Grid:
         )
         cells = arrays.concatenate([lower, upper], 0, np.int32)
         first, _, (least, most) = backend.sites.unique(cells)
-        cells = arrays.take(cells, first)
+        cells = arrays.gather_rows(cells, first)
     # A batch entry still exists when all its points are left out.
     box = (low[0], *least[1:-1]), (high[0], *most[1:-1])
-    return Grid._of(backend, arrays.copy(cells[:, :-1]), box, frame, arrays.arange(len(cells)))
+    return internal.new_grid(backend, arrays.copy(cells[:, :-1]), box, frame, arrays.arange(len(cells)))
 
 
-def _require_room(backend: Backend, cells: Array, box: _frame.Box, channels: int) -> None:
+def _require_memory(backend: Backend, cells: Array, box: frames.Box, channels: int) -> None:
     """Refuse at once a result that may not fit, where it would otherwise double until memory ran out."""
     entries, *sides, _ = (high - low + 1 for low, high in zip(*box, strict=True))
     spans = np.bitwise_count(backend.arrays.to_host(backend.arrays.copy(cells[:, -1])))
     most = min(int(np.sum(1 << spans.astype(np.int64))), entries * math.prod(side + 1 for side in sides))
     what = f"a result of up to {most:,} sites in {len(sides)} axes"
-    _room.require(
+    memory.require(
         backend, 8 * most * (cells.shape[1] + channels), what, "splat fewer points, or use voxelize"
     )
-    _checks.integer(most, "the number of sites that the points may reach", 0)
+    checks.integer(most, "the number of sites that the points may reach", 0)

@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from .. import _backend, _checks, _types
-from .._backend import Array, Backend
-from .._gradients import Backward, differentiable
-from .._grid import require_same_sites
-from .._tensor import SparseTensor, rows_of
+from .._autodiff.rules import Backward, differentiable
+from .._core import backends, checks, dtypes
+from .._core.backends import Backend
+from .._core.grid import require_same_sites
+from .._core.tensor import SparseTensor, rows_of
+from .._interface.types import Array
 
 
 @differentiable("logits")
@@ -23,15 +24,15 @@ def cross_entropy(
         loss, pullback = sa.cross_entropy.vjp(logits, labels)
         (d_logits,) = pullback()
     """
-    backend = _backend.of(logits=logits, labels=labels, weight=weight)
+    backend = backends.of(logits=logits, labels=labels, weight=weight)
     arrays, source = backend.arrays, rows_of(logits, "logits", backend)
-    ignored = _checks.integer(ignore_index, "ignore_index", -(2**63), 2**63 - 1)
+    ignored = checks.integer(ignore_index, "ignore_index", -(2**63), 2**63 - 1)
     classes = _classes(_labels(labels, logits), backend, source.shape, ignored)
     if weight is not None:
-        weight = arrays.astype(_checks.shaped(weight, "weight", backend, source.shape[1:]), np.float64)
-    rows = arrays.astype(source, _types.promote(source.dtype))
+        weight = arrays.astype(checks.shaped(weight, "weight", backend, source.shape[1:]), np.float64)
+    rows = arrays.astype(source, dtypes.promote(source.dtype))
     loss, total = backend.losses.cross_entropy(rows, classes, ignored, weight)
-    return arrays.astype(loss, _types.wide(rows.dtype)), lambda grad, wrt: (
+    return arrays.astype(loss, dtypes.wide(rows.dtype)), lambda grad, wrt: (
         backend.losses.cross_entropy_backward(rows, classes, ignored, weight, total, grad),
     )
 
@@ -45,13 +46,13 @@ def binary_cross_entropy(logits: Any, labels: Any) -> tuple[Array, Backward]:
     `labels` holds a `y` from 0 to 1 for each logit, and may be boolean. For one channel it may be `(N,)`.
     No rows give 0.
     """
-    backend = _backend.of(logits=logits, labels=labels)
+    backend = backends.of(logits=logits, labels=labels)
     arrays, source = backend.arrays, rows_of(logits, "logits", backend)
-    targets = _checks.features(_labels(labels, logits), "labels", backend)
+    targets = checks.features(_labels(labels, logits), "labels", backend)
     if targets.shape != source.shape:
         raise ValueError(f"labels must have the shape of logits, {source.shape}, not {targets.shape}")
-    rows = arrays.astype(source, _types.promote(source.dtype))
-    targets = arrays.astype(targets, _types.wide(rows.dtype))
+    rows = arrays.astype(source, dtypes.promote(source.dtype))
+    targets = arrays.astype(targets, dtypes.wide(rows.dtype))
     loss, strays = backend.losses.binary_cross_entropy(rows, targets)
     if strays:
         raise ValueError(
@@ -75,12 +76,12 @@ def _labels(labels: Any, logits: Any) -> Any:
 def _classes(labels: Any, backend: Backend, shape: tuple[int, int], ignored: int) -> Array:
     """`(N,)` int64 labels, each of them a class or `ignored`."""
     arrays, (rows, classes) = backend.arrays, shape
-    labels = _checks.signed_integers(labels, "labels", backend)
+    labels = checks.signed_integers(labels, "labels", backend)
     if labels.shape not in ((rows,), (rows, 1)):
         raise ValueError(f"labels must have shape ({rows},), a class for each row, not {labels.shape}")
     labels = arrays.astype(labels, np.int64).reshape(rows)
     counted = arrays.apply(np.multiply, labels, arrays.apply(np.not_equal, labels, ignored))
-    low, high = _checks.extremes(counted, backend)
+    low, high = checks.extremes(counted, backend)
     if low < 0 or high >= classes:
         raise ValueError(
             f"labels holds {low if low < 0 else high}, but must be a class from 0 to {classes - 1} or "

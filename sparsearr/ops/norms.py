@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .. import _backend, _checks, _types
-from .._backend import Array
-from .._gradients import Backward, differentiable
-from .._grid import Grid
-from .._tensor import SparseTensor, like, rows_of
+from .._autodiff.rules import Backward, differentiable
+from .._core import backends, checks, dtypes, internal
+from .._core.grid import Grid
+from .._core.tensor import SparseTensor, like, rows_of
+from .._interface.types import Array
 
 # Batch ids are renumbered without gaps unless there are few, or there are several rows for each.
 _FEW_ENTRIES, _FEW_ROWS = 256, 16
@@ -23,7 +23,7 @@ def batch_stats(x: Any) -> tuple[Array, Array]:
     """
     norm = _Operands(x)
     mean, var = (
-        norm.backend.arrays.astype(moment.reshape(moment.size), _types.wide(norm.rows.dtype))
+        norm.backend.arrays.astype(moment.reshape(moment.size), dtypes.wide(norm.rows.dtype))
         for moment in norm.backend.norms.moments(norm.rows)
     )
     return mean, var
@@ -63,8 +63,8 @@ def layer_norm(x: Any, weight: Any = None, bias: Any = None, *, eps: float = 1e-
 
     y = sa.layer_norm(x, scale, bias)
     """
-    norm, eps = _Operands(x, weight=weight, bias=bias), _checks.real(eps, "eps", 0)
-    kernels, wide = norm.backend.layer_norm, _types.wide(norm.rows.dtype)
+    norm, eps = _Operands(x, weight=weight, bias=bias), checks.real(eps, "eps", 0)
+    kernels, wide = norm.backend.layer_norm, dtypes.wide(norm.rows.dtype)
     scale = norm.vector("weight", 1, wide)
 
     def backward(grad: Array, wrt: frozenset[str]) -> list[Array | None]:
@@ -77,14 +77,14 @@ class _Operands:
     """A norm's `rows`, in the type of its result, and those of its `(C,)` vectors that were `given`."""
 
     def __init__(self, x: Any, **vectors: Any) -> None:
-        self.backend = backend = _backend.of(x=x, **vectors)
+        self.backend = backend = backends.of(x=x, **vectors)
         source = rows_of(x, "x", backend)
         self.given = {
-            name: _checks.shaped(value, name, backend, source.shape[1:])
+            name: checks.shaped(value, name, backend, source.shape[1:])
             for name, value in vectors.items()
             if value is not None
         }
-        dtype = _types.promote(source.dtype, *(value.dtype for value in self.given.values()))
+        dtype = dtypes.promote(source.dtype, *(value.dtype for value in self.given.values()))
         self.rows, self._source_type = backend.arrays.astype(source, dtype), source.dtype
 
     def vector(self, name: str, default: float, dtype: DTypeLike = np.float64) -> Array:
@@ -98,12 +98,14 @@ class _Operands:
 
     def typed(self, gradients: Sequence[Array | None], wrt: frozenset[str]) -> list[Array | None]:
         """The wanted gradients of `x`, `weight` and `bias`, each in its proper type."""
-        types = {"x": _types.of_gradient(self._source_type, self.rows.dtype)} | {
-            name: _types.of_parameter_gradient(value.dtype, self.rows.dtype)
+        types = {"x": dtypes.of_gradient(self._source_type, self.rows.dtype)} | {
+            name: dtypes.of_parameter_gradient(value.dtype, self.rows.dtype)
             for name, value in self.given.items()
         }
         return [
-            self.backend.arrays.astype(gradient, types[name]) if name in wrt and name in types else None
+            self.backend.arrays.astype(gradient, types[name])
+            if gradient is not None and name in wrt and name in types
+            else None
             for name, gradient in zip(("x", "weight", "bias"), gradients, strict=True)
         ]
 
@@ -111,28 +113,28 @@ class _Operands:
 def _over_rows(norm: _Operands, entries: Any, eps: float) -> tuple[Array, Backward]:
     """Normalise each channel, by given statistics or by those of each entry's rows."""
     kernels, rows, own = norm.backend.norms, norm.rows, "mean" not in norm.given
-    eps, scale = _checks.real(eps, "eps", 0), norm.vector("weight", 1)
+    eps, scale = checks.real(eps, "eps", 0), norm.vector("weight", 1)
     if own:
         mean, var = kernels.moments(rows, entries)
     else:
         mean, var = (norm.vector(name, 0).reshape(1, rows.shape[1]) for name in ("mean", "var"))
 
     def backward(grad: Array, wrt: frozenset[str]) -> list[Array | None]:
-        gradients = kernels.normalise_backward(
+        gradients = kernels.normalize_backward(
             rows, entries, grad, mean, var, eps, scale, own, *norm.wanted(wrt)
         )
         return norm.typed(gradients, wrt)
 
-    return kernels.normalise(rows, entries, mean, var, eps, scale, norm.vector("bias", 0)), backward
+    return kernels.normalize(rows, entries, mean, var, eps, scale, norm.vector("bias", 0)), backward
 
 
 def _entries(grid: Grid) -> Any:
     """The rows of each batch entry as segments, some perhaps empty; or `None` if one entry has them all."""
-    backend, low, high = grid._backend, grid._box[0][0], grid._box[1][0]
+    backend, low, high = internal.backend(grid), internal.bounds(grid)[0][0], internal.bounds(grid)[1][0]
     if low == high or not len(grid):
         return None
-    ids = backend.arrays.copy(grid._sites[:, :1])
+    ids = backend.arrays.copy(internal.sites(grid)[:, :1])
     if high < max(_FEW_ENTRIES, len(grid) // _FEW_ROWS):
-        return backend.segments.group(ids.reshape(len(ids)), high + 1)
+        return backend.segments.group_by(ids.reshape(len(ids)), high + 1)
     distinct, index, _ = backend.sites.unique(ids)
-    return backend.segments.group(index, len(distinct))
+    return backend.segments.group_by(index, len(distinct))

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from .. import _backend, _checks
-from .._backend import Array
-from .._grid import grid_of
+from .._core import backends, checks, internal
+from .._core.grid import grid_of
+from .._interface.types import Array
 
 _CODE_BITS, _AXIS_BITS = 63, 31  # codes are int64 and coordinates int32, and neither is negative
 
@@ -57,11 +57,13 @@ def spatial_order(x: Any, curve: str = "hilbert") -> Array:
         order = sa.spatial_order(x)
         in_sequence = x.features[order]
     """
-    grid, hilbert = grid_of(x, "x"), _checks.choice(curve, "curve", ("hilbert", "morton")) == "hilbert"
-    backend, bits, (low, high) = grid._backend, _bits(None, grid.ndim), grid._box
+    grid, hilbert = grid_of(x, "x"), checks.choice(curve, "curve", ("hilbert", "morton")) == "hilbert"
+    backend, bits, (low, high) = internal.backend(grid), _bits(None, grid.ndim), internal.bounds(grid)
     corner = [_corner(low[d + 1], high[d + 1], bits, d) for d in range(grid.ndim)]
-    codes = backend.order.encode(grid._sites, np.array(corner, np.int64), bits, hilbert)
-    keys = backend.arrays.concatenate([grid._sites[:, :1], codes.reshape(len(codes), 1)], 1, np.int64)
+    codes = backend.order.encode(internal.sites(grid), np.array(corner, np.int64), bits, hilbert)
+    keys = backend.arrays.concatenate(
+        [internal.sites(grid)[:, :1], codes.reshape(len(codes), 1)], 1, np.int64
+    )
     return backend.sites.sort_order(keys, ((low[0], 0), (high[0], 2 ** (bits * grid.ndim) - 1)))
 
 
@@ -78,12 +80,12 @@ def _corner(low: int, high: int, bits: int, axis: int) -> int:
 
 def _bits(bits: int | None, ndim: int) -> int:
     most = min(_AXIS_BITS, _CODE_BITS // ndim)
-    return most if bits is None else _checks.integer(bits, f"bits, for {ndim} axes,", 1, most)
+    return most if bits is None else checks.integer(bits, f"bits, for {ndim} axes,", 1, most)
 
 
 def _encode(coords: Any, bits: int | None, hilbert: bool) -> Array:
-    backend = _backend.of(coords=coords)
-    coords = _checks.coords(coords, backend)
+    backend = backends.of(coords=coords)
+    coords = checks.coords(coords, backend)
     bits = _bits(bits, coords.shape[1])
     low, high = backend.sites.bounds(coords)
     if min(low) < 0 or max(high) >= 2**bits:
@@ -96,12 +98,12 @@ def _encode(coords: Any, bits: int | None, hilbert: bool) -> Array:
 
 
 def _decode(codes: Any, ndim: int, bits: int | None, hilbert: bool) -> Array:
-    backend, ndim = _backend.of(codes=codes), _checks.integer(ndim, "ndim", 1, _checks.MOST_AXES)
-    codes, bits = _checks.integers(codes, "codes", backend), _bits(bits, ndim)
+    backend, ndim = backends.of(codes=codes), checks.integer(ndim, "ndim", 1, checks.MAX_AXES)
+    codes, bits = checks.integers(codes, "codes", backend), _bits(bits, ndim)
     if codes.ndim != 1:
         raise ValueError(f"codes must be 1-D, not of shape {codes.shape}")
     unsigned, codes = codes.dtype.kind == "u", backend.arrays.astype(codes, np.int64)
-    low, high = _checks.extremes(codes, backend)
+    low, high = checks.extremes(codes, backend)
     if low < 0 or high >= 2 ** (bits * ndim):
         stray = high if low >= 0 else low + 2**64 * unsigned
         raise ValueError(

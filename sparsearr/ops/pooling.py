@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from .. import _backend, _checks, _reduce, _room, _types
-from .._backend import Array
-from .._gradients import Backward, differentiable
-from .._kernel_map import kernel_map
-from .._tensor import SparseTensor, tensor
+from .._autodiff.rules import Backward, differentiable
+from .._core import backends, checks, dtypes, internal, memory, reductions
+from .._core.kernel_map import kernel_map
+from .._core.tensor import SparseTensor, tensor
+from .._interface.types import Array
 
 
 @differentiable("x")
@@ -101,16 +101,18 @@ def _pool(
 ) -> tuple[SparseTensor, Backward]:
     grid = tensor(x, "x").grid
     if stride is None:
-        stride = 1 if kernel_size is None else _checks.per_axis(kernel_size, "kernel_size", grid.ndim, 1)
+        stride = 1 if kernel_size is None else checks.per_axis(kernel_size, "kernel_size", grid.ndim, 1)
     kmap = kernel_map(
         grid, kernel_size, stride=stride, padding=padding, dilation=dilation, taps=taps, **sites
     )
-    _room.require_rows(x._backend, x.features, len(kmap.output), "use fewer output sites or channels")
-    link, up = kmap._link, kmap._transposed
-    rows, spread = _reduce.by_segments(
-        x._backend, x.features, link.segments(up), lambda: link.segments(not up), mode
+    memory.require_rows(
+        internal.backend(x), x.features, len(kmap.output), "use fewer output sites or channels"
     )
-    return SparseTensor._of(kmap.output, rows), lambda grad, wrt: (spread(grad),)
+    rulebook, up = internal.rulebook(kmap)
+    rows, spread = reductions.by_segments(
+        internal.backend(x), x.features, rulebook.segments(up), lambda: rulebook.segments(not up), mode
+    )
+    return internal.new_tensor(kmap.output, rows), lambda grad, wrt: (spread(grad),)
 
 
 @differentiable("x")
@@ -119,11 +121,11 @@ def global_pool(x: SparseTensor, mode: str) -> tuple[Array, Backward]:
 
     summary = sa.global_pool(x, "mean")
     """
-    backend = tensor(x, "x")._backend
-    _checks.choice(mode, "mode", ("sum", "mean", "max"))
-    batch = backend.arrays.copy(x.grid._sites[:, 0])
-    _room.require_rows(backend, x.features, x.batch_size, "number the batch entries from 0 without gaps")
-    rows, spread = _reduce.by_index(backend, x.features, batch, x.batch_size, mode)
+    backend = internal.backend(tensor(x, "x"))
+    checks.choice(mode, "mode", ("sum", "mean", "max"))
+    batch = backend.arrays.copy(internal.sites(x.grid)[:, 0])
+    memory.require_rows(backend, x.features, x.batch_size, "number the batch entries from 0 without gaps")
+    rows, spread = reductions.by_index(backend, x.features, batch, x.batch_size, mode)
     return rows, lambda grad, wrt: (spread(grad),)
 
 
@@ -134,24 +136,24 @@ def broadcast(x: SparseTensor, rows: Any, mode: str) -> tuple[SparseTensor, Back
     `mode` is `"add"`, `"mul"`, or `"cat"` to put the row's channels after those of `x`. For example,
     `broadcast(x, -global_pool(x, "mean"), "add")` centres each entry.
     """
-    backend = _backend.of(x=tensor(x, "x"), rows=rows)
-    _checks.choice(mode, "mode", ("add", "mul", "cat"))
-    arrays, features, given = backend.arrays, x.features, _checks.array(rows, "rows", backend)
-    rows, channels = _checks.features(given, "rows", backend), features.shape[1]
+    backend = backends.of(x=tensor(x, "x"), rows=rows)
+    checks.choice(mode, "mode", ("add", "mul", "cat"))
+    arrays, features, given = backend.arrays, x.features, checks.array(rows, "rows", backend)
+    rows, channels = checks.features(given, "rows", backend), features.shape[1]
     if len(rows) != x.batch_size or (mode != "cat" and rows.shape[1] != channels):
         raise ValueError(
             f"rows must have shape ({x.batch_size}, {'C' if mode == 'cat' else channels}), one row for each "
             f"batch entry of x, not {given.shape}"
         )
-    batch, dtype = arrays.copy(x.grid._sites[:, 0]), _types.common(features.dtype, rows.dtype)
+    batch, dtype = arrays.copy(internal.sites(x.grid)[:, 0]), dtypes.common(features.dtype, rows.dtype)
 
     shape = len(x), rows.shape[1] + channels * (mode == "cat")
-    _room.require_array(backend, shape, dtype, "use fewer sites or channels")
+    memory.require_array(backend, shape, dtype, "use fewer sites or channels")
 
     def combine(ufunc: np.ufunc, values: Array) -> Array:
         """`ufunc(values, rows[batch])` in the type of `values`."""
-        wide = _types.wide(values.dtype)
-        result = arrays.take(arrays.astype(rows, wide), batch)
+        wide = dtypes.wide(values.dtype)
+        result = arrays.gather_rows(arrays.astype(rows, wide), batch)
         arrays.apply(ufunc, arrays.astype(values, wide), result, out=result)
         return arrays.astype(result, values.dtype)
 
@@ -159,18 +161,18 @@ def broadcast(x: SparseTensor, rows: Any, mode: str) -> tuple[SparseTensor, Back
         d_x = d_rows = None
         if "x" in wrt:
             d_x = combine(np.multiply, grad) if mode == "mul" else arrays.copy(grad[:, :channels])
-            d_x = arrays.astype(d_x, _types.of_gradient(features.dtype, grad.dtype))
+            d_x = arrays.astype(d_x, dtypes.of_gradient(features.dtype, grad.dtype))
         if "rows" in wrt:
             terms = arrays.copy(grad[:, channels:]) if mode == "cat" else grad
             if mode == "mul":
-                terms = arrays.copy(features, _types.wide(grad.dtype))
+                terms = arrays.copy(features, dtypes.wide(grad.dtype))
                 arrays.apply(np.multiply, arrays.astype(grad, terms.dtype), terms, out=terms)
-            d_rows = backend.segments.total(backend.segments.group(batch, len(rows)), terms)
-            d_rows = arrays.astype(d_rows, _types.of_gradient(rows.dtype, grad.dtype)).reshape(given.shape)
+            d_rows = backend.segments.segment_sum(backend.segments.group_by(batch, len(rows)), terms)
+            d_rows = arrays.astype(d_rows, dtypes.of_gradient(rows.dtype, grad.dtype)).reshape(given.shape)
         return d_x, d_rows
 
     if mode == "cat":
-        result = arrays.concatenate([features, arrays.take(rows, batch)], 1, dtype)
+        result = arrays.concatenate([features, arrays.gather_rows(rows, batch)], 1, dtype)
     else:
         result = combine(np.add if mode == "add" else np.multiply, arrays.astype(features, dtype))
-    return SparseTensor._of(x.grid, result), backward
+    return internal.new_tensor(x.grid, result), backward

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import _backend, _checks, _room, _types
-from .._backend import Array, Backend
-from .._gradients import Backward, differentiable
+from .._autodiff.rules import Backward, differentiable
+from .._core import backends, checks, dtypes, memory
+from .._core.backends import Backend
+from .._interface.types import Array
 
 _BYTES_PER_SAMPLE = 48  # its cell, its place in a sort and its gradients
 
@@ -30,14 +31,14 @@ def msmv_sampling(mlvl_feats: Any, sampling_locations: Any, scale_weights: Any) 
     if not mlvl_feats:
         raise ValueError("mlvl_feats must hold at least one level")
     named = {f"mlvl_feats[{i}]": level for i, level in enumerate(mlvl_feats)}
-    backend = _backend.of(**named, sampling_locations=sampling_locations, scale_weights=scale_weights)
+    backend = backends.of(**named, sampling_locations=sampling_locations, scale_weights=scale_weights)
     feats = [_array(level, name, backend, "B N H W C") for name, level in named.items()]
     batch, views, _, _, channels = feats[0].shape
     for name, level in zip(named, feats, strict=True):
         _array(level, name, backend, "B N H W C", B=batch, N=views, C=channels)
     locations = _array(sampling_locations, "sampling_locations", backend, "B Q P 3", B=batch)
     shape = *locations.shape[:3], len(feats)
-    weights = _checks.shaped(scale_weights, "scale_weights", backend, shape)
+    weights = checks.shaped(scale_weights, "scale_weights", backend, shape)
 
     levels = [(h, w, 0, views * h * w, h * w, 1) for h, w in (level.shape[2:4] for level in feats)]
     pyramid = _Pyramid(feats, levels, views, by_view=True)
@@ -62,7 +63,7 @@ def ms_deform_attn(
     `(x, y)`, and `attention_weights` is `(B, Q, M, L, P)`. 0 and 1 are the outer edges of a map, and pixels
     outside it count as 0.
     """
-    backend = _backend.of(
+    backend = backends.of(
         value=value, sampling_locations=sampling_locations, attention_weights=attention_weights
     )
     value, sides = _array(value, "value", backend, "B S M C"), _sides(spatial_shapes)
@@ -76,7 +77,7 @@ def ms_deform_attn(
     locations = _array(
         sampling_locations, "sampling_locations", backend, "B Q M L P 2", B=batch, M=heads, L=len(sides)
     )
-    weights = _checks.shaped(attention_weights, "attention_weights", backend, locations.shape[:-1])
+    weights = checks.shaped(attention_weights, "attention_weights", backend, locations.shape[:-1])
     pyramid = _Pyramid([value], levels, heads, by_view=False)
     result, pull = _sample(backend, pyramid, weights.shape, locations, weights)
 
@@ -101,10 +102,10 @@ def _sample(
 ) -> tuple[Array, Any]:
     """The sums of samples of this `(B, Q, G, L, K)`, and `pull(grad, for features, for the others)`."""
     arrays, kernels, (features, levels, slots, by_view) = backend.arrays, backend.sampling, pyramid
-    floats = [array.dtype for array in (locations, weights) if _types.is_float(array.dtype)]
-    dtype = _types.promote(_types.common(*[array.dtype for array in features]), *floats)
-    wide, channels = _types.wide(dtype), features[0].shape[-1]
-    _require_room(backend, pyramid, shape, wide.itemsize)
+    floats = [array.dtype for array in (locations, weights) if dtypes.is_float(array.dtype)]
+    dtype = dtypes.promote(dtypes.common(*[array.dtype for array in features]), *floats)
+    wide, channels = dtypes.wide(dtype), features[0].shape[-1]
+    _require_memory(backend, pyramid, shape, wide.itemsize)
 
     maps = [arrays.astype(array, dtype).reshape(math.prod(array.shape[:-1]), channels) for array in features]
     views = _views(backend, locations, slots, wide) if by_view else None
@@ -116,14 +117,15 @@ def _sample(
     rows = result.shape
 
     def like(gradient: Array, argument: Array) -> Array:
-        return arrays.astype(gradient, _types.of_gradient(argument.dtype, dtype)).reshape(argument.shape)
+        return arrays.astype(gradient, dtypes.of_gradient(argument.dtype, dtype)).reshape(argument.shape)
 
     def pull(grad: Array, for_features: bool, for_others: bool) -> tuple[Any, ...]:
-        grad, d_features, others = kernels.by_group(grad.reshape(rows), by_view), None, [None, None]
+        grad, d_features = kernels.by_group(grad.reshape(rows), by_view), None
+        others: list[Array | None] = [None, None]
         if for_features:
             d_features = list(map(like, kernels.scatter(cells, factors, grad), features))
         if for_others:
-            others = list(map(like, kernels.slopes(cells, factors, grad), (locations, weights)))
+            others = list(map(like, kernels.sample_gradients(cells, factors, grad), (locations, weights)))
         return d_features, *others
 
     return result, pull
@@ -131,24 +133,24 @@ def _sample(
 
 def _views(backend: Backend, locations: Array, count: int, dtype: np.dtype) -> Array:
     """`z * (N - 1)`. It is rounded to the locations' own type, so that other arguments cannot move a tie."""
-    arrays, own = backend.arrays, _types.of_gradient(locations.dtype, dtype)
-    z = arrays.astype(locations, _types.wide(own)).reshape(locations.size // 3, 3)[:, 2]
+    arrays, own = backend.arrays, dtypes.of_gradient(locations.dtype, dtype)
+    z = arrays.astype(locations, dtypes.wide(own)).reshape(locations.size // 3, 3)[:, 2]
     return arrays.astype(arrays.astype(arrays.apply(np.multiply, z, float(count - 1)), own), dtype)
 
 
-def _require_room(backend: Backend, pyramid: _Pyramid, shape: tuple[int, ...], itemsize: int) -> None:
+def _require_memory(backend: Backend, pyramid: _Pyramid, shape: tuple[int, ...], itemsize: int) -> None:
     groups, samples = math.prod(shape[:3]), math.prod(shape)
     cells = max(1, shape[0] * pyramid.slots) * sum((h + 1) * (w + 1) for h, w, *_ in pyramid.levels)
     for count, what in (max(groups, samples), "samples"), (cells, "pixels with their borders"):
-        if count > _checks.INT32_MAX:
-            raise ValueError(f"there are {count:,} {what}, and the limit is {_checks.INT32_MAX:,}")
+        if count > checks.INT32_MAX:
+            raise ValueError(f"there are {count:,} {what}, and the limit is {checks.INT32_MAX:,}")
     size = groups * pyramid.features[0].shape[-1] * itemsize + samples * _BYTES_PER_SAMPLE
-    _room.require(backend, size, f"the result for {shape[1]:,} queries", "sample fewer queries at a time")
+    memory.require(backend, size, f"the result for {shape[1]:,} queries", "sample fewer queries at a time")
 
 
 def _array(value: Any, name: str, backend: Backend, axes: str, **known: int) -> Array:
     """An array with these axes, each a number or a name. Names in `known` have that size."""
-    result, names = _checks.array(value, name, backend), axes.split()
+    result, names = checks.array(value, name, backend), axes.split()
     sizes = [int(axis) if axis.isdecimal() else known.get(axis) for axis in names]
     if result.ndim != len(names) or any(n not in (None, m) for n, m in zip(sizes, result.shape, strict=True)):
         wanted = ", ".join(f"{axis}={known[axis]}" if axis in known else axis for axis in names)
@@ -158,8 +160,8 @@ def _array(value: Any, name: str, backend: Backend, axes: str, **known: int) -> 
 
 def _sides(spatial_shapes: Any) -> list[list[int]]:
     """The levels' heights and widths, from any device."""
-    backend = _backend.of(spatial_shapes=spatial_shapes)
-    sides = backend.arrays.to_host(_checks.integers(spatial_shapes, "spatial_shapes", backend))
+    backend = backends.of(spatial_shapes=spatial_shapes)
+    sides = backend.arrays.to_host(checks.integers(spatial_shapes, "spatial_shapes", backend))
     if sides.ndim != 2 or sides.shape[1] != 2 or not len(sides):
         raise ValueError(
             f"spatial_shapes must hold (H, W) for one or more levels, not be of shape {sides.shape}"

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from .. import _backend, _checks, _reduce, _room, _types
-from .._backend import Array
-from .._gradients import Backward, differentiable
-from .._grid import Grid, grid_of, require_aligned, require_same_sites, subgrid
-from .._tensor import SparseTensor, tensor, tensor_list
+from .._autodiff.rules import Backward, differentiable
+from .._core import backends, checks, dtypes, internal, memory, reductions
+from .._core.grid import grid_of, require_aligned, require_same_sites, subgrid
+from .._core.tensor import SparseTensor, tensor, tensor_list
+from .._interface.types import Array
 
 
 @differentiable("x", "y", "others")
@@ -21,7 +21,7 @@ def union(x: SparseTensor, y: SparseTensor, *others: SparseTensor) -> tuple[Spar
     """
     named = {"x": x, "y": y} | {f"others[{i}]": other for i, other in enumerate(others)}
     parts = [tensor(value, name) for name, value in named.items()]
-    backend = _backend.of(**named)
+    backend = backends.of(**named)
     for part in parts[1:]:
         require_aligned(x.grid, part.grid, "the tensors of a union")
         if part.spatial_shape != x.spatial_shape:
@@ -35,25 +35,25 @@ def union(x: SparseTensor, y: SparseTensor, *others: SparseTensor) -> tuple[Spar
                 f"{part.features.shape[1]}"
             )
     ends = list(itertools.accumulate(map(len, parts), initial=0))
-    _checks.integer(ends[-1], "the number of rows", 0)
-    arrays, dtypes = backend.arrays, [part.dtype for part in parts]
-    _room.require_rows(backend, x.features, ends[-1], "join fewer tensors at a time")
-    frame = x.grid._frame._replace(batch_size=max(part.batch_size for part in parts))
-    sites = arrays.concatenate([part.grid._sites for part in parts], 0, np.int32)
-    grid, index = Grid._merging(backend, sites, None, frame)
-    rows = arrays.concatenate([part.features for part in parts], 0, _types.common(*dtypes))
-    sums, _ = _reduce.by_index(backend, rows, index, len(grid), "sum")
+    checks.integer(ends[-1], "the number of rows", 0)
+    arrays, types = backend.arrays, [part.dtype for part in parts]
+    memory.require_rows(backend, x.features, ends[-1], "join fewer tensors at a time")
+    frame = internal.frame(x.grid)._replace(batch_size=max(part.batch_size for part in parts))
+    sites = arrays.concatenate([internal.sites(part.grid) for part in parts], 0, np.int32)
+    grid, index = internal.merged_grid(backend, sites, None, frame)
+    rows = arrays.concatenate([part.features for part in parts], 0, dtypes.common(*types))
+    sums, _ = reductions.by_index(backend, rows, index, len(grid), "sum")
 
     def backward(grad: Array, wrt: frozenset[str]) -> tuple[Any, ...]:
         def of(i: int, name: str) -> Array | None:
             if name not in wrt:
                 return None
-            own = arrays.take(grad, index[ends[i] : ends[i + 1]])
-            return arrays.astype(own, _types.of_gradient(dtypes[i], grad.dtype))
+            own = arrays.gather_rows(grad, index[ends[i] : ends[i + 1]])
+            return arrays.astype(own, dtypes.of_gradient(types[i], grad.dtype))
 
-        return of(0, "x"), of(1, "y"), [of(i, "others") for i in range(2, len(dtypes))]
+        return of(0, "x"), of(1, "y"), [of(i, "others") for i in range(2, len(types))]
 
-    return SparseTensor._of(grid, arrays.astype(sums, rows.dtype)), backward
+    return internal.new_tensor(grid, arrays.astype(sums, rows.dtype)), backward
 
 
 @differentiable("x")
@@ -62,11 +62,11 @@ def prune(x: SparseTensor, mask: Any) -> tuple[SparseTensor, Backward]:
 
     `mask` has one boolean for each row. It may also be a tensor of one channel on the same sites.
     """
-    backend = _backend.of(x=tensor(x, "x"), mask=mask)
+    backend = backends.of(x=tensor(x, "x"), mask=mask)
     if isinstance(mask, SparseTensor):
         require_same_sites(x.grid, mask.grid, "x and mask")
         mask = mask.features
-    arrays, size, mask = backend.arrays, len(x), _checks.array(mask, "mask", backend)
+    arrays, size, mask = backend.arrays, len(x), checks.array(mask, "mask", backend)
     if mask.shape not in ((size,), (size, 1)):
         raise ValueError(f"mask must have shape ({size},), one boolean for each row of x, not {mask.shape}")
     if size and mask.dtype != bool:
@@ -74,8 +74,8 @@ def prune(x: SparseTensor, mask: Any) -> tuple[SparseTensor, Backward]:
             f"mask must hold booleans, not {mask.dtype}; make it by a comparison such as mask != 0"
         )
     grid, rows = subgrid(x.grid, mask)
-    y = SparseTensor._of(grid, arrays.take(x.features, rows))
-    return y, lambda grad, wrt: (arrays.put(grad, rows, size),)
+    y = internal.new_tensor(grid, arrays.gather_rows(x.features, rows))
+    return y, lambda grad, wrt: (arrays.scatter_rows(grad, rows, size),)
 
 
 @differentiable("x")
@@ -85,35 +85,37 @@ def reindex(x: SparseTensor, onto: Any) -> tuple[SparseTensor, Backward]:
     So `y + reindex(x, y)` adds `x` on the sites of `y`. Voxel sizes and origins must agree.
     """
     source, target = tensor(x, "x").grid, grid_of(onto, "onto")
-    backend = _backend.of(x=source, onto=target)
+    backend = backends.of(x=source, onto=target)
     require_aligned(source, target, "x and onto")
-    _room.require_rows(backend, x.features, len(target), "use fewer sites or channels")
+    memory.require_rows(backend, x.features, len(target), "use fewer sites or channels")
     arrays, size = backend.arrays, len(source)
-    if source._sites is target._sites:
+    if internal.sites(source) is internal.sites(target):
         rows = arrays.arange(size)
     else:
-        rows = backend.hashing.lookup(source._hashed(), source._sites, target._sites)
-    y = SparseTensor._of(target, arrays.take(x.features, rows))
-    return y, lambda grad, wrt: (arrays.put(grad, rows, size),)
+        rows = backend.hashing.lookup(
+            internal.hash_index(source), internal.sites(source), internal.sites(target)
+        )
+    y = internal.new_tensor(target, arrays.gather_rows(x.features, rows))
+    return y, lambda grad, wrt: (arrays.scatter_rows(grad, rows, size),)
 
 
 @differentiable("tensors")
 def concatenate(tensors: Iterable[SparseTensor]) -> tuple[SparseTensor, Backward]:
     """The channels of tensors on the same sites, side by side, as in `concatenate([skip, up])`."""
     parts = tensor_list(tensors, "tensors")
-    grid, arrays, dtypes = parts[0].grid, parts[0]._backend.arrays, [x.dtype for x in parts]
+    grid, arrays, types = parts[0].grid, internal.backend(parts[0]).arrays, [x.dtype for x in parts]
     for x in parts[1:]:
         require_same_sites(grid, x.grid, "concatenated tensors")
     ends = list(itertools.accumulate((x.features.shape[1] for x in parts), initial=0))
-    common = _types.common(*dtypes)
-    _room.require_array(grid._backend, (len(grid), ends[-1]), common, "join fewer channels")
+    common = dtypes.common(*types)
+    memory.require_array(internal.backend(grid), (len(grid), ends[-1]), common, "join fewer channels")
 
     def backward(grad: Array, wrt: frozenset[str]) -> tuple[list[Array]]:
         gradients = [
-            arrays.copy(grad[:, start:stop], _types.of_gradient(dtype, grad.dtype))
-            for (start, stop), dtype in zip(itertools.pairwise(ends), dtypes, strict=True)
+            arrays.copy(grad[:, start:stop], dtypes.of_gradient(dtype, grad.dtype))
+            for (start, stop), dtype in zip(itertools.pairwise(ends), types, strict=True)
         ]
         return (gradients,)
 
     joined = arrays.concatenate([x.features for x in parts], 1, common)
-    return SparseTensor._of(grid, joined), backward
+    return internal.new_tensor(grid, joined), backward

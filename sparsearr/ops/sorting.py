@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .. import _backend, _checks, _room, _types
-from .._backend import Array, Backend
-from .._gradients import Backward, differentiable
+from .._autodiff.rules import Backward, differentiable
+from .._core import backends, checks, dtypes, memory
+from .._core.backends import Backend
+from .._interface.types import Array
 
 # Selecting by blocks takes more steps than sorting, which fewer keys or narrower blocks do not repay.
 _LEAST_KEYS, _LEAST_WIDTH = 4096, 4
@@ -20,14 +21,14 @@ class _Lanes:
     """An array seen as `keys`, with a contiguous row for each line along one axis."""
 
     def __init__(self, a: Any, axis: int, backend: Backend) -> None:
-        a = _checks.array(a, "a", backend)
+        a = checks.array(a, "a", backend)
         if not a.ndim:
             raise ValueError("a is a single number, but must have an axis to sort along")
-        axis = _checks.integer(axis, f"axis, for shape {a.shape},", -a.ndim, a.ndim - 1) % a.ndim
+        axis = checks.integer(axis, f"axis, for shape {a.shape},", -a.ndim, a.ndim - 1) % a.ndim
         self.backend = backend
         self.before, self.n, self.after = a.shape[:axis], a.shape[axis], a.shape[axis + 1 :]
-        if self.n > _checks.INT32_MAX:
-            raise ValueError(f"a has {self.n:,} values along axis {axis}; the limit is {_checks.INT32_MAX:,}")
+        if self.n > checks.INT32_MAX:
+            raise ValueError(f"a has {self.n:,} values along axis {axis}; the limit is {checks.INT32_MAX:,}")
         self.keys = self.split(a)
 
     def split(self, array: Array) -> Array:
@@ -52,11 +53,11 @@ def sort(a: Any, axis: int = -1, *, descending: bool = False) -> tuple[Array, Ba
 
         best_first = sa.sort(scores, descending=True)
     """
-    backend, descending = _backend.of(a=a), _checks.flag(descending, "descending")
+    backend, descending = backends.of(a=a), checks.flag(descending, "descending")
     lanes = _Lanes(a, axis, backend)
-    _room.require(backend, lanes.keys.nbytes, f"a sorted copy of {lanes.keys.size:,} values", _ADVICE)
+    memory.require(backend, lanes.keys.nbytes, f"a sorted copy of {lanes.keys.size:,} values", _ADVICE)
 
-    def backward(grad: Array, wrt: frozenset[str]) -> tuple[Array]:
+    def backward(grad: Array, wrt: frozenset[str]) -> tuple[Array | None]:
         return (lanes.put_back(grad, _order(backend, lanes.keys, descending)) if wrt else None,)
 
     return lanes.join(backend.sorting.sort(lanes.keys, descending)), backward
@@ -73,12 +74,12 @@ def argsort(
 
         order = sa.argsort(scores, descending=True, valid_count=boxes_in_image)
     """
-    backend, descending = _backend.of(a=a, valid_count=valid_count), _checks.flag(descending, "descending")
+    backend, descending = backends.of(a=a, valid_count=valid_count), checks.flag(descending, "descending")
     lanes = _Lanes(a, axis, backend)
     dtype, counts = _index_type(dtype, lanes.n), None
     if valid_count is not None:
         shape = lanes.before + lanes.after
-        counts, _ = _checks.valid_count(valid_count, backend, shape, "a's without the axis", lanes.n)
+        counts, _ = checks.valid_count(valid_count, backend, shape, "a's without the axis", lanes.n)
     return lanes.join(backend.arrays.astype(_order(backend, lanes.keys, descending, counts), dtype))
 
 
@@ -91,12 +92,12 @@ def topk(a: Any, k: int, axis: int = -1, *, largest: bool = True) -> tuple[tuple
 
         values, indices = sa.topk(scores, 100)
     """
-    backend, largest = _backend.of(a=a), _checks.flag(largest, "largest")
+    backend, largest = backends.of(a=a), checks.flag(largest, "largest")
     lanes = _Lanes(a, axis, backend)
-    k = _checks.integer(k, f"k, for an axis of {lanes.n:,} values,", 0, lanes.n)
+    k = checks.integer(k, f"k, for an axis of {lanes.n:,} values,", 0, lanes.n)
     order = _select(backend, lanes.keys, k, largest)
 
-    def backward(grad: Array, wrt: frozenset[str]) -> tuple[Array]:
+    def backward(grad: Array, wrt: frozenset[str]) -> tuple[Array | None]:
         return (lanes.put_back(grad, order) if wrt else None,)
 
     # The pullback's kernel trusts `order`, so the caller gets a copy.
@@ -105,7 +106,7 @@ def topk(a: Any, k: int, axis: int = -1, *, largest: bool = True) -> tuple[tuple
 
 
 def _order(backend: Backend, keys: Array, descending: bool, counts: Array | None = None) -> Array:
-    _room.require(backend, 8 * keys.size, f"the order of {keys.size:,} values", _ADVICE)
+    memory.require(backend, 8 * keys.size, f"the order of {keys.size:,} values", _ADVICE)
     return backend.sorting.argsort(keys, descending, counts)
 
 
@@ -131,8 +132,8 @@ def _select(backend: Backend, keys: Array, k: int, descending: bool) -> Array:
 
 
 def _index_type(value: DTypeLike, n: int) -> np.dtype:
-    dtype = _checks.dtype(np.int64 if value is None else value, "dtype")
-    if not dtype.isnative or not (dtype.kind in "iu" or _types.is_float(dtype)):
+    dtype = checks.dtype(np.int64 if value is None else value, "dtype")
+    if not dtype.isnative or not (dtype.kind in "iu" or dtypes.is_float(dtype)):
         raise TypeError(f"dtype must be an integer or float type in this machine's byte order, not {dtype}")
     most = np.iinfo(dtype.name).max if dtype.kind in "iu" else 2 ** _MANTISSA_BITS[dtype.name]
     if n - 1 > most:

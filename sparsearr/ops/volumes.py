@@ -3,11 +3,11 @@
 import math
 from typing import Any
 
-from .. import _backend, _checks, _frame, _room
-from .._backend import Array
-from .._gradients import Backward, differentiable
-from .._grid import Grid
-from .._tensor import SparseTensor, tensor
+from .._autodiff.rules import Backward, differentiable
+from .._core import backends, checks, frames, internal
+from .._core.dense import densify
+from .._core.tensor import SparseTensor, tensor
+from .._interface.types import Array
 
 
 @differentiable("x")
@@ -16,25 +16,15 @@ def todense(x: SparseTensor, channels_first: bool = False) -> tuple[Array, Backw
 
     volume = sa.todense(x, channels_first=True)
     """
-    backend, channels_first = tensor(x, "x")._backend, _checks.flag(channels_first, "channels_first")
-    if x.spatial_shape is None:
-        raise ValueError(
-            "an unbounded tensor has no dense form; give it a spatial_shape, as in "
-            "SparseTensor(x.grid.replace(spatial_shape=...), x.features)"
-        )
-    arrays, shape, channels = backend.arrays, (x.batch_size, *x.spatial_shape), x.features.shape[1]
-    cells, last = math.prod(shape), x.ndim + 1
-    size = math.prod(max(n, 1) for n in shape) * channels * x.dtype.itemsize * (1 + channels_first)
-    _room.require(backend, size, f"a dense {x.dtype} array of shape {(*shape, channels)}", "crop it first")
-    positions = backend.sites.ravel(x.grid._sites, shape)
-    dense = arrays.put(x.features, positions, cells).reshape(*shape, channels)
+    dense, positions = densify(tensor(x, "x").grid, x.features, channels_first)
+    arrays, channels, last = internal.backend(x).arrays, x.features.shape[1], x.ndim + 1
 
     def backward(grad: Array, wrt: frozenset[str]) -> tuple[Array]:
         if channels_first:
             grad = arrays.copy(grad.transpose(0, *range(2, last + 1), 1))
-        return (arrays.take(grad.reshape(cells, channels), positions),)
+        return (arrays.gather_rows(grad.reshape(grad.size // channels, channels), positions),)
 
-    return arrays.copy(dense.transpose(0, last, *range(1, last))) if channels_first else dense, backward
+    return dense, backward
 
 
 def from_dense(array: Any, *, ndim: int | None = None) -> SparseTensor:
@@ -44,9 +34,9 @@ def from_dense(array: Any, *, ndim: int | None = None) -> SparseTensor:
 
     With `ndim=array.ndim`, the array is a bare volume of scalars, with no batch or channel axis.
     """
-    backend = _backend.of(array=array)
-    array = _checks.array(array, "array", backend)
-    ndim = array.ndim - 2 if ndim is None else _checks.integer(ndim, "ndim", 1, _checks.MOST_AXES)
+    backend = backends.of(array=array)
+    array = checks.array(array, "array", backend)
+    ndim = array.ndim - 2 if ndim is None else checks.integer(ndim, "ndim", 1, checks.MAX_AXES)
     if ndim == array.ndim:
         array = array.reshape(1, *array.shape, 1)
     if ndim < 1 or ndim != array.ndim - 2 or not (array.shape[0] and array.shape[-1]):
@@ -55,10 +45,12 @@ def from_dense(array: Any, *, ndim: int | None = None) -> SparseTensor:
             "for a bare volume of scalars, pass ndim=array.ndim"
         )
     shape = array.shape[:-1]
-    frame = _frame.frame(_checks.axes(ndim, "array"), shape[1:], shape[0], 1.0, 0.0)
+    frame = frames.frame(checks.axes(ndim, "array"), shape[1:], shape[0], 1.0, 0.0)
     rows = array.reshape(math.prod(shape), array.shape[-1])
     positions = backend.arrays.nonzero(rows)
-    _checks.integer(len(positions), "the number of sites", 0)
+    checks.integer(len(positions), "the number of sites", 0)
     sites = backend.sites.unravel(positions, shape)
-    grid = Grid._of(backend, sites, backend.sites.bounds(sites), frame, backend.arrays.arange(len(sites)))
-    return SparseTensor._of(grid, backend.arrays.take(rows, positions))
+    grid = internal.new_grid(
+        backend, sites, backend.sites.bounds(sites), frame, backend.arrays.arange(len(sites))
+    )
+    return internal.new_tensor(grid, backend.arrays.gather_rows(rows, positions))

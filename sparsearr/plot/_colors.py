@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import _checks, _extras
+from .._core import checks, extras
 
 GREY = (0.72, 0.72, 0.72)
-MOST_LABELS = 20  # a legend lists no more, and integers with more values than this are a quantity
+MAX_LABELS = 20  # a legend lists no more, and integers with more values than this are a quantity
 _LONGEST_LIST = 1 << 20
 
 
@@ -22,7 +22,7 @@ class Coloring(NamedTuple):
 
 def coloring(panels: list[np.ndarray], by: str | None, names: Any, colors: Any) -> Coloring:
     by = _guess(panels[-1], names) if by is None else by
-    _checks.choice(by, "by", ("value", "label", "embedding", "rgb"))
+    checks.choice(by, "by", ("value", "label", "embedding", "rgb"))
     if by == "label":
         values = np.concatenate([_labels(panel) for panel in panels])
         rgb, legend = _by_label(values, _mapping(names, "names"), _mapping(colors, "colors"))
@@ -48,15 +48,15 @@ def _guess(values: np.ndarray, names: Any) -> str:
         return "label"
     if values.shape[1] > 1:
         return "embedding"
-    return "label" if values.dtype.kind in "biu" and len(np.unique(values)) <= MOST_LABELS else "value"
+    return "label" if values.dtype.kind in "biu" and len(np.unique(values)) <= MAX_LABELS else "value"
 
 
 def _mapping(given: Any, name: str) -> dict[int, Any]:
     if given is None or isinstance(given, Mapping):
-        return {_checks.integer(k, f"a key of {name}", -(2**63), 2**63): v for k, v in (given or {}).items()}
-    if isinstance(given, str) or not (isinstance(given, Sequence) or _checks.length(given) is not None):
+        return {checks.integer(k, f"a key of {name}", -(2**63), 2**63): v for k, v in (given or {}).items()}
+    if isinstance(given, str) or not (isinstance(given, Sequence) or checks.length(given) is not None):
         raise TypeError(f"{name} must be a list or a dictionary by label, not {given!r}")
-    if (_checks.length(given) or 0) > _LONGEST_LIST:
+    if (checks.length(given) or 0) > _LONGEST_LIST:
         raise ValueError(
             f"{name} lists more than {_LONGEST_LIST:,} labels; give a dictionary of those in use"
         )
@@ -76,7 +76,7 @@ def _labels(values: np.ndarray) -> np.ndarray:
 
 
 def _by_label(labels: np.ndarray, names: dict[int, Any], colors: dict[int, Any]) -> tuple[np.ndarray, list]:
-    matplotlib = _extras.need("matplotlib", "plot")
+    matplotlib = extras.import_extra("matplotlib", "plot")
     tab20 = matplotlib.colormaps["tab20"].colors
     palette = [color for color in tab20[::2] + tab20[1::2] if len(set(color)) > 1]  # grey is for no label
     present, index = np.unique(labels, return_inverse=True)
@@ -90,8 +90,8 @@ def _by_label(labels: np.ndarray, names: dict[int, Any], colors: dict[int, Any])
         raise ValueError(f'colors must hold colours such as "red" or (1, 0, 0): {error}') from None
     names = {-1: "no label"} | names
     legend = [(str(names.get(k, k)), table[k]) for k in sorted(table, key=lambda label: (label < 0, label))]
-    if len(legend) > MOST_LABELS:
-        legend[MOST_LABELS - 1 :] = [(f"and {len(legend) - MOST_LABELS + 1:,} more", "none")]
+    if len(legend) > MAX_LABELS:
+        legend[MAX_LABELS - 1 :] = [(f"and {len(legend) - MAX_LABELS + 1:,} more", "none")]
     return np.reshape(list(table.values()), (-1, 3))[index], legend
 
 
@@ -99,11 +99,11 @@ def _by_value(values: np.ndarray, colors: Any) -> tuple[np.ndarray, Any]:
     values = values[:, 0] if values.shape[1] == 1 else np.hypot.reduce(values, axis=1)
     if colors is not None and not isinstance(colors, str):
         raise TypeError(f'for a value, colors must name a colour map, such as "magma", not {colors!r}')
-    if colors and colors not in _extras.need("matplotlib", "plot").colormaps:
+    if colors and colors not in extras.import_extra("matplotlib", "plot").colormaps:
         raise ValueError(
             f'colors must name one of matplotlib\'s colour maps, such as "magma", not {colors!r}'
         )
-    scale = _extras.need("matplotlib.cm", "plot").ScalarMappable(cmap=colors or "viridis")
+    scale = extras.import_extra("matplotlib.cm", "plot").ScalarMappable(cmap=colors or "viridis")
     scale.set_clim(*_limits(values))
     scale.set_array(np.array([values.min(), values.max()]))
     return scale.to_rgba(values)[:, :3], scale

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks, _extras
+from .._core import checks, extras
 from ._colors import Coloring, coloring, relief
 from ._sample import Sample, sample
 
@@ -74,12 +74,12 @@ def _figure(
     ax: Any,
     show: bool,
 ) -> Any:
-    solid, show = _checks.choice(view, "view", ("top", "3d")) == "3d", _checks.flag(show, "show")
+    solid, show = checks.choice(view, "view", ("top", "3d")) == "3d", checks.flag(show, "show")
     shown = sample(x, panels, entry, max_points)
     paint = coloring(shown.values, by, names, colors)
     if ax is None:
         figure, axes = _new(len(panels), solid, shown.ndim, show)
-    elif not isinstance(ax, _extras.need("matplotlib.axes", "plot").Axes):
+    elif not isinstance(ax, extras.import_extra("matplotlib.axes", "plot").Axes):
         raise TypeError(f"ax must be one matplotlib Axes, not {type(ax).__name__}")
     elif solid != (ax.name == "3d"):
         raise ValueError('view="3d" and an ax made with projection="3d" go together; give both or neither')
@@ -100,13 +100,13 @@ def _figure(
     corner = {"xycoords": "axes fraction", "ha": "right", "va": "bottom", "size": "small", "color": "0.4"}
     axes[-1].annotate(", ".join(notes), (0.99, 0.01), backgroundcolor="w", **corner)
     if show:
-        _extras.need("matplotlib.pyplot", "plot").show()
+        extras.import_extra("matplotlib.pyplot", "plot").show()
     return figure
 
 
 def _new(count: int, solid: bool, ndim: int, show: bool) -> tuple[Any, list[Any]]:
     pyplot, plain = "matplotlib.pyplot", "matplotlib.figure"
-    make = _extras.need(pyplot, "plot").figure if show else _extras.need(plain, "plot").Figure
+    make = extras.import_extra(pyplot, "plot").figure if show else extras.import_extra(plain, "plot").Figure
     height = 4.6 if solid else 3.5 if ndim == 1 else 6.5
     figure = make(figsize=(0.5 + 6.5 * count, height), dpi=120, layout="constrained")
     if not solid:
@@ -182,7 +182,7 @@ def _explain(figure: Any, axes: list[Any], paint: Coloring, own: bool) -> None:
         extend = ["neither", "min", "max", "both"][int(least < low) + 2 * int(most > high)]
         figure.colorbar(paint.key, ax=axes, shrink=0.7, aspect=30, extend=extend, panchor=False)
     elif paint.key:
-        patch = _extras.need("matplotlib.patches", "plot").Patch
+        patch = extras.import_extra("matplotlib.patches", "plot").Patch
         handles = [patch(facecolor=color, label=name) for name, color in paint.key]
         if own:
             columns = min(len(handles), 3 * len(axes) + 1)

@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import _backend, _checks, _types
-from .._grid import Grid, require_same_sites
-from .._tensor import SparseTensor
+from .._core import backends, checks, dtypes
+from .._core.grid import Grid, require_same_sites
+from .._core.tensor import SparseTensor
 
 
 class Sample(NamedTuple):
@@ -34,7 +34,7 @@ def sample(x: Any, panels: dict[str, Any], entry: int, max_points: int | None) -
     values = [_rows(default if v is None else v, name, grid, len(points)) for name, v in panels.items()]
 
     entries = 1 if grid is None else grid.batch_size
-    entry = _checks.integer(entry, "entry", 0, entries - 1)
+    entry = checks.integer(entry, "entry", 0, entries - 1)
     wanted = np.isfinite(points).all(axis=1)
     if grid is not None and entries > 1:
         wanted &= _host(grid.batch, "batch") == entry
@@ -43,7 +43,7 @@ def sample(x: Any, panels: dict[str, Any], entry: int, max_points: int | None) -
         notes.append(f"the first 3 of {ndim} axes")
     rows = np.flatnonzero(wanted)
     count = len(rows)
-    if max_points is not None and count > _checks.integer(max_points, "max_points", 1):
+    if max_points is not None and count > checks.integer(max_points, "max_points", 1):
         rows = np.sort(np.random.default_rng(0).choice(rows, max_points, replace=False))
         notes.append(f"{len(rows):,} of {count:,} {'points' if grid is None else 'sites'}")
     positions = np.pad(points[rows], ((0, 0), (0, 3 - points.shape[1])))
@@ -57,9 +57,9 @@ def _rows(values: Any, name: str, grid: Grid | None, count: int) -> np.ndarray:
         if grid is not None:
             require_same_sites(grid, values.grid, f"x and {name}")
         values = values.features
-    return _checks.features(_host(values, name), name, _backend.CPU, count)
+    return checks.features(_host(values, name), name, backends.CPU, count)
 
 
 def _host(value: Any, name: str) -> np.ndarray:
-    array = _checks.fetched(value, name)
-    return array.astype(np.float32) if _types.is_half(array.dtype) else array
+    array = checks.host_copy(value, name)
+    return array.astype(np.float32) if dtypes.is_half(array.dtype) else array

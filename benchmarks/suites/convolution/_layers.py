@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_info
 
 import sparsearr as sa
 from sparsearr import nn
-from sparsearr.cpu._target import has_bfloat16_dot, target
+from sparsearr.cpu.runtime.target import has_bfloat16_dot, target
 
 from ... import fresh, spconv_peer
 from ...gather_scatter import BASELINE, GatherScatter

@@ -11,8 +11,8 @@ import numpy as np
 
 import sparsearr as sa
 from sparsearr import nn
-from sparsearr._demo import net
-from sparsearr.cpu.threads import parallel
+from sparsearr._cli.demo import net
+from sparsearr.cpu.runtime.threads import parallel
 
 from ... import spconv_peer, workloads
 from ...harness import SPCONV, Options, Row, check, compare, race, threads

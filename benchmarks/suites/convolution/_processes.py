@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from sparsearr._demo import net
+from sparsearr._cli.demo import net
 
 from ... import fresh, spconv_peer
 from ...harness import SPCONV, Options, Row, check

@@ -1,0 +1,1 @@
+"""Explicit gradients: the decorator that gives a function its `.vjp`, and the check of one."""

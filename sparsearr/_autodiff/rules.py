@@ -1,0 +1,113 @@
+"""Explicit gradients: the decorator that gives a function its `.vjp`."""
+
+import functools
+import inspect
+import typing
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, ParamSpec, Protocol, TypeVar, cast
+
+from .._core import backends, checks, dtypes
+from .._core.tensor import SparseTensor
+from .._interface.types import Array
+
+P = ParamSpec("P")
+R = TypeVar("R")
+R_co = TypeVar("R_co", covariant=True)
+
+Backward = Callable[[Array, frozenset[str]], Sequence[Any]]
+"""From the result's gradient and the names wanted, to one gradient for each differentiable argument."""
+
+
+class Pullback(Protocol):
+    def __call__(self, grad: Any = None, wrt: Collection[str] | None = None) -> tuple[Any, ...]: ...
+
+
+class Differentiable(Protocol[P, R_co]):
+    def __call__(self, *args: P.args, **options: P.kwargs) -> R_co: ...
+
+    def vjp(self, *args: P.args, **options: P.kwargs) -> tuple[R_co, Pullback]: ...
+
+
+def differentiable(*names: str) -> Callable[[Callable[P, tuple[R, Backward]]], Differentiable[P, R]]:
+    """Give a function a `.vjp`. `names` are its differentiable arguments, in the signature's order.
+
+    Write the function to return `(result, backward)`. `backward(grad, wrt)` gets a checked array like the
+    result, and the set of names wanted. It returns one gradient for each of `names`, and may give `None` for
+    those not wanted. The name of `*args` takes a list, whose items the pullback gives one by one.
+
+        @sa.differentiable("x")
+        def square(x):
+            return x * x, lambda grad, wrt: (2 * x * grad,)
+
+    Calling `square(x)` then gives the result alone, and `square.vjp(x)` gives `(result, pullback)`.
+    """
+    if not names or not all(isinstance(name, str) for name in names):
+        raise TypeError('name the differentiable arguments, as in @differentiable("x", "weight")')
+
+    def decorate(rule: Callable[P, tuple[R, Backward]]) -> Differentiable[P, R]:
+        signature = inspect.signature(rule)
+        if tuple(name for name in signature.parameters if name in names) != names:
+            raise ValueError(f"{names} must be arguments of {rule.__name__}{signature}, in that order")
+        kinds = [parameter.kind for parameter in signature.parameters.values()]
+        variadic = [
+            name for name in names if signature.parameters[name].kind is inspect.Parameter.VAR_POSITIONAL
+        ]
+
+        @functools.wraps(rule)
+        def function(*args: P.args, **options: P.kwargs) -> R:
+            return rule(*args, **options)[0]
+
+        def vjp(*args: P.args, **options: P.kwargs) -> tuple[R, Pullback]:
+            result, backward = rule(*args, **options)
+            lengths = {
+                name: max(0, len(args) - kinds.index(inspect.Parameter.VAR_POSITIONAL)) for name in variadic
+            }
+            return result, _pullback(result, backward, names, lengths)
+
+        vjp.__module__, vjp.__qualname__ = rule.__module__, f"{rule.__qualname__}.vjp"
+        vjp.__doc__ = f"`{rule.__name__}`'s result, and a pullback to the gradients of {', '.join(names)}."
+        returned = (*typing.get_args(signature.return_annotation), inspect.Signature.empty)[0]
+        vars(vjp).update(
+            __signature__=signature.replace(return_annotation=inspect.Signature.empty), _names=names
+        )
+        vars(function).update(__signature__=signature.replace(return_annotation=returned), vjp=vjp)
+        return cast(Differentiable[P, R], function)
+
+    return decorate
+
+
+def result_array(result: Any) -> Array:
+    """The array of a result that the gradient belongs to."""
+    result = result[0] if isinstance(result, tuple) else result
+    return result.features if isinstance(result, SparseTensor) else result
+
+
+def _pullback(result: Any, backward: Backward, names: tuple[str, ...], variadic: dict[str, int]) -> Pullback:
+    """It remembers the result's shape, type and device, but not the result, which the caller may free."""
+    rows = result_array(result)
+    backend = backends.of(result=rows)
+    rows = rows if hasattr(rows, "dtype") else checks.host(rows, "the result")
+    shape, dtype = rows.shape, rows.dtype if dtypes.is_float(rows.dtype) else dtypes.FLOAT64
+
+    def pullback(grad: Any = None, wrt: Collection[str] | None = None) -> tuple[Any, ...]:
+        chosen = checks.wrt_names(wrt, names)
+        if grad is None and shape:
+            raise TypeError(f"the pullback needs grad, an array of the result's shape {shape}")
+        if isinstance(grad, SparseTensor):
+            raise TypeError("grad must be a plain array on the result's rows; pass its .features")
+        backends.of(result=backend, grad=grad)
+        grad = backend.arrays.astype(
+            checks.shaped(1.0 if grad is None else grad, "grad", backend, shape), dtype
+        )
+        gradients = backward(grad, chosen)
+        if not isinstance(gradients, tuple | list) or len(gradients) != len(names):
+            raise TypeError(f"backward must return a tuple with one gradient for each of {names}")
+        flat: list[Any] = []
+        for name, gradient in zip(names, gradients, strict=True):
+            if name in variadic:
+                flat += gradient if name in chosen else [None] * variadic[name]
+            else:
+                flat.append(gradient if name in chosen else None)
+        return tuple(flat)
+
+    return pullback

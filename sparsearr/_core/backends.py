@@ -1,0 +1,116 @@
+"""The choice of back end. The arrays make it: there is no current device."""
+
+import importlib
+import inspect
+import re
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .._interface import Kernels
+from ..cuda.runtime import gpu
+
+_DLPACK_HOST = {1, 3}  # ordinary and pinned memory
+_DLPACK_CUDA = {2, 13}  # device and managed memory
+
+
+class Pairs:
+    """Stands for whichever form of a kernel map the back end has."""
+
+
+class Cells:
+    """Stands for whichever form of located samples the back end has."""
+
+
+class Backend(Kernels[Pairs, Cells]):
+    """One device's kernels: `backend.maps` is the module `maps` of that device's package.
+
+    Every back end has the same families, so an operation is written once for all of them.
+    """
+
+    def __init__(self, device: str) -> None:
+        self.device = device
+
+    if not TYPE_CHECKING:  # or mypy would accept any attribute
+
+        def __getattr__(self, name: str) -> Any:
+            if name.startswith("_"):
+                raise AttributeError(name)
+            module = self._load(name)
+            setattr(self, name, module)
+            return module
+
+    def _load(self, name: str) -> Any:
+        return importlib.import_module(f"sparsearr.cpu.{name}")
+
+
+class _Cuda(Backend):
+    """Each function runs with this device current, whichever the caller's is."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__(f"cuda:{number}")
+        self._number = number
+
+    def _load(self, name: str) -> Any:
+        members = vars(importlib.import_module(f"sparsearr.cuda.{name}"))
+        functions = {
+            key: gpu.on_device(self._number, f) for key, f in members.items() if inspect.isfunction(f)
+        }
+        return SimpleNamespace(**members | functions)
+
+
+CPU = Backend("cpu")
+_gpus: dict[int, Backend] = {}
+
+
+def _gpu(number: int) -> Backend:
+    return _gpus.get(number) or _gpus.setdefault(number, _Cuda(number))
+
+
+def named(device: str) -> Backend:
+    """The back end of `"cpu"`, `"cuda"` or `"cuda:1"`."""
+    if not isinstance(device, str):
+        raise TypeError(f'device must be a string such as "cpu" or "cuda:0", not {device!r}')
+    if device == "cpu":
+        return CPU
+    match = re.fullmatch(r"cuda(?::([0-9]{1,9}))?", device)
+    if match is None:
+        raise ValueError(f'device must be "cpu", "cuda" or a numbered one such as "cuda:1", not {device!r}')
+    count = gpu.device_count()
+    number = int(match[1]) if match[1] else gpu.current_device()
+    if number >= count:
+        raise ValueError(f"there is no {device}: the devices are cuda:0 to cuda:{count - 1}")
+    return _gpu(number)
+
+
+def of(**values: Any) -> Backend:
+    """The one device that these arguments are on. Lists, numbers and `None` go with any; alone, the CPU."""
+    found, first = None, ""
+    for name, value in values.items():
+        backend = _holding(value, name)
+        if found is None:
+            found, first = backend, name
+        elif backend is not None and backend is not found:
+            raise ValueError(
+                f"{first} is on {found.device} but {name} is on {backend.device}; move them to one device "
+                "(tensor.to(device), cupy.asarray or cupy.asnumpy)"
+            )
+    return found or CPU
+
+
+def _holding(value: Any, name: str) -> Backend | None:
+    if isinstance(value, np.ndarray):
+        return CPU
+    if value is None or isinstance(value, Backend):
+        return value
+    if isinstance(backend := getattr(value, "_backend", None), Backend):
+        return backend
+    if not hasattr(value, "__dlpack_device__"):
+        return None
+    kind, number = value.__dlpack_device__()
+    if kind in _DLPACK_HOST:
+        return CPU
+    if kind in _DLPACK_CUDA:
+        return _gpu(int(number))
+    raise TypeError(f"{name} is on a device of DLPack type {kind}; only CPU and CUDA arrays are supported")

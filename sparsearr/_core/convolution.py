@@ -1,0 +1,117 @@
+"""One convolution along a map, forward and backward, which `conv`, `linear` and `deform_conv` all run."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._interface.types import Array
+from . import checks, dtypes, memory
+from .backends import Backend
+from .kernel_map import KernelMap
+from .rulebook import Rulebook
+
+
+class Convolution(NamedTuple):
+    """Checked arrays of one convolution, in the types that they came in, and the type of its result."""
+
+    backend: Backend
+    features: Array
+    weight: Array
+    bias: Array | None
+    groups: int
+    tf32: bool
+    dtype: np.dtype
+
+    @classmethod
+    def checked(
+        cls, backend: Backend, features: Array, weight: Any, bias: Any, groups: int, tf32: bool
+    ) -> "Convolution":
+        weight, groups = checks.array(weight, "weight", backend), checks.integer(groups, "groups", 1)
+        if weight.ndim < 3 or weight.size == 0:
+            raise ValueError(
+                f"weight must have shape (*kernel_size, Cin // groups, Cout), not {weight.shape}"
+            )
+        depth, channels = weight.shape[-2:]
+        if depth * groups != features.shape[1] or channels % groups:
+            raise ValueError(
+                f"weight of shape {weight.shape} does not fit {features.shape[1]} input channels in {groups} "
+                "group(s): it must be (*kernel_size, Cin // groups, Cout), and groups must divide Cout"
+            )
+        bias = None if bias is None else checks.shaped(bias, "bias", backend, (channels,))
+        dtype = dtypes.of_result(features, weight, bias)
+        return cls(backend, features, weight, bias, groups, checks.flag(tf32, "tf32"), dtype)
+
+    def rulebook_of(self, kmap: Any) -> tuple[Rulebook, bool, int]:
+        """Check a map or a table. Gives its rulebook, its direction and its output's length."""
+        backend, size, rows = self.backend, self.weight.shape[:-2], len(self.features)
+        if isinstance(kmap, KernelMap):
+            if rows != len(kmap.input):
+                raise ValueError(f"features has {rows} rows, but the map's input has {len(kmap.input)}")
+            _require_taps(size, len(kmap._geometry.taps), kmap._geometry.kernel_size)
+            return kmap._rulebook, kmap._transposed, len(kmap.output)
+        if hasattr(kmap, "_backend") or kmap is None:
+            raise TypeError(f"kmap must be a KernelMap or a table of neighbours, not {type(kmap).__name__}")
+        table = checks.index(kmap, "the table of neighbours", backend, rows, ndim=2)
+        _require_taps(size, checks.integer(table.shape[1], "the number of taps", 1, checks.MAX_TAPS), None)
+        return (
+            Rulebook(backend, backend.maps.from_table(table), backend.arrays.arange(rows)),
+            False,
+            len(table),
+        )
+
+    def forward(self, rulebook: Rulebook, up: bool, rows: int) -> Array:
+        shape = rows, self.weight.shape[-1]
+        memory.require_array(self.backend, shape, self.dtype, "use fewer rows or output channels")
+        x = self.backend.arrays.astype(self.features, self.dtype)
+        return self.backend.conv.forward(
+            rulebook.pairs(up), x, self.matrices(), self.bias, self.groups, False, self.tf32
+        )
+
+    def backward(
+        self, rulebook: Rulebook, up: bool, grad: Array, for_input: bool, wrt: frozenset[str]
+    ) -> tuple[Any, ...]:
+        backend, astype = self.backend, self.backend.arrays.astype
+        d_x = d_weight = d_bias = None
+        if for_input:
+            d_x = backend.conv.forward(
+                rulebook.pairs(not up), grad, self.matrices(), None, self.groups, True, self.tf32
+            )
+            d_x = astype(d_x, dtypes.of_gradient(self.features.dtype, self.dtype))
+        if "weight" in wrt:
+            d_weight = backend.conv.weight_gradient(
+                rulebook.pairs(up), astype(self.features, self.dtype), grad, self.groups, self.tf32
+            )
+            d_weight = astype(d_weight, dtypes.of_parameter_gradient(self.weight.dtype, self.dtype))
+            d_weight = d_weight.reshape(self.weight.shape)
+        if "bias" in wrt and self.bias is not None:
+            d_bias = self.bias_gradient(grad, self.bias.dtype)
+        return d_x, d_weight, d_bias
+
+    def bias_gradient(self, grad: Array, like: np.dtype) -> Array:
+        sums = self.backend.norms.column_sums(grad)
+        return self.backend.arrays.astype(sums, dtypes.of_parameter_gradient(like, self.dtype))
+
+    def matrices(self) -> Array:
+        """The weight as `(taps, Cin // groups, Cout)`."""
+        return self.weight.reshape(math.prod(self.weight.shape[:-2]), *self.weight.shape[-2:])
+
+
+def pointwise(
+    backend: Backend, rows: Array, matrix: Array, bias: Any, tf32: bool
+) -> tuple[Convolution, Rulebook]:
+    """`rows @ matrix + bias` as a convolution with one tap, and the map that takes each row to itself."""
+    if matrix.ndim != 2 or len(matrix) != rows.shape[1] or not matrix.size:
+        raise ValueError(
+            f"weight must have shape ({rows.shape[1]}, Cout), a row for each of x's channels and at least "
+            f"one column, not {matrix.shape}"
+        )
+    convolution = Convolution.checked(backend, rows, matrix.reshape(1, *matrix.shape), bias, 1, tf32)
+    order = backend.arrays.arange(len(rows))
+    identity = backend.maps.from_table(order.reshape(len(rows), 1))
+    return convolution, Rulebook(backend, identity, order, identity)
+
+
+def _require_taps(size: tuple[int, ...], taps: int, kernel_size: tuple[int, ...] | None) -> None:
+    if math.prod(size) != taps or (kernel_size is not None and size not in ((taps,), kernel_size)):
+        raise ValueError(f"weight has taps of shape {size}, but the map has {kernel_size or (taps,)}")

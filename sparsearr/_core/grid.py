@@ -1,0 +1,279 @@
+"""The set of sites that features live on."""
+
+import weakref
+from typing import Any
+
+import numpy as np
+
+from .._interface.types import Array, Box
+from . import backends, checks, frames
+from .backends import Backend
+from .frames import Frame
+
+
+class Grid:
+    """An immutable set of distinct sites, in the order given.
+
+        grid = sa.Grid([[0, 0], [2, 1]], spatial_shape=(4, 4), voxel_size=0.5)
+
+    `coords` is `(N, D)`, of any integer type, and may be negative. `batch` is `(N,)`, and all 0 by default.
+    With `spatial_shape`, sites lie in `0 <= c < spatial_shape`; without it the grid is unbounded. Site `c` is
+    the cell from `origin + c * voxel_size` to one `voxel_size` further.
+
+    A grid remembers its kernel maps and the grids derived from it, until `clear_cache()`.
+    """
+
+    __slots__ = (
+        "__weakref__",
+        "_backend",
+        "_box",
+        "_derived",
+        "_frame",
+        "_order",
+        "_rulebooks",
+        "_sites",
+        "_table",
+    )
+
+    def __init__(
+        self,
+        coords: Any,
+        batch: Any = None,
+        *,
+        spatial_shape: Any = None,
+        batch_size: int | None = None,
+        voxel_size: Any = 1.0,
+        origin: Any = 0.0,
+    ) -> None:
+        backend = backends.of(coords=coords, batch=batch)
+        rows = site_rows(coords, batch, backend)
+        frame = frames.frame(rows.shape[1] - 1, spatial_shape, batch_size, voxel_size, origin)
+        box, repeat, order = backend.sites.find_duplicate(rows)
+        frame = frames.fit(frame, box, len(rows), batch_size is None)
+        if repeat >= 0:
+            entry, *site = backend.arrays.to_host(rows[repeat : repeat + 1])[0].tolist()
+            raise ValueError(
+                f"row {repeat} is a duplicate of site {tuple(site)} in batch entry {entry}; merge duplicates "
+                'with SparseTensor(coords, features, duplicates="sum"), or "mean", "max" or "first"'
+            )
+        self._set(backend, backend.arrays.astype(rows, np.int32), box, frame, order)
+
+    def _set(self, backend: Backend, sites: Array, box: Box, frame: Frame, order: Array | None) -> None:
+        self._backend, self._sites, self._box, self._frame, self._order = backend, sites, box, frame, order
+        self.clear_cache()
+
+    @classmethod
+    def _of(
+        cls, backend: Backend, sites: Array, box: Box, frame: Frame, order: Array | None = None
+    ) -> "Grid":
+        """A grid on trusted `(N, 1 + D)` int32 sites, which no caller holds. `order` sorts them, if known."""
+        grid = object.__new__(cls)
+        grid._set(backend, sites, box, frame, order)
+        return grid
+
+    @classmethod
+    def _merging(
+        cls, backend: Backend, rows: Array, keep: Array | None, frame: Frame, parent: Box | None = None
+    ) -> tuple["Grid", Array]:
+        """The sorted grid of the distinct `rows` where `keep`, and each one's place in it, or -1.
+
+        The batch entries in `parent` still exist when all their sites are dropped, or not listed at all.
+        """
+        first, inverse, box = backend.sites.unique(rows, keep)
+        if parent is not None:
+            box = (parent[0][0], *box[0][1:]), (parent[1][0], *box[1][1:])
+        sites = backend.arrays.astype(backend.arrays.gather_rows(rows, first), np.int32)
+        return cls._of(backend, sites, box, frame, backend.arrays.arange(len(sites))), inverse
+
+    def clear_cache(self) -> None:
+        """Forget the index, the kernel maps and the derived grids. Maps that you hold stay valid."""
+        self._table: Array | None = None
+        self._derived: dict[Any, Grid] = {}
+        # Keyed weakly by the coarser grid, and holding arrays only, so that there are no cycles.
+        self._rulebooks: weakref.WeakKeyDictionary[Grid, dict[Any, Any]] = weakref.WeakKeyDictionary()
+
+    @property
+    def coords(self) -> Array:
+        """A copy of the `(N, D)` int32 coordinates."""
+        return self._backend.arrays.readonly_copy(self._sites[:, 1:])
+
+    @property
+    def batch(self) -> Array:
+        """A copy of the `(N,)` int32 batch ids."""
+        return self._backend.arrays.readonly_copy(self._sites[:, 0])
+
+    @property
+    def spatial_shape(self) -> tuple[int, ...] | None:
+        """The size of each axis, or `None` if the grid is unbounded."""
+        return self._frame.spatial_shape
+
+    @property
+    def batch_size(self) -> int:
+        """The number of batch entries, empty ones included."""
+        return self._frame.batch_size
+
+    @property
+    def voxel_size(self) -> np.ndarray:
+        """One float64 for each axis, on the host."""
+        return backends.CPU.arrays.readonly_copy(np.array(self._frame.voxel_size))
+
+    @property
+    def origin(self) -> np.ndarray:
+        """One float64 for each axis, on the host."""
+        return backends.CPU.arrays.readonly_copy(np.array(self._frame.origin))
+
+    @property
+    def ndim(self) -> int:
+        """The number of spatial axes."""
+        return len(self._frame.origin)
+
+    @property
+    def device(self) -> str:
+        """`"cpu"`, or `"cuda:0"` and so on."""
+        return self._backend.device
+
+    def __len__(self) -> int:
+        return len(self._sites)
+
+    def lookup(self, coords: Any, batch: Any = None) -> Array:
+        """The int32 row of each of these `(M, D)` sites, or -1 where it is absent."""
+        backend = backends.of(grid=self, coords=coords, batch=batch)
+        queries = site_rows(coords, batch, backend)
+        if queries.shape[1] != 1 + self.ndim:
+            raise ValueError(f"coords has {queries.shape[1] - 1} axes, but the grid has {self.ndim}")
+        return backend.hashing.lookup(self._hashed(), self._sites, queries)
+
+    def centers(self) -> Array:
+        """The `(N, D)` float64 position in space of each site's centre."""
+        arrays = self._backend.arrays
+        lattice = arrays.apply(np.add, arrays.copy(self._sites[:, 1:], np.float64), 0.5)
+        scaled = arrays.apply(np.multiply, lattice, arrays.from_host(self.voxel_size))
+        return arrays.apply(np.add, scaled, arrays.from_host(self.origin))
+
+    def to_lattice(self, points: Any) -> Array:
+        """`(points - origin) / voxel_size - 0.5` in float64, which puts the centre of site `c` at `c`."""
+        arrays = backends.of(grid=self, points=points).arrays
+        points = checks.array(points, "points", self._backend)
+        if points.shape[-1:] != (self.ndim,):
+            raise ValueError(f"points must have shape (..., {self.ndim}), not {points.shape}")
+        shifted = arrays.apply(np.subtract, arrays.astype(points, np.float64), arrays.from_host(self.origin))
+        return arrays.apply(
+            np.subtract, arrays.apply(np.divide, shifted, arrays.from_host(self.voxel_size)), 0.5
+        )
+
+    def replace(self, **options: Any) -> "Grid":
+        """The same sites with another `spatial_shape`, `batch_size`, `voxel_size` or `origin`."""
+        if unknown := options.keys() - set(Frame._fields):
+            raise TypeError(f"replace() takes {', '.join(Frame._fields)}, not {', '.join(sorted(unknown))}")
+        options = self._frame._asdict() | options
+        frame = frames.frame(self.ndim, **options)
+        frame = frames.fit(frame, self._box, len(self), options["batch_size"] is None)
+        return Grid._of(self._backend, self._sites, self._box, frame, self._order)
+
+    def _sorted(self) -> Array:
+        """The int32 rows in order of `(batch, axis 0, axis 1, ...)`."""
+        if self._order is None:
+            self._order = self._backend.sites.sort_order(self._sites, self._box)
+        return self._order
+
+    def _hashed(self) -> Array:
+        """The hash table of the sites."""
+        table = self._table
+        if table is None:
+            table = self._table = self._backend.hashing.index(self._sites)
+        return table
+
+    def _has_sites_of(self, other: "Grid") -> bool:
+        """Whether two grids of one device hold the same sites in the same order."""
+        if self._sites is other._sites:
+            return True
+        if self._sites.shape != other._sites.shape:
+            return False
+        arrays = self._backend.arrays
+        return not len(arrays.nonzero(arrays.apply(np.not_equal, self._sites, other._sites)))
+
+    def _to(self, backend: Backend) -> "Grid":
+        if backend is self._backend:
+            return self
+        sites = backend.arrays.from_host(self._backend.arrays.to_host(self._sites))
+        return Grid._of(backend, sites, self._box, self._frame)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        sites = self._backend.arrays.to_host(self._sites)
+        return Grid._restore, (sites[:, 1:].copy(), sites[:, 0].copy(), self._frame._asdict(), self.device)
+
+    @classmethod
+    def _restore(cls, coords: np.ndarray, batch: np.ndarray, options: dict[str, Any], device: str) -> "Grid":
+        return Grid(coords, batch, **options)._to(backends.named(device))
+
+    def _describe(self) -> str:
+        shape, entries, size, origin = self._frame
+        parts = [f"{len(self):,} sites", f"{self.ndim}-D unbounded" if shape is None else f"shape {shape}"]
+        parts += [f"batch_size={entries}"] * (entries > 1)
+        for name, values, default in ("voxel_size", size, 1.0), ("origin", origin, 0.0):
+            if set(values) != {default}:
+                parts.append(f"{name}={values[0] if len(set(values)) == 1 else values}")
+        return ", ".join([*parts, self.device])
+
+    def __repr__(self) -> str:
+        return f"<Grid: {self._describe()}>"
+
+
+def site_rows(coords: Any, batch: Any, backend: Backend) -> Array:
+    """A new `(N, 1 + D)` array, int32 or int64, of a caller's batch ids beside their coordinates."""
+    coords = checks.coords(coords, backend)
+    ids = (
+        backend.arrays.full(len(coords), 0, np.int32)
+        if batch is None
+        else batch_ids(batch, len(coords), backend)
+    )
+    return backend.arrays.concatenate(
+        [ids.reshape(len(ids), 1), coords], 1, np.result_type(ids.dtype, coords.dtype)
+    )
+
+
+def batch_ids(batch: Any, rows: int, backend: Backend) -> Array:
+    """A caller's `(rows,)` batch ids, as int32 or int64. Their range is not checked."""
+    batch = checks.signed_integers(batch, "batch", backend)
+    if batch.shape != (rows,):
+        raise ValueError(f"batch must have shape ({rows},), one id for each row, not {batch.shape}")
+    return batch
+
+
+def grid_of(value: Any, name: str) -> Grid:
+    """A grid, or a tensor's."""
+    grid = getattr(value, "grid", value)
+    if not isinstance(grid, Grid):
+        raise TypeError(f"{name} must be a Grid or a SparseTensor, not {type(value).__name__}")
+    return grid
+
+
+def subgrid(grid: Grid, mask: Array) -> tuple[Grid, Array]:
+    """The grid of the sites where a trusted mask is set, and their int32 rows in the old one."""
+    backend, arrays = grid._backend, grid._backend.arrays
+    rows = arrays.astype(arrays.nonzero(mask.reshape(len(grid), 1)), np.int32)
+    sites = arrays.gather_rows(grid._sites, rows)
+    return Grid._of(backend, sites, backend.sites.bounds(sites), grid._frame), rows
+
+
+def require_aligned(a: Grid, b: Grid, subject: str) -> None:
+    """Refuse two grids on which the same coordinates mean different cells."""
+    if a.ndim != b.ndim:
+        raise ValueError(f"{subject} must have the same number of axes, not {a.ndim} and {b.ndim}")
+    if not a._frame.aligns_with(b._frame):
+        raise ValueError(
+            f"{subject} must lie on one lattice, but one has {a._frame.lattice()} and another "
+            f"{b._frame.lattice()}; if they do match, say so with grid.replace(voxel_size=, origin=)"
+        )
+
+
+def require_same_sites(a: Grid, b: Grid, subject: str) -> None:
+    """Refuse two grids of one device whose rows do not correspond."""
+    if a is b:
+        return
+    if not a._has_sites_of(b):
+        raise ValueError(
+            f"{subject} must hold the same sites in the same order, and these ({len(a):,} and {len(b):,} "
+            "sites) do not; add them with sa.union(x, y), or move one to the other's rows with sa.reindex"
+        )
+    require_aligned(a, b, subject)

@@ -1,0 +1,47 @@
+"""Statistics over rows, and batch and instance normalisation.
+
+`entries` lists the rows that share statistics; `None` is all rows as one entry. Statistics are float64, with
+a row for each entry.
+"""
+
+from typing import Protocol
+
+from .types import Array, Segments
+
+
+class Norms(Protocol):
+    def column_sums(self, x: Array) -> Array:
+        """The `(C,)` float64 sum of the rows."""
+
+    def moments(self, x: Array, entries: Segments | None = None) -> tuple[Array, Array]:
+        """Each entry's mean and biased variance in each column; zeros if it has no rows."""
+
+    def normalize(
+        self,
+        x: Array,
+        entries: Segments | None,
+        mean: Array,
+        var: Array,
+        eps: float,
+        weight: Array,
+        bias: Array,
+    ) -> Array:
+        """`(x - mean) / sqrt(var + eps) * weight + bias` in `x`'s type. The parameters are `(C,)` float64."""
+
+    def normalize_backward(
+        self,
+        x: Array,
+        entries: Segments | None,
+        grad: Array,
+        mean: Array,
+        var: Array,
+        eps: float,
+        weight: Array,
+        own: bool,
+        for_x: bool,
+        for_parameters: bool,
+    ) -> tuple[Array | None, Array | None, Array | None]:
+        """The gradients of `x`, `weight` and `bias`, where wanted.
+
+        With `own`, the statistics are `x`'s own.
+        """

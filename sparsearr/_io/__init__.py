@@ -1,0 +1,1 @@
+"""Files: our own format for tensors, and the point clouds of other programs."""

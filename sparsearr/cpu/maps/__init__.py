@@ -1,0 +1,259 @@
+"""Kernel maps: which input row each tap brings to each output row. Building and converting them."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ..._interface.types import Segments, ceil_div
+from ..arrays import arange, concatenate, empty, full, gather_rows
+from ..hashing import find_slot, home_slot
+from ..runtime.jit import In, Out, kernel
+from ..runtime.threads import parallel
+from .pairs import TILE, Pairs
+from .sweep import WINDOW, pack_keys, sweep, unfold
+
+# Tiles are searched in batches of about this many (row, tap) candidates, which bounds the scratch memory.
+_BATCH = 1 << 17
+
+
+def pack(sites: np.ndarray, order: np.ndarray, corner: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    keys = empty(len(sites) + WINDOW, np.int64)
+    keys[len(sites) :] = np.iinfo(np.int64).max
+    parallel(pack_keys, len(sites), sites, order, corner, scale, keys, ns=3 * len(sites))
+    return keys
+
+
+def search_sorted(
+    keys: np.ndarray, order: np.ndarray, out_keys: np.ndarray, out_order: np.ndarray, offsets: np.ndarray
+) -> Pairs:
+    if keys is out_keys and len(offsets) % 2 and len(offsets) > 1 and (offsets == -offsets[::-1]).all():
+        positions = arange(len(order))
+        return _unfolded(_search(keys, positions, keys, positions, offsets[: len(offsets) // 2]), order)
+    return _search(keys, order, out_keys, out_order, offsets)
+
+
+def _search(
+    keys: np.ndarray, order: np.ndarray, out_keys: np.ndarray, out_order: np.ndarray, offsets: np.ndarray
+) -> Pairs:
+    # Taps with consecutive offsets, such as a row of a box, share one search.
+    runs = np.flatnonzero(np.concatenate([[True], np.diff(offsets) != 1, [True]]))
+
+    def search(start: int, stop: int, *lists: np.ndarray) -> int:
+        scratch = empty((2, TILE), np.int32)
+        return sweep(keys, order, out_keys[start:stop], offsets, runs, scratch, *lists)
+
+    return _collect(search, out_order, len(offsets), ns=2)
+
+
+def _unfolded(half: Pairs, order: np.ndarray) -> Pairs:
+    """A symmetric kernel's map, from that of the taps before its centre, between sorted positions."""
+    taps, count = 2 * len(half.taps) + 1, 2 * len(half.sources) + len(order)
+    starts = full(half.tiles * taps + 1, 0, np.int64)
+    lists = empty(count, np.int32), empty(count, np.uint16)
+    arguments = half.starts, half.sources, half.slots, order, taps
+    parallel(unfold, taps // 2 + 1, *arguments, False, starts, *lists, ns=count / 4)
+    np.cumsum(starts, out=starts)
+    parallel(unfold, taps // 2 + 1, *arguments, True, starts, *lists, ns=count)
+    return Pairs(starts, arange(taps, np.int64), *lists, order)
+
+
+def search_hashed(
+    table: np.ndarray,
+    sites: np.ndarray,
+    out_sites: np.ndarray,
+    out_order: np.ndarray,
+    stride: np.ndarray,
+    taps: np.ndarray,
+) -> Pairs:
+
+    def search(start: int, stop: int, *lists: np.ndarray) -> int:
+        key = empty(sites.shape[1], np.int64)
+        return _probe(table, sites, out_sites, out_order[start:stop], stride, taps, key, *lists)
+
+    return _collect(search, out_order, len(taps), ns=20)
+
+
+def from_table(table: np.ndarray) -> Pairs:
+
+    def search(start: int, stop: int, *lists: np.ndarray) -> int:
+        return _compact(table[start:stop], *lists)
+
+    return _collect(search, arange(len(table)), table.shape[1], ns=1)
+
+
+def _collect(search: Callable[..., int], order: np.ndarray, taps: int, ns: float) -> Pairs:
+    """Call `search(start, stop, counts, sources, slots)` on batches of whole tiles, and join their lists."""
+    step = max(1, _BATCH // (TILE * taps)) * TILE
+    batches = ceil_div(len(order), step)
+    starts = full(ceil_div(len(order), TILE) * taps + 1, 0, np.int64)
+    sources, slots = [np.empty(0, np.int32)] * (batches + 1), [np.empty(0, np.uint16)] * (batches + 1)
+
+    def work(first: int, last: int) -> None:
+        room = min(step, len(order)) * taps + 1
+        lists = np.empty(room, np.int32), np.empty(room, np.uint16)
+        for batch in range(first, last):
+            start = batch * step
+            found = search(start, min(start + step, len(order)), starts[start // TILE * taps + 1 :], *lists)
+            sources[batch], slots[batch] = lists[0][:found].copy(), lists[1][:found].copy()
+
+    parallel(work, batches, ns=ns * len(order) * taps)
+    np.cumsum(starts, out=starts)
+    joined = concatenate(sources, 0, np.int32), concatenate(slots, 0, np.uint16)
+    return Pairs(starts, arange(taps, np.int64), *joined, order)
+
+
+@kernel
+def _probe(
+    table: In,
+    sites: In,
+    out_sites: In,
+    rows: In,
+    stride: In,
+    taps: In,
+    key: Out,
+    counts: Out,
+    sources: Out,
+    slots: Out,
+) -> int:
+    """List the pairs of whole tiles of output `rows`, tap by tap, and give their number.
+
+    `counts` gets each list's length. Misses are written too, so the lists need one spare place.
+    """
+    found = 0
+    for first in range(0, len(rows), TILE):
+        for tap in range(len(taps)):
+            before = found
+            for slot in range(min(TILE, len(rows) - first)):
+                for d in range(len(key)):
+                    key[d] = out_sites[rows[first + slot], d] * stride[d] + taps[tap, d]
+                sources[found], slots[found] = (
+                    table[find_slot(table, sites, key, home_slot(table, key))],
+                    slot,
+                )
+                found += sources[found] >= 0
+            counts[first // TILE * len(taps) + tap] = found - before
+    return found
+
+
+@kernel
+def _compact(table: In, counts: Out, sources: Out, slots: Out) -> int:
+    """Like `_probe`, from whole tiles of an `(N_out, K)` table of input rows."""
+    found, taps = 0, table.shape[1]
+    for first in range(0, len(table), TILE):
+        tile = table[first : first + TILE]
+        for tap in range(taps):
+            before = found
+            for slot in range(len(tile)):
+                sources[np.uint64(found)], slots[np.uint64(found)] = tile[slot, tap], slot
+                found += tile[slot, tap] >= 0
+            counts[first // TILE * taps + tap] = found - before
+    return found
+
+
+def mirror(pairs: Pairs) -> Pairs:
+    return pairs._replace(taps=pairs.taps[::-1].copy())
+
+
+def reverse(pairs: Pairs, order: np.ndarray) -> Pairs:
+    taps, count = len(pairs.taps), len(pairs.sources)
+    rank = empty(len(order), np.int32)
+    rank[order] = arange(len(order))
+    starts = full(ceil_div(len(order), TILE) * taps + 1, 0, np.int64)
+    result = Pairs(starts, pairs.taps, empty(count, np.int32), empty(count, np.uint16), order)
+    arguments = pairs.starts, pairs.sources, pairs.slots, pairs.order, rank, taps
+    _regroup(*arguments, False, starts[1:], result.sources, result.slots)
+    np.cumsum(starts, out=starts)
+    _regroup(*arguments, True, starts.copy(), result.sources, result.slots)
+    return result
+
+
+@kernel
+def _regroup(
+    starts: In,
+    sources: In,
+    slots: In,
+    order: In,
+    rank: In,
+    taps: int,
+    fill: bool,
+    cursors: Out,
+    new_sources: Out,
+    new_slots: Out,
+) -> None:
+    """One of the two passes of a counting sort of the pairs by (tile of the input row, list)."""
+    for segment in range(len(starts) - 1):
+        tile, j = divmod(segment, taps)
+        for p in range(starts[segment], starts[segment + 1]):
+            new_tile, slot = divmod(rank[sources[p]], TILE)
+            place = cursors[new_tile * taps + j]
+            cursors[new_tile * taps + j] = place + 1
+            if fill:
+                new_sources[place], new_slots[place] = order[tile * TILE + slots[p]], slot
+
+
+def count(pairs: Pairs) -> int:
+    return len(pairs.sources)
+
+
+def of_tap(pairs: Pairs, tap: int) -> tuple[np.ndarray, np.ndarray]:
+    lists = np.arange(pairs.tiles) * len(pairs.taps) + np.flatnonzero(pairs.taps == tap)[0]
+    begin, lengths = pairs.starts[lists], pairs.starts[lists + 1] - pairs.starts[lists]
+    chosen = np.repeat(begin - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
+    outputs = pairs.order[np.repeat(np.arange(pairs.tiles) * TILE, lengths) + pairs.slots[chosen]]
+    by_output = np.argsort(outputs).astype(np.int32)
+    return gather_rows(pairs.sources[chosen], by_output), gather_rows(outputs, by_output)
+
+
+def to_table(pairs: Pairs) -> np.ndarray:
+    table = full((len(pairs.order), len(pairs.taps)), -1, np.int32)
+    parallel(_tabulate, pairs.tiles, *pairs, table, ns=2 * len(pairs.sources))
+    return table
+
+
+@kernel
+def _tabulate(
+    start: int, stop: int, starts: In, taps: In, sources: In, slots: In, order: In, table: Out
+) -> None:
+    """Write these tiles' pairs into a `table` of -1. A tile owns its output rows."""
+    for segment in range(start * len(taps), stop * len(taps)):
+        tile, j = divmod(segment, len(taps))
+        for p in range(starts[segment], starts[segment + 1]):
+            table[order[tile * TILE + slots[p]], taps[j]] = sources[p]
+
+
+def to_segments(pairs: Pairs, with_taps: bool = False) -> tuple[Segments, np.ndarray | None]:
+    starts = full(len(pairs.order) + 1, 0, np.int64)
+    members = empty(len(pairs.sources), np.int32)
+    taps = empty(len(members) if with_taps else 0, np.int32)
+    arguments = pairs.starts, np.argsort(pairs.taps), pairs.sources, pairs.slots, pairs.order
+    parallel(_by_row, pairs.tiles, *arguments, False, starts[1:], members, taps, ns=2 * len(members))
+    np.cumsum(starts, out=starts)
+    parallel(_by_row, pairs.tiles, *arguments, True, starts.copy(), members, taps, ns=3 * len(members))
+    return Segments(starts, members), taps if with_taps else None
+
+
+@kernel
+def _by_row(
+    start: int,
+    stop: int,
+    starts: In,
+    lists: In,
+    sources: In,
+    slots: In,
+    order: In,
+    fill: bool,
+    cursors: Out,
+    members: Out,
+    taps: Out,
+) -> None:
+    """One of the two passes of a counting sort of the pairs by output row. Tap `k` is list `lists[k]`."""
+    for tile in range(start, stop):
+        for tap in range(len(lists)):
+            segment = tile * len(lists) + lists[tap]
+            for p in range(starts[segment], starts[segment + 1]):
+                row = order[tile * TILE + slots[p]]
+                if fill:
+                    members[cursors[row]] = sources[p]
+                    if len(taps):
+                        taps[cursors[row]] = tap
+                cursors[row] += 1

@@ -1,0 +1,130 @@
+"""The kernels that find neighbours among sorted keys."""
+
+import numpy as np
+
+from ..runtime.jit import In, Out, inline, kernel
+from .pairs import TILE
+
+# A cursor looks at this many keys at once. As many sentinels end the sorted keys.
+WINDOW = 4
+
+
+@kernel
+def pack_keys(start: int, stop: int, sites: In, order: In, corner: In, scale: In, keys: Out) -> None:
+    """`keys[i] = (sites[order[i]] - corner) @ scale`, in int64."""
+    for i in range(start, stop):
+        site, key = sites[order[i]], 0
+        for d in range(len(site)):
+            key += (site[d] - corner[d]) * scale[d]
+        keys[i] = key
+
+
+@inline
+def _gallop(keys: In, low: int, wanted: int) -> int:
+    """The first position from `low` on whose key is not below `wanted`."""
+    high, step = low, WINDOW
+    while keys[high] < wanted:
+        low, high, step = high + 1, min(high + step, len(keys) - 1), 2 * step
+    while low < high:
+        middle = (low + high) >> 1
+        low, high = (middle + 1, high) if keys[middle] < wanted else (low, middle)
+    return low
+
+
+@inline
+def _advance(keys: In, cursor: int, wanted: int) -> int:
+    """Like `_gallop`, and without a branch for the usual short way."""
+    skipped = 0
+    for ahead in range(WINDOW):
+        skipped += keys[np.uint64(cursor + ahead)] < wanted
+    return cursor + skipped if skipped < WINDOW else _gallop(keys, cursor + skipped, wanted)
+
+
+@kernel
+def sweep(
+    keys: In, order: In, out_keys: In, offsets: In, runs: In, near: Out, counts: Out, sources: Out, slots: Out
+) -> int:
+    """Merge each tile's keys with the inputs', once for each run of taps.
+
+    Whether a site is present cannot be predicted, so every candidate is written and only a hit advances.
+    """
+    u, found, inputs = np.uint64, 0, len(order)
+    for first in range(0, len(out_keys) if inputs else 0, TILE):
+        tile = out_keys[first : first + TILE]
+        for run in range(len(runs) - 1):
+            least, length = offsets[runs[run]], runs[run + 1] - runs[run]
+            # Each step waits for the one before, so two halves of the tile advance side by side.
+            half, one, other, rows = len(tile) // 2, 0, 0, 0
+            for slot in range(half):
+                one, other = (
+                    _advance(keys, one, tile[slot] + least),
+                    _advance(keys, other, tile[u(half + slot)] + least),
+                )
+                near[1, slot], near[1, u(half + slot)] = one, other
+            near[1, len(tile) - 1] = _advance(keys, other, tile[len(tile) - 1] + least)
+            for slot in range(len(tile)):
+                cursor = near[1, slot]
+                near[0, u(rows)], near[1, u(rows)] = slot, cursor
+                rows += keys[u(cursor)] < tile[slot] + least + length
+            for tap in range(runs[run], runs[run + 1]):
+                before, offset = found, offsets[tap]
+                for i in range(rows):
+                    slot, cursor = near[0, i], near[1, i]
+                    hit = keys[u(cursor)] == tile[u(slot)] + offset
+                    sources[u(found)], slots[u(found)] = cursor, slot
+                    near[1, i] = cursor + hit
+                    found += hit
+                counts[first // TILE * len(offsets) + tap] = found - before
+    for p in range(found):
+        sources[p] = order[u(sources[p])]
+    return found
+
+
+@kernel
+def unfold(
+    start: int,
+    stop: int,
+    starts: In,
+    sources: In,
+    slots: In,
+    order: In,
+    taps: int,
+    fill: bool,
+    new_starts: Out,
+    new_sources: Out,
+    new_slots: Out,
+) -> None:
+    """Count, or fill in, the lists of these taps and their opposites.
+
+    A tap's inputs ascend with its outputs, so its pairs are already in the order that its opposite needs.
+    """
+    u, centre = np.uint64, taps // 2
+    for tap in range(start, stop):
+        opposite, place = -1, 0
+        for tile in range((len(starts) - 1) // centre):
+            rows, own = order[tile * TILE : (tile + 1) * TILE], tile * taps + tap
+            first, last = (
+                (0, len(rows))
+                if tap == centre
+                else (starts[tile * centre + tap], starts[tile * centre + tap + 1])
+            )
+            if not fill:
+                new_starts[own + 1] = last - first
+                for p in range(first, last if tap < centre else 0):
+                    new_starts[u((sources[u(p)] // TILE + 1) * taps - tap)] += 1
+            elif tap == centre:
+                for slot in range(last):
+                    new_sources[u(new_starts[own] + slot)], new_slots[u(new_starts[own] + slot)] = (
+                        rows[slot],
+                        slot,
+                    )
+            else:
+                shift = new_starts[own] - first
+                for p in range(first, last):
+                    source, slot = sources[u(p)], slots[u(p)]
+                    if source // TILE != opposite:
+                        opposite = source // TILE
+                        place = new_starts[(opposite + 1) * taps - 1 - tap]
+                    new_sources[u(p + shift)], new_slots[u(p + shift)] = order[u(source)], slot
+                    new_sources[u(place)], new_slots[u(place)] = rows[slot], source % TILE
+                    place += 1

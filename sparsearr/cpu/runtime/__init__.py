@@ -1,0 +1,1 @@
+"""How CPU kernels run: compiling and caching them, their threads and their memory."""

@@ -1,0 +1,1 @@
+"""Vector intrinsics, written as LLVM instructions that every target can lower."""

@@ -1,0 +1,151 @@
+"""One explicit vector at a time, and prefetching. LLVM lowers these on every target, to scalars if it must.
+
+`load` and `store` move one register of a row of a C-contiguous 2-D array. Under `NUMBA_BOUNDSCHECK=1`
+they check their addresses, like ordinary indexing.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, overload
+
+from ..runtime.jit import In, Out, inline
+from .emitter import I32, I64, Emitter, Vector
+
+CACHE_LINE = 64
+
+
+@intrinsic
+def lanes(typing: Any, array: Any) -> Any:
+    """How many of the array's elements a vector holds."""
+    return types.int64(array), lambda *_: I64(Vector(array.dtype).lanes)
+
+
+@intrinsic
+def load(typing: Any, array: Any, row: Any, column: Any, stop: Any) -> Any:
+    """A vector from `array[row, column:stop]`, padded with zeros where that is shorter."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+        e = Emitter(context, builder, array.dtype)
+        return e.load_padded(e.array(array, args[0]), *args[1:])
+
+    return Vector(array.dtype)(array, types.int64, types.int64, types.int64), emit
+
+
+@intrinsic
+def store(typing: Any, array: Any, row: Any, column: Any, stop: Any, value: Any) -> Any:
+    """Write as much of a vector as fits in `array[row, column:stop]`."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
+        e = Emitter(context, builder, array.dtype)
+        address, count, whole = e.span(e.array(array, args[0]), *args[1:4])
+        with builder.if_else(whole, likely=True) as (plain, masked):
+            with plain:
+                e.store(args[4], address)
+            with masked:
+                operands = args[4], e.pointer(address), I32(e.align), e.mask(count)
+                e.call(f"llvm.masked.store.{e.suffix}.p0", ir.VoidType(), *operands)
+
+    return types.void(array, types.int64, types.int64, types.int64, Vector(array.dtype)), emit
+
+
+@intrinsic
+def transpose_block(typing: Any, source: Any, column: Any, stop: Any, result: Any, at: Any) -> Any:
+    """`result[:lanes, at:][:, :lanes] = source[:lanes, column:stop][:, :lanes].T`, in registers.
+
+    Past the last row of `source` that row repeats, and rows that `result` lacks are left out.
+    """
+
+    def emit(context: Any, b: ir.IRBuilder, signature: Any, args: Any) -> None:
+        e = Emitter(context, b, source.dtype)
+        old, new, half = e.array(source, args[0]), e.array(result, args[3]), e.lanes // 2
+        last = b.sub(b.extract_value(old.shape, 0), I64(1))
+        numbers = [b.select(b.icmp_signed("<", I64(r), last), I64(r), last) for r in range(e.lanes)]
+        rows = [e.load_padded(old, number, args[1], args[2]) for number in numbers]
+        zips = [[first + i // 2 + i % 2 * e.lanes for i in range(e.lanes)] for first in (0, half)]
+        for _ in range(half.bit_length()):  # each perfect shuffle rotates the bits of (row, lane) by one
+            rows = [e.shuffle(rows[r], rows[r + half], picks) for r in range(half) for picks in zips]
+        for r, row in enumerate(rows):
+            with b.if_then(b.icmp_signed("<", I64(r), b.extract_value(new.shape, 0)), True):
+                e.store(row, e.address(new, I64(r), args[4], I64(e.lanes)))
+
+    return types.void(source, types.int64, types.int64, result, types.int64), emit
+
+
+@intrinsic
+def splat(typing: Any, like: Any, value: Any) -> Any:
+    """A vector of `like`'s element type with `value` in every lane."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+        return Emitter(context, builder, like.dtype).splat(args[1])
+
+    return Vector(like.dtype)(like, like.dtype), emit
+
+
+@intrinsic
+def head(typing: Any, vector: Any, count: Any, filler: Any) -> Any:
+    """The first `count` lanes of a vector, and `filler` in any others."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+        e = Emitter(context, builder, vector.dtype)
+        result = cgutils.alloca_once_value(builder, args[0])
+        with builder.if_then(builder.icmp_signed("<", args[1], I64(e.lanes)), likely=False):
+            builder.store(builder.select(e.mask(args[1]), args[0], e.splat(args[2])), result)
+        return builder.load(result)
+
+    return vector(vector, types.int64, vector.dtype), emit
+
+
+@intrinsic
+def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
+    """`a * b + c` on vectors, fused where the hardware can."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+        return Emitter(context, builder, a.dtype).fma(*args)
+
+    return a(a, a, a), emit
+
+
+def _define(operation: Callable[..., Any], instruction: str) -> None:
+    @intrinsic
+    def apply(typing: Any, a: Any, b: Any) -> Any:
+        return a(a, a), lambda context, builder, signature, args: getattr(builder, instruction)(*args)
+
+    overload(operation)(lambda a, b: (lambda a, b: apply(a, b)) if isinstance(a, Vector) else None)
+
+
+_define(operator.add, "fadd")
+_define(operator.sub, "fsub")
+_define(operator.mul, "fmul")
+
+
+@intrinsic
+def prefetch(typing: Any, array: Any, offset: Any) -> Any:
+    """Start to load the cache line of `array.flat[offset]`. A bad address does no harm."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
+        data = context.make_array(array)(context, builder, args[0]).data
+        Emitter(context, builder, types.float32).prefetch(builder.gep(data, [args[1]]))
+
+    return types.void(array, types.int64), emit
+
+
+@inline
+def prefetch_row(array: In, row: int, column: int, stop: int) -> None:
+    """Start to load `array[row, column:stop]`."""
+    offset = row * array.shape[1]
+    while column < stop:
+        prefetch(array, offset + column)
+        column += CACHE_LINE // array.itemsize
+
+
+@inline
+def clear(rows: Out) -> None:
+    """Fill a 2-D array with zeros."""
+    flat = rows.reshape(rows.size)
+    for i in range(len(flat)):
+        flat[i] = 0

@@ -1,0 +1,78 @@
+"""The only import of CuPy, and what is known about each device."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+_library: Any = None
+
+
+class Card(NamedTuple):
+    """What kernels are chosen by. `capability` is 80 for sm_80."""
+
+    capability: int
+    multiprocessors: int
+
+
+def cupy() -> Any:
+    """CuPy, imported on first need."""
+    global _library
+    if _library is None:
+        try:
+            import cupy as library
+        except ImportError as error:
+            raise ImportError(
+                "the GPU needs CuPy: install sparsearr with the extra [cuda12] or [cuda13], to match the "
+                f"CUDA version that nvidia-smi shows ({str(error).strip().splitlines()[0]})"
+            ) from error
+        if int(library.__version__.split(".")[0]) < 14:
+            raise ImportError(f"the GPU needs CuPy 14 or later, and {library.__version__} is installed")
+        _library = library
+    return _library
+
+
+def address(array: Any) -> int:
+    """Where a CuPy array's first element lies."""
+    return array.data.ptr
+
+
+def device_count() -> int:
+    """How many devices there are. None at all is an error that says what to check."""
+    runtime, reason = cupy().cuda.runtime, "none is listed"
+    try:
+        if count := runtime.getDeviceCount():
+            return count
+    except runtime.CUDARuntimeError as error:
+        reason = str(error)
+    raise RuntimeError(
+        f"CuPy finds no CUDA device ({reason}); check that nvidia-smi lists one, that the driver is new "
+        "enough for CuPy's CUDA version, and that CUDA_VISIBLE_DEVICES does not hide it"
+    )
+
+
+def current_device() -> int:
+    return cupy().cuda.runtime.getDevice()
+
+
+def on_device(number: int, function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, run with this device current. CuPy allocates and launches there, wherever arrays live."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **options: Any) -> Any:
+        if current_device() == number:
+            return function(*args, **options)
+        with cupy().cuda.Device(number):
+            return function(*args, **options)
+
+    return call
+
+
+def card() -> Card:
+    """The current device."""
+    return _card(cupy(), current_device())
+
+
+@functools.cache
+def _card(library: Any, number: int) -> Card:
+    device = library.cuda.Device(number)
+    return Card(int(device.compute_capability), device.attributes["MultiProcessorCount"])

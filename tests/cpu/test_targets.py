@@ -1,0 +1,65 @@
+"""Marked tests pass when compiled for other vector units, and with Numba's bounds checking on.
+
+Each of those compiles every kernel again, so only convolution's run unless `SPARSEARR_ALL_VARIANTS` is set.
+"""
+
+import os
+
+import llvmlite.binding as llvm
+import pytest
+
+from sparsearr.cpu.runtime.target import identify, target
+from tests.support.processes import run_python
+
+
+def run_marked_tests(marks, expected_target, **variables):
+    files = "tests" if os.environ.get("SPARSEARR_ALL_VARIANTS") else "tests/ops/test_conv.py"
+    output = run_python(
+        f"""
+        import sys, pytest
+        from sparsearr.cpu.runtime.target import target
+
+        assert target().name == {expected_target!r}, target()
+        sys.exit(pytest.main(["-qx", "-m", {marks!r}, "-k", "cpu", "-p", "no:cacheprovider", {files!r}]))
+        """,
+        PYTEST_ADDOPTS=None,
+        SPARSEARR_CASES=None,
+        **variables,
+    )
+    assert "passed" in output
+
+
+def test_haswell():
+    if target().name not in ("AVX2", "AVX-512"):
+        pytest.skip("this processor cannot run AVX2 code")
+    run_marked_tests("simd", "AVX2", NUMBA_CPU_NAME="haswell", NUMBA_CPU_FEATURES="")
+
+
+def test_bounds_checking():
+    run_marked_tests("kernels or simd", target().name, NUMBA_BOUNDSCHECK=1)
+
+
+def test_generic():
+    expected = "NEON" if target().name == "NEON" else "generic"  # every 64-bit Arm has NEON
+    run_marked_tests("simd", expected, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="")
+
+
+@pytest.mark.parametrize(
+    ("triple", "cpu", "features", "want"),
+    [
+        ("x86_64-unknown-linux-gnu", "skylake-avx512", "", "AVX-512"),
+        ("x86_64-unknown-linux-gnu", "skylake-avx512", "-avx512f", "AVX2"),
+        ("x86_64-unknown-linux-gnu", "znver2", "", "AVX2"),
+        ("x86_64-unknown-linux-gnu", "sandybridge", "", "generic"),
+        ("aarch64-unknown-linux-gnu", "generic", "", "NEON"),
+        ("arm64-apple-darwin", "apple-m1", "", "NEON"),
+    ],
+)
+def test_the_vector_unit_is_recognised(triple, cpu, features, want):
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    try:
+        llvm.Target.from_triple(triple)
+    except RuntimeError:
+        pytest.skip(f"this llvmlite has no target for {triple}")
+    assert identify(triple, cpu, features).name == want
