@@ -127,9 +127,9 @@ def test_a_long_name_keeps_clear_of_its_status(emulated, monkeypatch, capsys):
 
 
 def test_a_wrong_cpu_is_reported(monkeypatch, capsys):
-    conv = backends.CPU.conv_weight
-    real = conv.gradient
-    monkeypatch.setattr(conv, "gradient", lambda *args, **options: real(*args, **options)[::-1].copy())
+    conv = backends.CPU.conv
+    real = conv.weight_gradient
+    monkeypatch.setattr(conv, "weight_gradient", lambda *args, **options: real(*args, **options)[::-1].copy())
     status, out = check(capsys, "--device", "cpu")
     assert status == 1
     assert re.search("beside NumPy +FAILED +d_weight", out)
