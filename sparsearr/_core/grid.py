@@ -10,6 +10,12 @@ from . import backends, checks, frames
 from .backends import Backend
 from .frames import Frame
 
+# A chain of derived grids, each owned by the one before, may hold this many times its first grid's sites.
+# That covers the levels of a network, and keeps a simulation from holding on to every step.
+_CHAIN_FACTOR = 8
+# What a smaller grid counts as, so that a chain of tiny grids ends too.
+_MIN_CHAIN_SITES = 1024
+
 
 class Grid:
     """An immutable set of distinct sites, in the order given.
@@ -27,9 +33,12 @@ class Grid:
         "__weakref__",
         "_backend",
         "_box",
+        "_chain_budget",
         "_derived",
         "_frame",
         "_order",
+        "_parent",
+        "_readonly",
         "_rulebooks",
         "_sites",
         "_table",
@@ -60,6 +69,8 @@ class Grid:
 
     def _set(self, backend: Backend, sites: Array, box: Box, frame: Frame, order: Array | None) -> None:
         self._backend, self._sites, self._box, self._frame, self._order = backend, sites, box, frame, order
+        self._chain_budget = _CHAIN_FACTOR * max(len(sites), _MIN_CHAIN_SITES)
+        self._parent: weakref.ref[Grid] | None = None
         self.clear_cache()
 
     @classmethod
@@ -88,19 +99,29 @@ class Grid:
     def clear_cache(self) -> None:
         """Forget the index, the kernel maps and the derived grids. Maps that you hold stay valid."""
         self._table: Array | None = None
-        self._derived: dict[Any, Grid] = {}
+        self._readonly: dict[str, np.ndarray] = {}
+        self._derived: dict[Any, Grid | weakref.ref[Grid]] = {}
         # Keyed weakly by the coarser grid, and holding arrays only, so that there are no cycles.
         self._rulebooks: weakref.WeakKeyDictionary[Grid, dict[Any, Any]] = weakref.WeakKeyDictionary()
 
     @property
     def coords(self) -> Array:
-        """A copy of the `(N, D)` int32 coordinates."""
-        return self._backend.arrays.readonly_copy(self._sites[:, 1:])
+        """The `(N, D)` int32 coordinates: read-only on the CPU, and on a GPU a new copy each time."""
+        return self._exposed("coords", self._sites[:, 1:])
 
     @property
     def batch(self) -> Array:
-        """A copy of the `(N,)` int32 batch ids."""
-        return self._backend.arrays.readonly_copy(self._sites[:, 0])
+        """The `(N,)` int32 batch ids: read-only on the CPU, and on a GPU a new copy each time."""
+        return self._exposed("batch", self._sites[:, 0])
+
+    def _exposed(self, name: str, columns: Array) -> Array:
+        """Never the sites themselves, as other frameworks ignore the read-only flag and CuPy has none."""
+        if self._backend is not backends.CPU:
+            return self._backend.arrays.copy(columns)
+        if (known := self._readonly.get(name)) is None:
+            # Through a read-only buffer, so that the flag cannot be set again.
+            known = self._readonly[name] = np.asarray(self._backend.arrays.copy(columns).data.toreadonly())
+        return known.view()
 
     @property
     def spatial_shape(self) -> tuple[int, ...] | None:
@@ -192,6 +213,29 @@ class Grid:
         arrays = self._backend.arrays
         return not len(arrays.nonzero(arrays.apply(np.not_equal, self._sites, other._sites)))
 
+    def _equals(self, other: "Grid") -> bool:
+        """Whether one could stand in for the other. Empty grids have nothing to share, and never do."""
+        return self._frame == other._frame and len(self) > 0 and self._has_sites_of(other)
+
+    def _child(self, key: Any) -> "Grid | None":
+        """The grid derived from this one under `key`, if it is still known."""
+        known = self._derived.get(key)
+        return known() if isinstance(known, weakref.ref) else known
+
+    def _adopt(self, key: Any, child: "Grid") -> "Grid":
+        """Remember a newly derived grid. Gives the grid to use: this one, if the sites have not changed."""
+        if self._equals(child):
+            self._derived[key] = weakref.ref(self)
+            return self
+        child._parent = weakref.ref(self)
+        left = self._chain_budget - max(len(child), _MIN_CHAIN_SITES)
+        if left < 0:  # the child starts a chain of its own
+            self._derived[key] = weakref.ref(child)
+            return child
+        child._chain_budget = left
+        self._derived.setdefault(key, child)
+        return child if (kept := self._child(key)) is None else kept
+
     def _to(self, backend: Backend) -> "Grid":
         if backend is self._backend:
             return self
@@ -250,10 +294,17 @@ def grid_of(value: Any, name: str) -> Grid:
 
 def subgrid(grid: Grid, mask: Array) -> tuple[Grid, Array]:
     """The grid of the sites where a trusted mask is set, and their int32 rows in the old one."""
-    backend, arrays = grid._backend, grid._backend.arrays
+    arrays = grid._backend.arrays
     rows = arrays.astype(arrays.nonzero(mask.reshape(len(grid), 1)), np.int32)
-    sites = arrays.gather_rows(grid._sites, rows)
-    return Grid._of(backend, sites, backend.sites.bounds(sites), grid._frame), rows
+    return (grid if len(rows) == len(grid) > 0 else grid_of_rows(grid, rows)), rows
+
+
+def grid_of_rows(grid: Grid, rows: Array) -> Grid:
+    """The grid of some distinct rows. If those undo the step that derived `grid`, it is the earlier grid."""
+    backend, parent = grid._backend, None if grid._parent is None else grid._parent()
+    sites = backend.arrays.gather_rows(grid._sites, rows)
+    result = Grid._of(backend, sites, backend.sites.bounds(sites), grid._frame)
+    return parent if parent is not None and parent._equals(result) else result
 
 
 def require_aligned(a: Grid, b: Grid, subject: str) -> None:

@@ -33,7 +33,7 @@ def output_grid(
     shape = _shape(grid.spatial_shape, geometry, transposed, expand, extra)
     by_taps = transposed or (expand and not geometry.is_cell)
     key = geometry.key if by_taps else geometry.stride, transposed, shape
-    if (known := grid._derived.get(key)) is not None:
+    if (known := grid._child(key)) is not None:
         return known
     backend, frame = grid._backend, _scaled(grid._frame, geometry, transposed)._replace(spatial_shape=shape)
     stride, taps = geometry.with_batch
@@ -45,7 +45,7 @@ def output_grid(
     else:
         rows, keep = backend.sites.downsample(grid._sites, stride, frame.limit)
     derived, _ = Grid._merging(backend, rows, keep, frame, grid._box)
-    return grid._derived.setdefault(key, derived)
+    return grid._adopt(key, derived)
 
 
 def _require_memory(grid: Grid, geometry: Geometry, frame: Frame, transposed: bool) -> None:

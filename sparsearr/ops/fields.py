@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import warnings
 from typing import Any
 
 import numpy as np
@@ -63,6 +64,9 @@ def label(x: Any, connectivity: int = 1) -> tuple[Array, int]:
 
     given = grid_of(x, "x")
     connectivity = checks.integer(connectivity, "connectivity", 1, given.ndim)
+    if isinstance(x, SparseTensor) and x.dtype == bool and not checks.host_copy(x.features, "x").any(1).all():
+        message = "label counts every site, False ones too; to label the True ones, pass sa.prune(x, mask)"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
     grid = internal.grid_on(given, CPU).replace()  # a grid of its own, so that the caller's keeps no map
     count, sets = connected_components(_touching(grid, connectivity), directed=False)
     _, firsts = np.unique(sets[internal.sort_order(grid)], return_index=True)

@@ -1,20 +1,16 @@
 """From points to voxels, and back."""
 
 import math
-import warnings
 from typing import Any
 
 import numpy as np
 
 from .._autodiff.rules import Backward, differentiable
-from .._core import backends, checks, dtypes, frames, internal, memory, reductions
-from .._core.backends import Backend
-from .._core.grid import Grid, batch_ids, subgrid
+from .._core import backends, checks, dtypes, internal, memory, reductions
+from .._core.grid import Grid, subgrid
 from .._core.tensor import SparseTensor, tensor
 from .._interface.types import Array
-
-# Points are too coarse when neighbouring values of their type lie this part of a voxel apart.
-_COARSE = 1 / 32
+from ._quantize import voxel_grid
 
 
 @differentiable("features")
@@ -40,8 +36,9 @@ def voxelize(
     checks.choice(reduce, "reduce", reductions.MODES)
     backend = backends.of(points=points, features=features, batch=batch)
     arrays, points = backend.arrays, checks.array(points, "points", backend)
-    grid, index = _locate(backend, points, batch, spatial_shape, batch_size, voxel_size, origin)
-    _warn_if_coarse(grid, points, stacklevel=4)
+    grid, index = voxel_grid(
+        backend, points, batch, spatial_shape, batch_size, voxel_size, origin, stacklevel=5
+    )
     if features is None:
         dtype = dtypes.promote(points.dtype)
         counts = (
@@ -87,8 +84,9 @@ def group_points(
     most = checks.INT32_MAX if max_voxels is None else checks.integer(max_voxels, "max_voxels", 1)
     backend = backends.of(points=points, features=features, batch=batch)
     arrays, segments, points = backend.arrays, backend.segments, checks.array(points, "points", backend)
-    grid, index = _locate(backend, points, batch, spatial_shape, batch_size, voxel_size, origin)
-    _warn_if_coarse(grid, points, stacklevel=3)
+    grid, index = voxel_grid(
+        backend, points, batch, spatial_shape, batch_size, voxel_size, origin, stacklevel=4
+    )
     rows = checks.features(points if features is None else features, "features", backend, len(points))
     if len(grid) > most:
         grid, index = _earliest(grid, index, most)
@@ -114,55 +112,6 @@ def _earliest(grid: Grid, index: Array, most: int) -> tuple[Grid, Array]:
         arrays.arange(len(rows) + 1)[1:], rows, size
     )  # `put` and `take` fill in zeros
     return kept, arrays.apply(np.subtract, arrays.gather_rows(from_one, index), 1)
-
-
-def _locate(
-    backend: Backend,
-    points: Array,
-    batch: Any,
-    spatial_shape: Any,
-    batch_size: Any,
-    voxel_size: Any,
-    origin: Any,
-) -> tuple[Grid, Array]:
-    """The sorted grid of the points' voxels, and each point's int32 row in it, or -1."""
-    if points.ndim != 2:
-        raise ValueError(f"points must have shape (points, axes), not {points.shape}")
-    arrays, ndim = backend.arrays, checks.axes(points.shape[1], "points")
-    frame = frames.frame(ndim, spatial_shape, batch_size, voxel_size, origin)
-    dtype = dtypes.wide(dtypes.promote(points.dtype))
-    with np.errstate(all="ignore"):
-        size, corner = np.array(frame.voxel_size, dtype), np.array(frame.origin, dtype)
-    if not (np.isfinite([size, corner]).all() and size.all()):
-        raise ValueError(
-            f"{frame.lattice()} do not fit the points' type, {points.dtype}; give float64 points"
-        )
-    ids = None if batch is None else arrays.astype(batch_ids(batch, len(points), backend), np.int64)
-    limit = frame.limit if spatial_shape is not None else ((-(2**62),) * (1 + ndim), (2**62,) * (1 + ndim))
-    rows, keep = backend.points.quantize(arrays.astype(points, dtype), ids, size, corner, limit)
-    grid, index = internal.merged_grid(backend, rows, keep, frame)
-    return internal.reframed(
-        grid, frames.fit(frame, internal.bounds(grid), len(grid), batch_size is None)
-    ), index
-
-
-def _warn_if_coarse(grid: Grid, points: Array, stacklevel: int) -> None:
-    if not len(grid):
-        return
-    dtype = dtypes.promote(points.dtype)
-    epsilon = 2.0**-7 if dtype.type.__name__ == "bfloat16" else float(np.finfo(dtype).eps)
-    (_, *low), (_, *high) = internal.bounds(grid)
-    for first, last, size, origin in zip(low, high, *internal.frame(grid)[2:], strict=True):
-        furthest = max(abs(origin + first * size), abs(origin + (last + 1) * size))
-        if furthest * epsilon > size * _COARSE:
-            warnings.warn(
-                f"{dtype} is too coarse for voxels of {size:g} at positions near {furthest:g}, where it "
-                f"steps by up to {furthest * epsilon:.2g}; read the points as float64, or subtract an offset "
-                "before you narrow them",
-                RuntimeWarning,
-                stacklevel=stacklevel,
-            )
-            return
 
 
 @differentiable("x")

@@ -136,3 +136,13 @@ def test_a_derived_grid_keeps_a_batch_entry_that_lost_its_sites(device):
     y = sa.conv(x, device.put(np.ones((1, 1, 1))), stride=2, expand=True)
     assert_equal(device.sites(y), [[0, 0]])
     assert y.grid.replace(batch_size=None).batch_size == 2
+
+
+@pytest.mark.parametrize("rows", [0, 3])
+@pytest.mark.parametrize("name", ["coords", "batch"])
+def test_reading_the_sites_again_copies_nothing_and_cannot_change_them(name, rows):
+    grid = sa.Grid(np.arange(2 * rows).reshape(rows, 2))
+    first, again = getattr(grid, name), getattr(grid, name)
+    assert first.ctypes.data == again.ctypes.data and first.dtype == np.int32 and first.flags.c_contiguous
+    with pytest.raises(ValueError, match="WRITEABLE"):
+        first.flags.writeable = True

@@ -55,3 +55,42 @@ def test_onto_keeps_neither_grid_alive(device, transposed):
     survives(0)
     assert not survives(0)
     assert not survives(1)
+
+
+def test_a_field_that_keeps_growing_keeps_few_of_its_steps(device):
+    x = first = device.tensor([[0]], np.float32([1]))
+    stencil, grids = device.put(np.float32([0.25, 0.5, 0.25])), []
+    sa.correlate(x, stencil, expand=True)
+    for _ in range(40):
+        x = sa.correlate(x, stencil, expand=True)
+        grids.append(weakref.ref(x.grid))
+    assert len(x) == 81 and sum(grid() is not None for grid in grids) <= 9
+    assert sa.correlate(first, stencil, expand=True).grid is grids[0]()
+
+
+def test_going_down_and_up_again_and_again_keeps_few_of_the_grids(device):
+    x = first = device.tensor([[0], [5]], np.float32([1, 2]))
+    grids = []
+    for _ in range(20):
+        x = sa.unpool(sa.sum_pool(x, 2), 2)
+        grids.append(weakref.ref(x.grid))
+    assert len(first) == 2 and sum(grid() is not None for grid in grids) <= 5
+
+
+def test_a_step_whose_sites_have_not_changed_reuses_its_grid(device):
+    stencil = device.put(np.float32([1, 2, 1]))
+    full = device.tensor([[0], [1], [2]], np.float32([1, 2, 3]), spatial_shape=(3,))
+    y = sa.correlate(full, stencil, expand=True)
+    assert y.grid is full.grid and device.get(y.features).ravel().tolist() == [4, 8, 8]
+    assert sa.prune(y, y > 0).grid is full.grid
+
+    x = device.tensor([[0], [1]], np.float32([1, 1]))
+    grown = sa.correlate(x, stencil, expand=True)
+    assert sa.prune(grown, grown > 2).grid is x.grid
+    assert device.get(sa.prune(grown, grown < 2).coords).tolist() == [[-1], [2]]
+
+
+def test_a_grid_in_another_order_is_not_reused(device):
+    x = device.tensor([[1], [0]], np.float32([1, 2]), spatial_shape=(2,))
+    y = sa.correlate(x, device.put(np.float32([0, 1, 0])), expand=True)
+    assert device.get(y.coords).tolist() == [[0], [1]] and device.get(y.features).tolist() == [[2], [1]]

@@ -113,3 +113,18 @@ def test_the_poisson_example(capsys):
     assert example["main"](side=24, radius=5) < 0.05
     before, after = capsys.readouterr().out.splitlines()[-2].split()[-3::2]
     assert float(after) < float(before) / 3
+
+
+def test_labelling_a_mask_warns_that_false_sites_count(device):
+    x = device.tensor([[0], [1], [2]], [1.0, 0.0, 1.0])
+    with pytest.warns(RuntimeWarning, match="prune") as caught:
+        assert sa.label(x > 0.5)[1] == 1
+    assert caught[0].filename == __file__
+    assert sa.label(sa.prune(x > 0.5, x > 0.5))[1] == 2
+
+
+def test_opposite_infinities_give_nan_without_a_warning():
+    x = sa.SparseTensor(np.argwhere(np.ones((200, 200))), np.ones(40_000, np.float32))
+    x.features[5], x.features[-500] = np.inf, -np.inf
+    _, d_kernel = sa.correlate.vjp(x, np.ones((3, 3), np.float32))[1](np.ones_like(x.features))
+    assert np.isnan(d_kernel[1, 1])

@@ -1,5 +1,7 @@
 """`voxelize` and `devoxelize`."""
 
+from fractions import Fraction
+
 import numpy as np
 import pytest
 from hypothesis import strategies as st
@@ -182,3 +184,36 @@ def test_a_subnormal_position_keeps_its_side_of_zero(device):
     points = np.array([[-1e-42], [1e-42], [-2e-38], [0]], np.float32)
     x, index = sa.voxelize(device.put(points), 100.0)
     assert device.get(x.coords)[device.get(index), 0].tolist() == [-1, 0, -1, 0]
+
+
+NOW = 1_798_200_000_123_456_789  # nanoseconds since 1970, which float64 rounds to 256
+
+
+@pytest.mark.parametrize(
+    ("dtype", "start", "size", "origin"),
+    [
+        ("int64", NOW, 1, NOW),
+        ("int64", NOW, 10.0, NOW + 3),
+        ("int64", NOW // 10**9 * 10**9, 10**9, 0),
+        ("int64", -NOW, 7, -NOW - 2),
+        ("int64", NOW, 0.5, NOW - 1),
+        ("uint64", 2**64 - 100, 3, 2**64 - 101),
+    ],
+)
+def test_integer_points_keep_their_precision(device, dtype, start, size, origin):
+    times = [start + step for step in range(-20, 20)]
+    points = np.array([[i, time] for i, time in enumerate(times)], dtype)
+    x, index = sa.voxelize(device.put(points), (0.5, size), origin=(0.25, origin))
+    want = [[2 * i - 1, (time - origin) // Fraction(size)] for i, time in enumerate(times)]
+    assert device.get(x.coords)[device.get(index)].tolist() == want
+
+
+def test_integers_at_opposite_ends_do_not_wrap_round(device):
+    with pytest.raises(ValueError, match=f"row 0 of points has {2**63 - 1} on axis 0"):
+        sa.voxelize(device.put([[2**63 - 1]]), 1, origin=-(2**63))
+
+
+def test_a_point_out_of_range_is_named(device):
+    points = device.put([[0, 0], [np.inf, 1e15], [1, 1e12]])
+    with pytest.raises(ValueError, match=r"row 2 of points has 1000000000000\.0 on axis 1.*int32"):
+        sa.voxelize(points, 0.5)
