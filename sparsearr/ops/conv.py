@@ -1,44 +1,105 @@
 """Sparse convolution and its transpose."""
 
+from __future__ import annotations
+
 from collections.abc import Collection
 from typing import Any
 
 from .._autodiff.rules import Backward, differentiable
 from .._core import backends, checks, internal
 from .._core.convolution import Convolution
-from .._core.kernel_map import kernel_map
+from .._core.kernel_map import KernelMap, kernel_map
 from .._core.tensor import SparseTensor, tensor
-from .._interface.types import Array
+from .._interface.types import Array, ArrayLike, IntPerAxis
+from ._types import Sites
 
 
 @differentiable("x", "weight", "bias")
 def conv(
     x: SparseTensor,
-    weight: Any,
-    bias: Any = None,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
     *,
-    stride: Any = 1,
-    padding: Any = None,
-    dilation: Any = 1,
+    stride: IntPerAxis = 1,
+    padding: IntPerAxis | None = None,
+    dilation: IntPerAxis = 1,
     groups: int = 1,
-    taps: Any = None,
+    taps: ArrayLike | None = None,
     expand: bool = False,
-    onto: Any = None,
+    onto: Sites | None = None,
     tf32: bool = False,
 ) -> tuple[SparseTensor, Backward]:
-    """`y[o] = bias + sum over j of x[stride * o + t_j] @ weight[j]`, with `t_j = j * dilation - padding`.
+    """Sparse convolution: submanifold by default, and strided or regular on request.
 
-        y = sa.conv(x, weight, bias)
-        coarse, pullback = sa.conv.vjp(x, weight, stride=2)
+    At stride 1 this is a submanifold convolution: it computes outputs only at the input's own sites, so the
+    set of occupied voxels does not grow from layer to layer. Each output is what a dense convolution would
+    give there, with absent sites counted as 0. Batch entries never mix.
 
-    `weight` is `(*kernel_size, Cin // groups, Cout)`. By default `padding` centres the window on the stride's
-    cell. `taps`, a `(K, D)` integer array, gives the `t_j` directly, and `weight` is then
-    `(K, Cin // groups, Cout)`.
+    Tap `j` of the kernel sits at the offset `t[j] = j * dilation - padding` on each axis, and::
 
-    The output sites are `floor(c / stride)` of the input's, which at stride 1 is its own grid. With `expand`
-    they are all whose window holds an input, and with `onto` those of that grid or tensor.
+        y[o] = bias + sum over j of x[stride * o + t[j]] @ weight[j]
 
-    `tf32` lets a GPU's tensor cores multiply float32 values rounded to 11 bits. The CPU ignores it.
+    Parameters
+    ----------
+    x : SparseTensor
+        The input, with `(N, Cin)` features on `D` spatial axes.
+    weight : array_like
+        `(*kernel_size, Cin // groups, Cout)`, or `(K, Cin // groups, Cout)` with `taps`. The kernel is not
+        flipped.
+    bias : array_like, optional
+        `(Cout,)`. It is added to every output row, even one that no input reaches.
+    stride : int or sequence of int
+        The downsampling factor. The output sites are `floor(c / stride)` for each input site `c`, and
+        `voxel_size` grows by the same factor. Like `padding` and `dilation`, it may differ by axis.
+    padding : int or sequence of int, optional
+        How far the window starts before `stride * o`. The default centres it on the stride's cell: 1 for a
+        kernel of 3 at stride 1 or 2, and 0 when the kernel's size equals the stride.
+    dilation : int or sequence of int
+        The distance between neighbouring taps.
+    groups : int
+        Split the input and output channels into this many equal, consecutive groups. Output group `g` reads
+        only input group `g`, so the weight is `groups` times smaller. `groups=Cin` is a depthwise
+        convolution, with a `(*kernel_size, 1, Cout)` weight.
+    taps : array_like, optional
+        `(K, D)` distinct integer offsets `t`, for a kernel that is not a box. It replaces `padding` and
+        `dilation`.
+    expand : bool
+        Give every site whose window holds an input, as a dense convolution and spconv's `SparseConv3d` do.
+    onto : Grid or SparseTensor, optional
+        Give exactly these sites, in their order. Their voxel size and origin must be what `stride` implies.
+    tf32 : bool
+        Let a GPU's tensor cores multiply float32 values rounded to 10 bits of mantissa. The CPU ignores it.
+
+    Returns
+    -------
+    SparseTensor
+        `Cout` channels. New sites are sorted, and those outside a bounded grid's new shape are dropped.
+
+    See Also
+    --------
+    conv_transpose : The way back up to a finer grid.
+    conv_forward : The same on plain arrays and a kernel map.
+    cross_taps : The `taps` of a cross.
+    sparsearr.nn.Conv : A layer that holds the weights.
+
+    Notes
+    -----
+    The pullback of `conv.vjp` gives `(d_x, d_weight, d_bias)`.
+
+    Examples
+    --------
+    >>> x = sa.SparseTensor([[0], [1], [5]], np.float32([1, 2, 4]))
+    >>> weight = np.ones((3, 1, 1), np.float32)
+    >>> y, pullback = sa.conv.vjp(x, weight)
+    >>> y.grid is x.grid, y.features.ravel().tolist()
+    (True, [3.0, 3.0, 4.0])
+    >>> d_x, d_weight, _ = pullback(np.ones_like(y.features))
+    >>> d_weight.ravel().tolist()
+    [1.0, 7.0, 2.0]
+    >>> sa.conv(x, weight, expand=True).coords.ravel().tolist()
+    [-1, 0, 1, 2, 4, 5, 6]
+    >>> sa.conv(x, weight, stride=2).coords.ravel().tolist()
+    [0, 2]
     """
     options = {"stride": stride, "padding": padding, "dilation": dilation, "expand": expand, "onto": onto}
     return _on_tensor(x, weight, bias, groups, tf32, taps, options)
@@ -47,24 +108,70 @@ def conv(
 @differentiable("x", "weight", "bias")
 def conv_transpose(
     x: SparseTensor,
-    weight: Any,
-    bias: Any = None,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
     *,
-    stride: Any = 1,
-    padding: Any = None,
-    dilation: Any = 1,
+    stride: IntPerAxis = 1,
+    padding: IntPerAxis | None = None,
+    dilation: IntPerAxis = 1,
     groups: int = 1,
-    taps: Any = None,
-    output_padding: Any = 0,
-    onto: Any = None,
+    taps: ArrayLike | None = None,
+    output_padding: IntPerAxis = 0,
+    onto: Sites | None = None,
     tf32: bool = False,
 ) -> tuple[SparseTensor, Backward]:
-    """`y[stride * i + t_j] += x[i] @ weight[j]`, and then the bias. Weights and taps are as in `conv`.
+    """Transposed sparse convolution, which upsamples: generative by default, and inverse with `onto`.
 
-        y = sa.conv_transpose(coarse, weight, stride=2, onto=x)
+    Each input site adds to every site of its window, and the bias is added last::
 
-    The output sites are all those reached, or with `onto` those of that grid or tensor. Going back onto an
-    earlier grid reuses the map that led down from it. `output_padding` lengthens a bounded shape.
+        y[stride * i + t[j]] += x[i] @ weight[j],  where t[j] = j * dilation - padding
+
+    Parameters
+    ----------
+    x : SparseTensor
+        The input, with `(N, Cin)` features on `D` spatial axes.
+    weight : array_like
+        `(*kernel_size, Cin // groups, Cout)`, or `(K, Cin // groups, Cout)` with `taps`, as in `conv`.
+    bias : array_like, optional
+        `(Cout,)`. It is added to every output row, even one that no input reaches.
+    stride : int or sequence of int
+        The upsampling factor, by which `voxel_size` shrinks.
+    padding, dilation : int or sequence of int, optional
+        They place the taps as in `conv`. To undo a convolution's geometry, repeat its values.
+    groups : int
+        The number of independent groups of channels, as in `conv`.
+    taps : array_like, optional
+        `(K, D)` distinct integer offsets `t`, in place of `padding` and `dilation`.
+    output_padding : int or sequence of int
+        Extra cells at the high end of a bounded output's `spatial_shape`. It cannot go with `onto`.
+    onto : Grid or SparseTensor, optional
+        Give exactly these sites, in their order, such as those of a U-Net's skip connection. Going back
+        onto an earlier grid reuses the kernel map that led down from it.
+    tf32 : bool
+        As in `conv`.
+
+    Returns
+    -------
+    SparseTensor
+        `Cout` channels on the sites of `onto`, or else on all the sites reached, sorted.
+
+    See Also
+    --------
+    conv, unpool, sparsearr.nn.ConvTranspose
+
+    Notes
+    -----
+    The pullback of `conv_transpose.vjp` gives `(d_x, d_weight, d_bias)`.
+
+    Examples
+    --------
+    >>> x = sa.SparseTensor([[0], [1], [5]], np.float32([1, 2, 4]))
+    >>> weight = np.ones((2, 1, 1), np.float32)
+    >>> coarse = sa.conv(x, weight, stride=2)
+    >>> sa.conv_transpose(coarse, weight, stride=2).coords.ravel().tolist()
+    [0, 1, 4, 5]
+    >>> sa.conv_transpose(coarse, weight, stride=2, onto=x).features.ravel().tolist()
+    [3.0, 3.0, 4.0]
     """
     options = {"stride": stride, "padding": padding, "dilation": dilation, "onto": onto}
     return _on_tensor(
@@ -74,11 +181,50 @@ def conv_transpose(
 
 @differentiable("features", "weight", "bias")
 def conv_forward(
-    kmap: Any, features: Any, weight: Any, bias: Any = None, *, groups: int = 1, tf32: bool = False
+    kmap: KernelMap | ArrayLike,
+    features: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
+    *,
+    groups: int = 1,
+    tf32: bool = False,
 ) -> tuple[Array, Backward]:
-    """Convolve plain `(N_in, Cin)` features along a `KernelMap`, or along a table like its `neighbors()`.
+    """Sparse convolution of plain arrays, along a kernel map that you hold.
 
-    rows = sa.conv_forward(sa.kernel_map(x, 3), x.features, weight)
+    Parameters
+    ----------
+    kmap : KernelMap or array_like
+        The map, or an `(N_out, K)` integer table like its `neighbors()`: the input row that each tap brings
+        to each output row, or -1.
+    features : array_like
+        `(N_in, Cin)`, or `(N_in,)` for one channel.
+    weight : array_like
+        `(*kernel_size, Cin // groups, Cout)` or `(K, Cin // groups, Cout)`.
+    bias : array_like, optional
+        `(Cout,)`.
+    groups : int
+        The number of independent groups of channels, as in `conv`.
+    tf32 : bool
+        As in `conv`.
+
+    Returns
+    -------
+    ndarray
+        `(N_out, Cout)`.
+
+    See Also
+    --------
+    kernel_map, conv_backward, conv
+
+    Notes
+    -----
+    The pullback of `conv_forward.vjp` gives `(d_features, d_weight, d_bias)`.
+
+    Examples
+    --------
+    >>> kmap = sa.kernel_map(sa.Grid([[0], [1], [5]]), 3)
+    >>> sa.conv_forward(kmap, np.float32([1, 2, 4]), np.ones((3, 1, 1), np.float32)).tolist()
+    [[3.0], [3.0], [4.0]]
     """
     backend = backends.of(kmap=kmap, features=features, weight=weight, bias=bias)
     features = checks.features(features, "features", backend)
@@ -89,20 +235,54 @@ def conv_forward(
 
 
 def conv_backward(
-    kmap: Any,
-    features: Any,
-    weight: Any,
-    grad: Any,
+    kmap: KernelMap | ArrayLike,
+    features: ArrayLike,
+    weight: ArrayLike,
+    grad: ArrayLike,
     *,
     groups: int = 1,
     wrt: Collection[str] | None = None,
     tf32: bool = False,
 ) -> tuple[Array | None, Array | None, Array | None]:
-    """The gradients of `conv_forward`: `(d_features, d_weight, d_bias)`.
+    """The gradients of `conv_forward`, without running it: the backward pass for another autodiff system.
 
-        d_features, d_weight, d_bias = sa.conv_backward(kmap, x.features, weight, grad)
+    Parameters
+    ----------
+    kmap : KernelMap or array_like
+        The map, or its `(N_out, K)` table of neighbours.
+    features : array_like
+        The `(N_in, Cin)` input of the forward pass.
+    weight : array_like
+        `(*kernel_size, Cin // groups, Cout)` or `(K, Cin // groups, Cout)`.
+    grad : array_like
+        The `(N_out, Cout)` gradient of the output.
+    groups : int
+        The number of independent groups of channels, as in `conv`.
+    wrt : collection of {"features", "weight", "bias"}, optional
+        The gradients to compute: all by default. The others are `None`.
+    tf32 : bool
+        As in `conv`.
 
-    `wrt` chooses among `"features"`, `"weight"` and `"bias"`, and the others are `None`.
+    Returns
+    -------
+    d_features : ndarray or None
+        `(N_in, Cin)`.
+    d_weight : ndarray or None
+        In the shape of `weight`.
+    d_bias : ndarray or None
+        `(Cout,)`.
+
+    See Also
+    --------
+    conv_forward, kernel_map
+
+    Examples
+    --------
+    >>> kmap = sa.kernel_map(sa.Grid([[0], [1], [5]]), 3)
+    >>> weight, grad = np.ones((3, 1, 1), np.float32), np.ones((3, 1), np.float32)
+    >>> d_features, d_weight, d_bias = sa.conv_backward(kmap, np.float32([1, 2, 4]), weight, grad)
+    >>> d_features.ravel().tolist(), d_weight.ravel().tolist(), d_bias.tolist()
+    ([2.0, 2.0, 1.0], [1.0, 7.0, 2.0], [3.0])
     """
     chosen = checks.wrt_names(wrt, ("features", "weight", "bias"))
     backend = backends.of(kmap=kmap, features=features, weight=weight, grad=grad)
@@ -118,7 +298,13 @@ def conv_backward(
 
 
 def _on_tensor(
-    x: SparseTensor, weight: Any, bias: Any, groups: int, tf32: bool, taps: Any, options: dict[str, Any]
+    x: SparseTensor,
+    weight: ArrayLike,
+    bias: ArrayLike | None,
+    groups: int,
+    tf32: bool,
+    taps: ArrayLike | None,
+    options: dict[str, Any],
 ) -> tuple[SparseTensor, Backward]:
     backend = backends.of(x=tensor(x, "x"), weight=weight, bias=bias)
     convolution = Convolution.checked(backend, x.features, weight, bias, groups, tf32)

@@ -1,7 +1,8 @@
 """Multilinear interpolation at points, and its transpose."""
 
+from __future__ import annotations
+
 import math
-from typing import Any
 
 import numpy as np
 
@@ -10,18 +11,48 @@ from .._core import backends, checks, dtypes, frames, internal, memory
 from .._core.backends import Backend
 from .._core.grid import Grid
 from .._core.tensor import SparseTensor, tensor
-from .._interface.types import Array
+from .._interface.types import Array, ArrayLike
 from ._corners import Points
 
 
 @differentiable("x", "positions")
-def interpolate(x: SparseTensor, positions: Any, batch: Any = None) -> tuple[Array, Backward]:
-    """The `(P, C)` multilinear values of `x` at `(P, D)` positions, where site `c` is at position `c`.
+def interpolate(
+    x: SparseTensor, positions: ArrayLike, batch: ArrayLike | None = None
+) -> tuple[Array, Backward]:
+    """Sample a tensor between its sites by multilinear (bilinear, trilinear) interpolation.
 
-        values = sa.interpolate(x, x.to_lattice(points))
+    Absent corners count as 0, and the weights of the others are not renormalised.
 
-    `batch` gives each position's entry, 0 by default. Absent corners count as 0, and so a position that is
-    not finite gets 0. On a cell's face, the gradient of a position is the slope on the upper side.
+    Parameters
+    ----------
+    x : SparseTensor
+        `(N, C)` features on `D` axes.
+    positions : array_like
+        `(P, D)`, in units of sites: site `c` is at position `c`. `x.to_lattice(points)` converts points in
+        space. A position that is not finite reads 0.
+    batch : array_like, optional
+        The `(P,)` batch entry of each position: 0 by default.
+
+    Returns
+    -------
+    ndarray
+        `(P, C)`. Float positions promote with the features, so a float32 result needs float32 positions.
+
+    See Also
+    --------
+    splat : Its transpose.
+    devoxelize : The row of each point's own voxel.
+
+    Notes
+    -----
+    The pullback of `interpolate.vjp` gives `(d_x, d_positions)`. On a cell's face, the gradient of a position
+    is the slope on the upper side.
+
+    Examples
+    --------
+    >>> x = sa.SparseTensor([[0], [1]], np.float32([2, 4]))
+    >>> sa.interpolate(x, np.float32([[0.25], [1.5], [7]])).ravel().tolist()
+    [2.5, 2.0, 0.0]
     """
     backend = backends.of(x=tensor(x, "x"), positions=positions, batch=batch)
     points, grid, features = Points.checked(backend, positions, batch), x.grid, x.features
@@ -55,20 +86,49 @@ def interpolate(x: SparseTensor, positions: Any, batch: Any = None) -> tuple[Arr
 
 
 @differentiable("features")
-def splat(positions: Any, features: Any, batch: Any = None) -> tuple[SparseTensor, Backward]:
-    """Share each point's features among the corners around it: the transpose of `interpolate`.
+def splat(
+    positions: ArrayLike, features: ArrayLike, batch: ArrayLike | None = None
+) -> tuple[SparseTensor, Backward]:
+    """Share each point's features among the sites around it, with multilinear weights.
 
-        density = sa.splat(positions, np.ones(len(positions)))
+    This is the transpose of `interpolate`, also known as cloud-in-cell deposition.
 
-    The result is unbounded and sorted, and holds the corners that get any weight. Corners beyond int32, and
-    positions that are not finite, are left out.
+    Parameters
+    ----------
+    positions : array_like
+        `(P, D)`, in units of sites: site `c` is at position `c`. Positions that are not finite, and corners
+        beyond int32, are left out.
+    features : array_like
+        `(P, C)`, or `(P,)` for one channel.
+    batch : array_like, optional
+        The `(P,)` batch entry of each position: 0 by default.
+
+    Returns
+    -------
+    SparseTensor
+        The sums on the corners that get any weight. It is sorted and unbounded, with a `voxel_size` of 1.
+
+    See Also
+    --------
+    interpolate
+    voxelize : Each point into one voxel.
+
+    Notes
+    -----
+    The pullback of `splat.vjp` gives `(d_features,)`.
+
+    Examples
+    --------
+    >>> mass = sa.splat(np.float32([[0.25]]), np.float32([8]))
+    >>> mass.coords.ravel().tolist(), mass.features.ravel().tolist()
+    ([0, 1], [6.0, 2.0])
     """
     backend = backends.of(positions=positions, features=features, batch=batch)
     points = Points.checked(backend, positions, batch)
     features = checks.array(features, "features", backend)
     values = checks.features(features, "features", backend, len(points.positions))
     dtype, channels = points.promote(values.dtype), values.shape[1]
-    grid = _reached(points, channels)
+    grid = _corner_grid(points, channels)
     values, sums = (
         dtypes.widened(backend, values, dtype),
         backend.arrays.full((len(grid), channels), 0, np.float64),
@@ -87,7 +147,7 @@ def _as_gradient(backend: Backend, sums: Array | None, argument: Array, dtype: n
     return None if sums is None else backend.arrays.astype(sums, dtypes.of_gradient(argument.dtype, dtype))
 
 
-def _reached(points: Points, channels: int) -> Grid:
+def _corner_grid(points: Points, channels: int) -> Grid:
     """The sorted grid of the corners with weight.
 
     The distinct cells are split along one axis at a time and merged again, so shared corners are never
@@ -110,10 +170,10 @@ def _reached(points: Points, channels: int) -> Grid:
             np.add, lower, arrays.apply(np.multiply, spans, arrays.from_host(units[axis + 1]))
         )
         cells = arrays.concatenate([lower, upper], 0, np.int32)
-        first, _, (least, most) = backend.sites.unique(cells)
+        first, _, (lowest, highest) = backend.sites.unique(cells)
         cells = arrays.gather_rows(cells, first)
     # A batch entry still exists when all its points are left out.
-    box = (low[0], *least[1:-1]), (high[0], *most[1:-1])
+    box = (low[0], *lowest[1:-1]), (high[0], *highest[1:-1])
     return internal.new_grid(backend, arrays.copy(cells[:, :-1]), box, frame, arrays.arange(len(cells)))
 
 
@@ -121,9 +181,9 @@ def _require_memory(backend: Backend, cells: Array, box: frames.Box, channels: i
     """Refuse at once a result that may not fit, where it would otherwise double until memory ran out."""
     entries, *sides, _ = (high - low + 1 for low, high in zip(*box, strict=True))
     spans = np.bitwise_count(backend.arrays.to_host(backend.arrays.copy(cells[:, -1])))
-    most = min(int(np.sum(1 << spans.astype(np.int64))), entries * math.prod(side + 1 for side in sides))
-    what = f"a result of up to {most:,} sites in {len(sides)} axes"
+    max_sites = min(int(np.sum(1 << spans.astype(np.int64))), entries * math.prod(side + 1 for side in sides))
+    what = f"a result of up to {max_sites:,} sites in {len(sides)} axes"
     memory.require(
-        backend, 8 * most * (cells.shape[1] + channels), what, "splat fewer points, or use voxelize"
+        backend, 8 * max_sites * (cells.shape[1] + channels), what, "splat fewer points, or use voxelize"
     )
-    checks.integer(most, "the number of sites that the points may reach", 0)
+    checks.integer(max_sites, "the number of sites that the points may reach", 0)

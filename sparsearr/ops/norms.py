@@ -1,7 +1,8 @@
 """Normalisation, on tensors or plain `(N, C)` arrays."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -10,16 +11,36 @@ from .._autodiff.rules import Backward, differentiable
 from .._core import backends, checks, dtypes, internal
 from .._core.grid import Grid
 from .._core.tensor import SparseTensor, like, rows_of
-from .._interface.types import Array
+from .._interface.types import Array, ArrayLike, Segments
+from ._types import Rows, tensor_or_array
 
 # Batch ids are renumbered without gaps unless there are few, or there are several rows for each.
 _FEW_ENTRIES, _FEW_ROWS = 256, 16
 
 
-def batch_stats(x: Any) -> tuple[Array, Array]:
-    """The `(C,)` mean and biased variance over all rows, as `batch_norm` takes them. No rows give zeros.
+def batch_stats(x: Rows) -> tuple[Array, Array]:
+    """Each channel's mean and variance over all rows, as `batch_norm` takes them.
 
-    mean, var = sa.batch_stats(x)
+    Parameters
+    ----------
+    x : SparseTensor or array_like
+        `(N, C)` features.
+
+    Returns
+    -------
+    mean, var : ndarray
+        `(C,)` each, and float32 for half features. The variance is the biased one, which divides by `N`.
+        No rows give zeros.
+
+    See Also
+    --------
+    batch_norm
+
+    Examples
+    --------
+    >>> mean, var = sa.batch_stats(np.float32([[1, 10], [3, 30]]))
+    >>> mean.tolist(), var.tolist()
+    ([2.0, 20.0], [1.0, 100.0])
     """
     norm = _Operands(x)
     mean, var = (
@@ -29,16 +50,53 @@ def batch_stats(x: Any) -> tuple[Array, Array]:
     return mean, var
 
 
+@tensor_or_array
 @differentiable("x", "weight", "bias")
 def batch_norm(
-    x: Any, weight: Any = None, bias: Any = None, *, mean: Any = None, var: Any = None, eps: float = 1e-5
-) -> tuple[Any, Backward]:
-    """`(x - mean) / sqrt(var + eps) * weight + bias`, for each channel.
+    x: Rows,
+    weight: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
+    *,
+    mean: ArrayLike | None = None,
+    var: ArrayLike | None = None,
+    eps: float = 1e-5,
+) -> tuple[Rows, Backward]:
+    """Batch normalisation of each channel: `(x - mean) / sqrt(var + eps) * weight + bias`.
 
-        y = sa.batch_norm(x, scale, bias, mean=mean, var=var)
+    Parameters
+    ----------
+    x : SparseTensor or array_like
+        `(N, C)` features.
+    weight, bias : array_like, optional
+        The `(C,)` scale and shift: 1 and 0 by default.
+    mean, var : array_like, optional
+        Fixed `(C,)` statistics, as for inference. Give both or neither. By default they are the mean and
+        the biased variance of all the rows, so a single row gives `bias`.
+    eps : float
+        Added to the variance.
 
-    The statistics are those of all the rows, unless `mean` and `var` are both given, as they are for
-    inference.
+    Returns
+    -------
+    SparseTensor or ndarray
+        `(N, C)` features: a tensor on the same grid if `x` is a tensor.
+
+    See Also
+    --------
+    batch_stats : The statistics alone.
+    instance_norm, layer_norm
+    sparsearr.nn.BatchNorm : A layer that keeps running statistics.
+
+    Notes
+    -----
+    The pullback of `batch_norm.vjp` gives `(d_x, d_weight, d_bias)`. A given `mean` and `var` are constants.
+
+    Examples
+    --------
+    >>> x = np.float32([[1], [3]])
+    >>> sa.batch_norm(x, eps=0).tolist()
+    [[-1.0], [1.0]]
+    >>> sa.batch_norm(x, mean=np.float32([1]), var=np.float32([4]), eps=0).tolist()
+    [[0.0], [1.0]]
     """
     if (mean is None) != (var is None):
         raise ValueError("give both mean and var, or neither")
@@ -46,22 +104,80 @@ def batch_norm(
     return like(x, y), backward
 
 
+@tensor_or_array
 @differentiable("x", "weight", "bias")
-def instance_norm(x: Any, weight: Any = None, bias: Any = None, *, eps: float = 1e-5) -> tuple[Any, Backward]:
-    """`batch_norm` of each batch entry by its own statistics. A plain array is one entry.
+def instance_norm(
+    x: Rows, weight: ArrayLike | None = None, bias: ArrayLike | None = None, *, eps: float = 1e-5
+) -> tuple[Rows, Backward]:
+    """Instance normalisation: `batch_norm` of each batch entry by its own statistics.
 
-    y = sa.instance_norm(x, scale, bias)
+    Parameters
+    ----------
+    x : SparseTensor or array_like
+        `(N, C)` features, with the entries' rows in any order. A plain array is one entry. An entry of one
+        row gives `bias`.
+    weight, bias : array_like, optional
+        The `(C,)` scale and shift: 1 and 0 by default.
+    eps : float
+        Added to the variance.
+
+    Returns
+    -------
+    SparseTensor or ndarray
+        `(N, C)` features: a tensor on the same grid if `x` is a tensor.
+
+    See Also
+    --------
+    batch_norm, layer_norm
+
+    Notes
+    -----
+    The pullback of `instance_norm.vjp` gives `(d_x, d_weight, d_bias)`.
+
+    Examples
+    --------
+    >>> x = sa.SparseTensor([[0], [1], [0], [1]], np.float32([1, 3, 50, 10]), batch=[0, 0, 1, 1])
+    >>> sa.instance_norm(x).features.ravel().round(3).tolist()
+    [-1.0, 1.0, 1.0, -1.0]
     """
     norm = _Operands(x, weight=weight, bias=bias)
     y, backward = _over_rows(norm, _entries(x.grid) if isinstance(x, SparseTensor) else None, eps)
     return like(x, y), backward
 
 
+@tensor_or_array
 @differentiable("x", "weight", "bias")
-def layer_norm(x: Any, weight: Any = None, bias: Any = None, *, eps: float = 1e-5) -> tuple[Any, Backward]:
-    """`(x - mean) / sqrt(var + eps) * weight + bias`, with each row's statistics over its own channels.
+def layer_norm(
+    x: Rows, weight: ArrayLike | None = None, bias: ArrayLike | None = None, *, eps: float = 1e-5
+) -> tuple[Rows, Backward]:
+    """Layer normalisation of each row over its channels: `(x - mean) / sqrt(var + eps) * weight + bias`.
 
-    y = sa.layer_norm(x, scale, bias)
+    Parameters
+    ----------
+    x : SparseTensor or array_like
+        `(N, C)` features. A single channel gives `bias`.
+    weight, bias : array_like, optional
+        The `(C,)` scale and shift: 1 and 0 by default.
+    eps : float
+        Added to the variance, which is the biased one.
+
+    Returns
+    -------
+    SparseTensor or ndarray
+        `(N, C)` features: a tensor on the same grid if `x` is a tensor.
+
+    See Also
+    --------
+    batch_norm, instance_norm
+
+    Notes
+    -----
+    The pullback of `layer_norm.vjp` gives `(d_x, d_weight, d_bias)`.
+
+    Examples
+    --------
+    >>> sa.layer_norm(np.float32([[1, 3], [50, 10]])).round(3).tolist()
+    [[-1.0, 1.0], [1.0, -1.0]]
     """
     norm, eps = _Operands(x, weight=weight, bias=bias), checks.real(eps, "eps", 0)
     kernels, wide = norm.backend.layer_norm, dtypes.wide(norm.rows.dtype)
@@ -76,7 +192,7 @@ def layer_norm(x: Any, weight: Any = None, bias: Any = None, *, eps: float = 1e-
 class _Operands:
     """A norm's `rows`, in the type of its result, and those of its `(C,)` vectors that were `given`."""
 
-    def __init__(self, x: Any, **vectors: Any) -> None:
+    def __init__(self, x: Rows, **vectors: ArrayLike | None) -> None:
         self.backend = backend = backends.of(x=x, **vectors)
         source = rows_of(x, "x", backend)
         self.given = {
@@ -110,25 +226,25 @@ class _Operands:
         ]
 
 
-def _over_rows(norm: _Operands, entries: Any, eps: float) -> tuple[Array, Backward]:
+def _over_rows(norm: _Operands, entries: Segments | None, eps: float) -> tuple[Array, Backward]:
     """Normalise each channel, by given statistics or by those of each entry's rows."""
-    kernels, rows, own = norm.backend.norms, norm.rows, "mean" not in norm.given
+    kernels, rows, own_stats = norm.backend.norms, norm.rows, "mean" not in norm.given
     eps, scale = checks.real(eps, "eps", 0), norm.vector("weight", 1)
-    if own:
+    if own_stats:
         mean, var = kernels.moments(rows, entries)
     else:
         mean, var = (norm.vector(name, 0).reshape(1, rows.shape[1]) for name in ("mean", "var"))
 
     def backward(grad: Array, wrt: frozenset[str]) -> list[Array | None]:
         gradients = kernels.normalize_backward(
-            rows, entries, grad, mean, var, eps, scale, own, *norm.wanted(wrt)
+            rows, entries, grad, mean, var, eps, scale, own_stats, *norm.wanted(wrt)
         )
         return norm.typed(gradients, wrt)
 
     return kernels.normalize(rows, entries, mean, var, eps, scale, norm.vector("bias", 0)), backward
 
 
-def _entries(grid: Grid) -> Any:
+def _entries(grid: Grid) -> Segments | None:
     """The rows of each batch entry as segments, some perhaps empty; or `None` if one entry has them all."""
     backend, low, high = internal.backend(grid), internal.bounds(grid)[0][0], internal.bounds(grid)[1][0]
     if low == high or not len(grid):

@@ -1,5 +1,7 @@
 """Joining, thinning and matching the sites of tensors."""
 
+from __future__ import annotations
+
 import itertools
 from collections.abc import Iterable
 from typing import Any
@@ -11,13 +13,39 @@ from .._core import backends, checks, dtypes, internal, memory, reductions
 from .._core.grid import grid_of, require_aligned, require_same_sites, subgrid
 from .._core.tensor import SparseTensor, tensor, tensor_list
 from .._interface.types import Array
+from ._types import Rows, Sites
 
 
 @differentiable("x", "y", "others")
 def union(x: SparseTensor, y: SparseTensor, *others: SparseTensor) -> tuple[SparseTensor, Backward]:
-    """The sum of tensors on all their sites, sorted, as in `z = union(x, y)`.
+    """Add tensors that hold different sites. A site that one of them lacks counts as 0 there.
 
-    Channels, voxel sizes, origins and shapes must agree. `batch_size` is the largest of theirs.
+    Parameters
+    ----------
+    x, y, *others : SparseTensor
+        Their channels, voxel sizes, origins and spatial shapes must agree.
+
+    Returns
+    -------
+    SparseTensor
+        The sum on all their sites, sorted. Its `batch_size` is the largest of theirs.
+
+    See Also
+    --------
+    reindex : To add on the sites of one tensor only.
+    stack : To keep tensors apart as batch entries.
+
+    Notes
+    -----
+    The pullback of `union.vjp` gives a gradient for each tensor, on its own rows: `(d_x, d_y, ...)`.
+
+    Examples
+    --------
+    >>> x = sa.SparseTensor([[0], [2]], np.float32([1, 2]))
+    >>> y = sa.SparseTensor([[2], [1]], np.float32([10, 20]))
+    >>> both = sa.union(x, y)
+    >>> both.coords.ravel().tolist(), both.features.ravel().tolist()
+    ([0, 1, 2], [1.0, 20.0, 12.0])
     """
     named = {"x": x, "y": y} | {f"others[{i}]": other for i, other in enumerate(others)}
     parts = [tensor(value, name) for name, value in named.items()]
@@ -45,22 +73,50 @@ def union(x: SparseTensor, y: SparseTensor, *others: SparseTensor) -> tuple[Spar
     sums, _ = reductions.by_index(backend, rows, index, len(grid), "sum")
 
     def backward(grad: Array, wrt: frozenset[str]) -> tuple[Any, ...]:
-        def of(i: int, name: str) -> Array | None:
+        def gradient_of(i: int, name: str) -> Array | None:
             if name not in wrt:
                 return None
             own = arrays.gather_rows(grad, index[ends[i] : ends[i + 1]])
             return arrays.astype(own, dtypes.of_gradient(types[i], grad.dtype))
 
-        return of(0, "x"), of(1, "y"), [of(i, "others") for i in range(2, len(types))]
+        return (
+            gradient_of(0, "x"),
+            gradient_of(1, "y"),
+            [gradient_of(i, "others") for i in range(2, len(types))],
+        )
 
     return internal.new_tensor(grid, arrays.astype(sums, rows.dtype)), backward
 
 
 @differentiable("x")
-def prune(x: SparseTensor, mask: Any) -> tuple[SparseTensor, Backward]:
-    """The rows where `mask`, in their order, as in `prune(x, x.features[:, 0] > 0)`.
+def prune(x: SparseTensor, mask: Rows) -> tuple[SparseTensor, Backward]:
+    """Keep the sites where a mask is true, and drop the others.
 
-    `mask` has one boolean for each row. It may also be a tensor of one channel on the same sites.
+    Parameters
+    ----------
+    x : SparseTensor
+        A tensor of `N` rows.
+    mask : array_like or SparseTensor
+        `(N,)` or `(N, 1)` booleans, or a boolean tensor of one channel on the same sites, such as `x > 0`.
+
+    Returns
+    -------
+    SparseTensor
+        The kept rows in their order, on a new grid.
+
+    See Also
+    --------
+    reindex : To bring the dropped sites back, as zeros.
+
+    Notes
+    -----
+    The pullback of `prune.vjp` gives `(d_x,)`, which is 0 in the dropped rows.
+
+    Examples
+    --------
+    >>> x = sa.SparseTensor([[0], [1], [5]], np.float32([1, -2, 4]))
+    >>> sa.prune(x, x.features[:, 0] > 0).coords.tolist()
+    [[0], [5]]
     """
     backend = backends.of(x=tensor(x, "x"), mask=mask)
     if isinstance(mask, SparseTensor):
@@ -79,10 +135,36 @@ def prune(x: SparseTensor, mask: Any) -> tuple[SparseTensor, Backward]:
 
 
 @differentiable("x")
-def reindex(x: SparseTensor, onto: Any) -> tuple[SparseTensor, Backward]:
-    """The features of `x` on the rows of another grid or tensor, with zeros where `x` has no site.
+def reindex(x: SparseTensor, onto: Sites) -> tuple[SparseTensor, Backward]:
+    """Look up a tensor's features at the sites of another grid, with zeros where it has none.
 
-    So `y + reindex(x, y)` adds `x` on the sites of `y`. Voxel sizes and origins must agree.
+    So `y + reindex(x, y)` adds `x` on the sites of `y`.
+
+    Parameters
+    ----------
+    x : SparseTensor
+        The features to read.
+    onto : Grid or SparseTensor
+        The sites to read them at. Its voxel size and origin must be those of `x`.
+
+    Returns
+    -------
+    SparseTensor
+        The channels of `x` on the grid of `onto`, in that grid's order.
+
+    See Also
+    --------
+    union, prune, interpolate
+
+    Notes
+    -----
+    The pullback of `reindex.vjp` gives `(d_x,)`.
+
+    Examples
+    --------
+    >>> x = sa.SparseTensor([[0], [2]], np.float32([1, 2]))
+    >>> sa.reindex(x, sa.Grid([[2], [1], [0]])).features.ravel().tolist()
+    [2.0, 0.0, 1.0]
     """
     source, target = tensor(x, "x").grid, grid_of(onto, "onto")
     backend = backends.of(x=source, onto=target)
@@ -101,7 +183,33 @@ def reindex(x: SparseTensor, onto: Any) -> tuple[SparseTensor, Backward]:
 
 @differentiable("tensors")
 def concatenate(tensors: Iterable[SparseTensor]) -> tuple[SparseTensor, Backward]:
-    """The channels of tensors on the same sites, side by side, as in `concatenate([skip, up])`."""
+    """Join the channels of tensors on the same sites, as a U-Net's skip connection does.
+
+    Parameters
+    ----------
+    tensors : iterable of SparseTensor
+        One or more, which hold the same sites in the same order.
+
+    Returns
+    -------
+    SparseTensor
+        Each one's channels in turn, on the grid of the first. Their types promote as in NumPy.
+
+    See Also
+    --------
+    reindex : To bring a tensor onto another's sites first.
+    stack : To join rows instead.
+
+    Notes
+    -----
+    The pullback of `concatenate.vjp` gives `(gradients,)`: a list with an array for each tensor.
+
+    Examples
+    --------
+    >>> x = sa.SparseTensor([[0], [2]], np.float32([1, 2]))
+    >>> sa.concatenate([x, 10 * x]).features.tolist()
+    [[1.0, 10.0], [2.0, 20.0]]
+    """
     parts = tensor_list(tensors, "tensors")
     grid, arrays, types = parts[0].grid, internal.backend(parts[0]).arrays, [x.dtype for x in parts]
     for x in parts[1:]:

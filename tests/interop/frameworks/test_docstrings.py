@@ -1,0 +1,13 @@
+"""The examples in the docstrings of the modules that import PyTorch or JAX."""
+
+import pytest
+
+from tests.support.docstrings import docstrings_with_examples, run_examples
+
+DOCSTRINGS = docstrings_with_examples(frameworks=True)
+
+
+@pytest.mark.parametrize("name", DOCSTRINGS)
+def test_examples_run(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run_examples(name, DOCSTRINGS[name])
