@@ -20,6 +20,11 @@ _NOT_NUMBERS = {"O": " (such as None, or an integer beyond 64 bits)", "U": " (te
 
 def array(value: Any, name: str, backend: Backend) -> Array:
     """A contiguous array of numbers on the device that `backends.of` chose. It may be `value` itself."""
+    return backend.arrays.contiguous(strided_array(value, name, backend))
+
+
+def strided_array(value: Any, name: str, backend: Backend) -> Array:
+    """Likewise, but as it lies: with any strides, alignment and byte order. A copy of it would fit."""
     if type(value) is not np.ndarray:
         value = _convert(value, name, backend)
     _require_numbers(value, name)
@@ -29,7 +34,7 @@ def array(value: Any, name: str, backend: Backend) -> Array:
         raise ValueError(f"{name} is empty, and its shape {value.shape} has an axis beyond {INT32_MAX:,}")
     if not value.flags.c_contiguous:  # a broadcast or mapped array can be far larger than memory
         memory.require_array(backend, value.shape, value.dtype, "pass a part at a time", f"a copy of {name}")
-    return backend.arrays.contiguous(value)
+    return value
 
 
 def array_on_any_device(value: Any, name: str, /, **beside: Any) -> Array:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._interface.conv import NO_EPILOGUE, Epilogue
 from .._interface.types import Array
 from . import checks, dtypes, memory
 from .backends import Backend
@@ -13,7 +14,10 @@ from .rulebook import Rulebook
 
 
 class Convolution(NamedTuple):
-    """Checked arrays of one convolution, in the types that they came in, and the type of its result."""
+    """Checked arrays of one convolution, in the types that they came in, and the type of its result.
+
+    The weight is the caller's own array, and may be a strided view.
+    """
 
     backend: Backend
     features: Array
@@ -27,7 +31,9 @@ class Convolution(NamedTuple):
     def checked(
         cls, backend: Backend, features: Array, weight: Any, bias: Any, groups: int, tf32: bool
     ) -> "Convolution":
-        weight, groups = checks.array(weight, "weight", backend), checks.integer(groups, "groups", 1)
+        weight, groups = checks.strided_array(weight, "weight", backend), checks.integer(groups, "groups", 1)
+        if not weight.dtype.isnative:
+            weight = backend.arrays.contiguous(weight)
         if weight.ndim < 3 or weight.size == 0:
             raise ValueError(
                 f"weight must have shape (*kernel_size, Cin // groups, Cout), not {weight.shape}"
@@ -60,12 +66,15 @@ class Convolution(NamedTuple):
             len(table),
         )
 
-    def forward(self, rulebook: Rulebook, up: bool, rows: int) -> Array:
+    def forward(self, rulebook: Rulebook, up: bool, rows: int, epilogue: Epilogue = NO_EPILOGUE) -> Array:
+        """The result's rows. `backward` knows nothing of an epilogue, so one is for inference."""
         shape = rows, self.weight.shape[-1]
+        _require_like(epilogue.affine, "affine", (3, shape[1]), dtypes.wide(self.dtype))
+        _require_like(epilogue.residual, "residual", shape, self.dtype)
         memory.require_array(self.backend, shape, self.dtype, "use fewer rows or output channels")
         x = self.backend.arrays.astype(self.features, self.dtype)
         return self.backend.conv.forward(
-            rulebook.pairs(up), x, self.matrices(), self.bias, self.groups, False, self.tf32
+            rulebook.pairs(up), x, self.weight, self.bias, self.groups, False, self.tf32, epilogue=epilogue
         )
 
     def backward(
@@ -75,7 +84,7 @@ class Convolution(NamedTuple):
         d_x = d_weight = d_bias = None
         if for_input:
             d_x = backend.conv.forward(
-                rulebook.pairs(not up), grad, self.matrices(), None, self.groups, True, self.tf32
+                rulebook.pairs(not up), grad, self.weight, None, self.groups, True, self.tf32
             )
             d_x = astype(d_x, dtypes.of_gradient(self.features.dtype, self.dtype))
         if "weight" in wrt:
@@ -93,8 +102,9 @@ class Convolution(NamedTuple):
         return self.backend.arrays.astype(sums, dtypes.of_parameter_gradient(like, self.dtype))
 
     def matrices(self) -> Array:
-        """The weight as `(taps, Cin // groups, Cout)`."""
-        return self.weight.reshape(math.prod(self.weight.shape[:-2]), *self.weight.shape[-2:])
+        """The weight as `(taps, Cin // groups, Cout)`, contiguous."""
+        weight = self.backend.arrays.contiguous(self.weight)
+        return weight.reshape(math.prod(self.weight.shape[:-2]), *self.weight.shape[-2:])
 
 
 def pointwise(
@@ -110,6 +120,11 @@ def pointwise(
     order = backend.arrays.arange(len(rows))
     identity = backend.maps.from_table(order.reshape(len(rows), 1))
     return convolution, Rulebook(backend, identity, order, identity)
+
+
+def _require_like(part: Array | None, name: str, shape: tuple[int, ...], dtype: np.dtype) -> None:
+    if part is not None and (part.shape != shape or part.dtype != dtype):
+        raise ValueError(f"the epilogue's {name} must be {shape} {dtype}, not {part.shape} {part.dtype}")
 
 
 def _require_taps(size: tuple[int, ...], taps: int, kernel_size: tuple[int, ...] | None) -> None:

@@ -8,6 +8,27 @@
 
 constexpr int TILE = 128;
 
+enum Activation { IDENTITY, RELU, LEAKY_RELU };  // as ACTIVATIONS in _interface/conv.py
+
+// What is done to a sum as it is stored. Any pointer may be null. `affine` is (3, channels).
+template <typename T>
+struct Epilogue {
+  const Wide<T>*bias, *affine;
+  const T* residual;
+  int activation;
+  Wide<T> slope;
+  i64 channels;
+
+  // `at` is the sum's place in the result.
+  __device__ Wide<T> operator()(Wide<T> sum, i64 channel, i64 at) const {
+    if (bias) sum += bias[channel];
+    if (affine) sum = (sum - affine[channel]) * affine[channels + channel] + affine[2 * channels + channel];
+    if (residual) sum += widen(residual[at]);
+    if (activation == IDENTITY || !(sum <= 0)) return sum;
+    return activation == RELU ? 0 : slope * sum;
+  }
+};
+
 // One step's operand: 64 bytes of each row. Pieces are swizzled, so that one piece of eight consecutive rows
 // covers all the banks.
 template <typename T, int ROWS>
@@ -111,10 +132,11 @@ struct Sums<T, WIDTH, true> : TensorSums<T, WIDTH> {};
 //
 // blockIdx.x counts tiles, groups and blocks of columns, the last fastest, so blocks that read the same rows
 // run together. With gridDim.y above 1 the loop is split, and each part goes to its own slice of wide_y,
-// without the bias.
+// and the host passes no epilogue.
 template <typename T, int WIDTH, bool TENSOR>
 __global__ void __launch_bounds__(THREADS)
 convolve(const T* __restrict__ x, const T* __restrict__ weight, const Wide<T>* __restrict__ bias,
+         const Wide<T>* __restrict__ affine, const T* __restrict__ residual, i32 activation, double slope,
          const i64* __restrict__ order, const i32* __restrict__ counts, const i32* __restrict__ tile_taps,
          const i32* __restrict__ sources, i32 taps, bool flipped, i64 rows, i32 groups, i32 depth,
          i32 columns, T* __restrict__ y, Wide<T>* __restrict__ wide_y) {
@@ -162,6 +184,7 @@ convolve(const T* __restrict__ x, const T* __restrict__ weight, const Wide<T>* _
   look_up();
   pipeline<STAGES>(int(last - first), load, [&](int stage) { sums.add(inputs[stage], weights[stage]); });
 
+  const Epilogue<T> finish = {bias, affine, residual, activation, Wide<T>(slope), i64(groups) * columns};
   sums.each([&](int r, int c, Quad<Wide<T>> quad) {
     const i64 place = tile * TILE + r, channel = i64(group) * columns + left + c;
     const int room = columns - left - c;
@@ -170,29 +193,33 @@ convolve(const T* __restrict__ x, const T* __restrict__ weight, const Wide<T>* _
     const bool whole = columns % 4 == 0;
 #pragma unroll
     for (int i = 0; i < 4; ++i)
-      if (bias && gridDim.y == 1 && i < room) quad.values[i] += bias[channel + i];
+      if (i < room) quad.values[i] = finish(quad.values[i], channel + i, at + i);
     if (wide_y) store_quad(wide_y + blockIdx.y * rows * groups * columns + at, room, whole, quad);
     else store_quad(y + at, room, whole, quad);
   });
 }
 
-// Add the slices of a split loop in order, and then the bias.
+// Add the slices of a split loop in order, and then apply the epilogue.
 template <typename T>
 __global__ void add_slices(i64 count, T* y, const Wide<T>* partial, i32 slices, const Wide<T>* bias,
+                           const Wide<T>* affine, const T* residual, i32 activation, double slope,
                            i64 channels) {
   const i64 i = item();
   if (i >= count) return;
   Wide<T> sum = 0;
   for (int s = 0; s < slices; ++s) sum += partial[s * count + i];
-  y[i] = narrow<T>(bias ? sum + bias[i % channels] : sum);
+  const Epilogue<T> finish = {bias, affine, residual, activation, Wide<T>(slope), channels};
+  y[i] = narrow<T>(finish(sum, i % channels, i));
 }
 
 // One channel for each group, so there is no product of matrices. A thread has four channels of one row.
 // `whole` says that x's and weight's rows are aligned Quads. wide_y is as in `convolve`.
 template <typename T>
 __global__ void convolve_depthwise(i64 count, const T* __restrict__ x, const Wide<T>* __restrict__ weight,
-                                   const Wide<T>* __restrict__ bias, const i32* __restrict__ table, i32 taps,
-                                   bool flipped, i64 rows, i32 channels, bool whole, T* __restrict__ y,
+                                   const Wide<T>* __restrict__ bias, const Wide<T>* __restrict__ affine,
+                                   const T* __restrict__ residual, i32 activation, double slope,
+                                   const i32* __restrict__ table, i32 taps, bool flipped, i64 rows,
+                                   i32 channels, bool whole, T* __restrict__ y,
                                    Wide<T>* __restrict__ wide_y) {
   if (item() >= count) return;
   const int quads = (channels + 3) / 4, c = int(item() % quads) * 4, room = channels - c;
@@ -205,8 +232,21 @@ __global__ void convolve_depthwise(i64 count, const T* __restrict__ x, const Wid
     const auto factors = load_quad(weight + tap * channels + c, room, whole);
     for (int i = 0; i < 4; ++i) sums.values[i] += values.values[i] * factors.values[i];
   }
+  const Epilogue<T> finish = {bias, affine, residual, activation, Wide<T>(slope), channels};
   for (int i = 0; i < 4; ++i)
-    if (bias && i < room) sums.values[i] += bias[c + i];
+    if (i < room) sums.values[i] = finish(sums.values[i], c + i, row * channels + c + i);
   if (wide_y) store_quad(wide_y + row * channels + c, room, whole, sums);
   else store_quad(y + row * channels + c, room, whole, sums);
+}
+
+// Batch norm's centre, scale and shift for each of `count` channels, rounded as by `affine` in norms.cu.
+template <typename T>
+__global__ void fold_norm(i64 count, const T* mean, const T* var, double eps, const T* weight, const T* bias,
+                          T* affine) {
+  const i64 c = item();
+  if (c >= count) return;
+  const double scale = weight[c] * (1 / sqrt(var[c] + eps));
+  affine[c] = mean[c];
+  affine[count + c] = T(scale);
+  affine[2 * count + c] = T(bias[c] + (mean[c] - mean[c]) * scale);
 }

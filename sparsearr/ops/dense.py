@@ -8,6 +8,7 @@ import numpy as np
 from .._autodiff.rules import Backward, differentiable
 from .._core import backends, checks, dtypes, memory
 from .._core.backends import Backend
+from .._interface.conv import NO_EPILOGUE, Epilogue
 from .._interface.types import Array
 from ._slabs import Axis, slabs, spatial_axes
 
@@ -161,9 +162,11 @@ def _convolve(
     operands, dtype = _dtypes(data, weight, bias, out_dtype)
 
     matrices = layout.matrices(weight)
-    sums = _along(layout, axes, astype(layout.rows(data), operands), matrices, bias, False, dtype)
-    y = layout.volume(backend.activations.relu(sums) if relu else sums, shape)
-    gate = sums if relu else None
+    epilogue = Epilogue(activation="relu" if relu else None)
+    rows = _along(layout, axes, astype(layout.rows(data), operands), matrices, bias, False, dtype, epilogue)
+    y, gate = layout.volume(rows, shape), None
+    if relu:  # the caller may change the result in place
+        gate = backend.arrays.copy(rows) if layout.channels_last else rows
 
     def backward(grad: Array, wrt: frozenset[str]) -> tuple[Any, ...]:
         d_data = d_weight = d_bias = None
@@ -198,7 +201,14 @@ def _dtypes(data: Array, weight: Array, bias: Array | None, out_dtype: Any) -> t
 
 
 def _along(
-    layout: _Layout, axes: list[Axis], x: Array, matrices: Array, bias: Any, back: bool, dtype: np.dtype
+    layout: _Layout,
+    axes: list[Axis],
+    x: Array,
+    matrices: Array,
+    bias: Any,
+    back: bool,
+    dtype: np.dtype,
+    epilogue: Epilogue = NO_EPILOGUE,
 ) -> Array:
     """The output rows of `axes`, rounded once to `dtype`. With `back`, the matrices are transposed."""
     backend, groups = layout.backend, layout.groups
@@ -210,7 +220,7 @@ def _along(
     memory.require_array(backend, shape, stored, "convolve a part of the batch or of the volume at a time")
     y = backend.arrays.empty(shape, stored)
     for pairs, inputs, outputs in slabs(backend, axes):
-        backend.conv.forward(pairs, x[inputs], matrices, bias, groups, back, False, y[outputs])
+        backend.conv.forward(pairs, x[inputs], matrices, bias, groups, back, False, y[outputs], epilogue)
     return backend.arrays.astype(y, dtype)
 
 

@@ -13,20 +13,21 @@ from ..runtime.jit import In, Out, inline, kernel
 from ..runtime.threads import parallel
 from ..simd.streaming import flush, write
 from ..simd.vectors import CACHE_LINE, fma, lanes, load, prefetch, splat, store
+from .epilogue import Finish, finish
 
 # Input rows are fetched this many pairs before they are used.
 _AHEAD = 64
 
 
 def convolve_depthwise(
-    pairs: Pairs, x: np.ndarray, weight: np.ndarray, bias: np.ndarray, y: np.ndarray
+    pairs: Pairs, x: np.ndarray, weight: np.ndarray, ending: Finish, y: np.ndarray
 ) -> None:
-    """Fill `y`, for a `(K, C)` weight and a `(1, C)` bias."""
+    """Fill `y`, for a `(K, C)` weight."""
     most = int(np.diff(pairs.starts[:: len(pairs.taps)]).max(initial=0))
 
     def work(start: int, stop: int) -> None:
         ends, listed = empty(TILE + 1, np.int64), empty((most, 2), np.int32)
-        _forward(start, stop, *pairs, x, weight, bias, ends, listed, y)
+        _forward(start, stop, *pairs, x, weight, *ending, ends, listed, y)
 
     parallel(work, pairs.tiles, ns=len(pairs.sources) * (2 + y.shape[1] / 16))
 
@@ -65,12 +66,15 @@ def _forward(
     order: In,
     x: In,
     weight: In,
-    bias: In,
+    terms: In,
+    residual: In,
+    activation: int,
+    slope: float,
     ends: Out,
     listed: Out,
     y: Out,
 ) -> None:
-    """Fill these tiles' rows of `y`. A row's sum runs in the map's tap order, and the bias comes last.
+    """Fill these tiles' rows of `y`. A row's sum runs in the map's tap order.
 
     Each output row is summed in registers, four vectors at a time.
     """
@@ -90,14 +94,16 @@ def _forward(
                     s0, s1 = _add(s0, x, i, weight, tap, c), _add(s1, x, i, weight, tap, c + n)
                     s2, s3 = _add(s2, x, i, weight, tap, c + 2 * n), _add(s3, x, i, weight, tap, c + 3 * n)
                 for total in s0, s1, s2, s3:
-                    write(y, row, c, total + load(bias, 0, c, c + n), soon)
+                    write(y, row, c, finish(total, terms, residual, activation, slope, row, c, c + n), soon)
                     c += n
             while c < channels:
                 total = splat(x, 0)
                 for p in range(first, last):
                     i, tap = listed[u(p), 0], listed[u(p), 1]
                     total = fma(load(x, i, c, channels), load(weight, tap, c, channels), total)
-                store(y, row, c, channels, total + load(bias, 0, c, channels))
+                store(
+                    y, row, c, channels, finish(total, terms, residual, activation, slope, row, c, channels)
+                )
                 c += n
             first = last
     flush()

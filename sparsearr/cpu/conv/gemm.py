@@ -7,8 +7,9 @@ How the work is cut among threads does not enter into it.
 
 import numpy as np
 
+from ..._interface.conv import NO_EPILOGUE, Epilogue
 from ..._interface.types import ceil_div
-from ..arrays import astype, contiguous, empty, full, widen
+from ..arrays import astype, contiguous, empty, widen
 from ..maps.pairs import TILE, Pairs
 from ..runtime.jit import In, Out, inline, kernel
 from ..runtime.target import has_bfloat16_dot
@@ -16,6 +17,7 @@ from ..runtime.threads import get_num_threads, parallel
 from ..simd.microkernel import multiply_gathered
 from ..simd.vectors import clear, lanes, load, prefetch, store, transpose_block
 from .depthwise import convolve_depthwise
+from .epilogue import Finish, finish, finishing
 from .panels import CHANNEL, COLUMN, GROUP, VECTORS, WIDTH, Panels, cut
 
 # The widest band of output channels that one task sums, in bytes a row: most of a 1 MiB second-level cache.
@@ -31,17 +33,19 @@ def forward(
     transposed: bool,
     tf32: bool = False,
     out: np.ndarray | None = None,
+    epilogue: Epilogue = NO_EPILOGUE,
 ) -> np.ndarray:
+    weight = contiguous(weight).reshape(-1, *weight.shape[-2:])
     dtype, wide = x.dtype, np.dtype(np.float32) if x.itemsize == 2 else x.dtype
     channels = weight.shape[1] * groups if transposed else weight.shape[2]
-    offset = full((1, channels), 0, wide) if bias is None else astype(bias, wide).reshape(1, channels)
     y = out if out is not None and out.dtype == wide else empty((len(pairs.order), channels), wide)
+    ending = finishing(bias, epilogue, y)
     if groups == channels == x.shape[1]:
-        convolve_depthwise(pairs, widen(x), astype(weight, wide).reshape(len(weight), channels), offset, y)
+        convolve_depthwise(pairs, widen(x), astype(weight, wide).reshape(len(weight), channels), ending, y)
     else:
         panels = cut(channels, groups, wide.itemsize)
         x, weight = _operands(x, weight, groups, transposed)
-        _run(pairs, x, _pack(weight, panels, groups, transposed), panels, offset, y)
+        _run(pairs, x, _pack(weight, panels, groups, transposed), panels, ending, y)
     if out is not None and out is not y:
         out[...] = astype(y, dtype)
     return astype(y, dtype) if out is None else out
@@ -73,7 +77,7 @@ def _pack(weight: np.ndarray, panels: Panels, groups: int, transposed: bool) -> 
 
 
 def _run(
-    pairs: Pairs, x: np.ndarray, packed: np.ndarray, panels: Panels, bias: np.ndarray, y: np.ndarray
+    pairs: Pairs, x: np.ndarray, packed: np.ndarray, panels: Panels, ending: Finish, y: np.ndarray
 ) -> None:
     """A task is one tile's sums for one band of panels. Small levels get narrow bands, for all threads."""
     table, threads = panels.table, get_num_threads()
@@ -87,7 +91,7 @@ def _run(
 
     def work(start: int, stop: int) -> None:
         sums = empty((min(TILE, len(y)), width), y.dtype)
-        _convolve(start, stop, *pairs, x, packed, bias, table, per_band, depth, sums, y)
+        _convolve(start, stop, *pairs, x, packed, *ending, table, per_band, depth, sums, y)
 
     parallel(work, pairs.tiles * bands, ns=ns + y.size / 4)
 
@@ -116,15 +120,20 @@ def _pack_taps(
 
 
 @inline
-def _finish(sums: In, column: int, bias: In, y: Out, rows: In, channel: int, width: int) -> None:
-    """`y[rows, channel:][:, :width] = sums[: len(rows), column:][:, :width] + bias`."""
+def _finish(sums: In, column: int, ending: Finish, y: Out, rows: In, channel: int, width: int) -> None:
+    """`y[rows, channel:][:, :width] = finish(sums[: len(rows), column:][:, :width])`."""
     for first in range(0, len(rows), 16):  # long inner loops, on few enough rows to write them in order
         for c in range(0, width, lanes(y)):
-            offset = load(bias, 0, channel + c, channel + width)
             for slot in range(first, min(first + 16, len(rows))):
                 prefetch(y, rows[np.uint64(min(slot + 16, len(rows) - 1))] * y.shape[1] + channel + c)
-                total = load(sums, slot, column + c, column + width) + offset
-                store(y, rows[np.uint64(slot)], channel + c, channel + width, total)
+                row, total = rows[np.uint64(slot)], load(sums, slot, column + c, column + width)
+                store(
+                    y,
+                    row,
+                    channel + c,
+                    channel + width,
+                    finish(total, *ending, row, channel + c, channel + width),
+                )
 
 
 @kernel
@@ -138,7 +147,10 @@ def _convolve(
     order: In,
     x: In,
     packed: In,
-    bias: In,
+    terms: In,
+    residual: In,
+    activation: int,
+    slope: float,
     panels: In,
     per_band: int,
     depth: int,
@@ -157,4 +169,12 @@ def _convolve(
                 place = chosen[i, GROUP] * depth, depth, chosen[i, COLUMN], left, chosen[i, VECTORS]
                 multiply_gathered(x, packed, sums, sources, slots, (first, last, taps[j]), place)
         for panel in chosen:
-            _finish(sums, panel[COLUMN] - left, bias, y, rows, panel[CHANNEL], panel[WIDTH])
+            _finish(
+                sums,
+                panel[COLUMN] - left,
+                (terms, residual, activation, slope),
+                y,
+                rows,
+                panel[CHANNEL],
+                panel[WIDTH],
+            )
