@@ -78,7 +78,7 @@ def bin_file(source: Path, path: Path, tiling: Tiling, reading: Reading) -> None
         for points, attributes in read_chunks(source, tiling.chunk, columns=reading.columns):
             kept = _chosen(source, points, attributes, reading)
             fields = [(name, a.dtype.str, a.shape[1:]) for name, a in [("point", points), *kept.items()]]
-            rows, sites = tiling.sites(points)
+            rows, sites = tiling.sites(points, sum(chunks))
             records = np.empty(len(rows), record_of(fields))
             records["row"], records["site"], records["point"] = rows, sites, points[rows]
             for name, values in kept.items():

@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import CancelledError
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from .._core import backends, checks, reductions
 from .._core.tensor import SparseTensor
 from .._io import atomic
 from ..nn import Layer
+from ..ops._quantize import as_given
 from . import in_memory, network, survey
 from .bins import Reading
 from .engine import Engine
@@ -78,6 +80,10 @@ def map_tiles(
     ]
     halo = network.own_halo(fn, ndim) if halo is None else halo
     tiling = Tiling.checked(ndim, voxel_size, origin, tile, halo, tuple(steps))
+    if points.dtype.kind in "iu":  # float64 would round an origin in nanoseconds
+        tiling = tiling._replace(
+            voxel_size=tuple(as_given(voxel_size, ndim)), origin=tuple(as_given(origin, ndim))
+        )
     if isinstance(fn, Layer):
         network.check_receptive_field(fn, tiling)
     if device is not None and (executor is None or not isinstance(device, str)):
@@ -108,7 +114,10 @@ def map_tiles(
         raise ValueError("features names no attribute; leave it out for one channel of ones")
     reading = Reading(_names(columns, "columns"), kept, _classes(classes))
     folder = Path(atomic.file_name(out)).absolute()
-    return survey.run(model, engine, files, folder, reading, {"tag": tag, "network": network.fingerprint(fn)})
+    try:
+        return survey.run(model, engine, files, folder, reading, {"tag": tag} | network.fingerprint(fn))
+    except CancelledError as error:
+        raise type(error)(f"{error}. Finished work is kept in {folder}; call again to go on") from error
 
 
 def _files(source: Any) -> list[Path] | None:

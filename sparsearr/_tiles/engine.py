@@ -3,8 +3,9 @@
 import concurrent.futures as futures
 import contextlib
 import itertools
+import queue
 import sys
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,10 @@ Task = tuple[Any, tuple[Any, ...]]
 """A label, and the arguments of the work."""
 _Endings = Generator[tuple[Any, Any, Any], None, None]
 """Each task's label, result and error."""
+
+
+class ExecutorClosed(futures.CancelledError, RuntimeError):
+    """A caller catches either of these, by whether the closing met a task or came between two."""
 
 
 class Engine:
@@ -74,17 +79,21 @@ class Engine:
 
     def _spread(self, work: Callable[..., Any], tasks: Iterable[Task]) -> _Endings:
         waiting, running = iter(tasks), dict[futures.Future[Any], tuple[Task, bool]]()
+        # `futures.wait` never returns for the tasks that an executor's shutdown cancels, but callbacks run.
+        ended = queue.SimpleQueue[futures.Future[Any]]()
 
         def start(task: Task, whole: bool) -> None:
             arguments = [
                 a if whole or not isinstance(a, ModelHandle) else a._replace(data=None) for a in task[1]
             ]
             try:
-                future = self._executor.submit(_Call(self._threads, work, arguments))
+                with self._open():
+                    future = self._executor.submit(_Call(self._threads, work, arguments))
             except futures.BrokenExecutor as error:
                 future = futures.Future()
                 future.set_exception(error)
             running[future] = task, whole
+            future.add_done_callback(ended.put)
 
         try:
             while True:
@@ -92,24 +101,46 @@ class Engine:
                     start(task, False)
                 if not running:
                     return
-                for future in futures.wait(running, return_when=futures.FIRST_COMPLETED).done:
-                    (task, whole), error = running.pop(future), future.exception()
-                    if isinstance(error, ModelNotCached) and not whole:
-                        start(task, True)
-                    else:
-                        yield task[0], future.result() if error is None else None, error
+                task, whole = running.pop(future := ended.get())
+                if future.cancelled():
+                    raise futures.CancelledError(
+                        "the executor cancelled a task, as it does when it is closed or its cluster restarts"
+                    )
+                if isinstance(error := future.exception(), ModelNotCached) and not whole:
+                    start(task, True)
+                else:
+                    yield task[0], future.result() if error is None else None, error
         except GeneratorExit:
-            futures.wait(running)
+            while running:
+                del running[ended.get()]
             raise
         finally:
             for future in running:
                 future.cancel()
 
+    @contextlib.contextmanager
+    def _open(self) -> Iterator[None]:
+        """Tell an executor that has been closed from any other failure to reach it."""
+        try:
+            yield
+        except Exception as error:
+            closed = self._client is not None and self._client.status != "running"
+            if (
+                closed
+                or (self._client is not None and isinstance(error, OSError))
+                or "after shutdown" in str(error)
+            ):
+                raise ExecutorClosed(
+                    f"the executor has been closed, or has lost its cluster ({error})"
+                ) from error
+            raise
+
     def _most(self) -> int:
         """Two for each worker, so that none waits for its next. A cluster may grow meanwhile."""
         if self._in_flight:
             return self._in_flight
-        workers = self._workers if self._client is None else max(1, sum(self._client.nthreads().values()))
+        with self._open():
+            workers = self._workers if self._client is None else max(1, sum(self._client.nthreads().values()))
         return 2 * (workers or threads.get_num_threads())
 
 

@@ -4,6 +4,7 @@ import hashlib
 import json
 import shutil
 import time
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NoReturn
@@ -13,6 +14,8 @@ from .errors import step
 from .tiling import Key
 
 RECORD, WORK = "map_tiles.json", "map_tiles.partial"
+ATTRIBUTES = "layers' attributes"
+"""The part of a model's record that only warns, as an attribute may be a counter and not a setting."""
 _VERSION = 1
 
 
@@ -33,7 +36,15 @@ class Folder:
         begun = bool(written) or any(self._work.glob("tiles/*.npy"))
         for part in ["binning"] * bool(self._stamps) + ["model"] * begun:
             for name, value in wanted[part].items():
-                if (old := known.get(part, {}).get(name)) != value:
+                old = known.get(part, {}).get(name, value)  # an earlier release recorded less
+                if old != value and name == ATTRIBUTES:
+                    warnings.warn(
+                        f"{path} was begun when a layer of your own had other attributes, and the work done "
+                        "then is kept; if they change the results, give another folder as out",
+                        RuntimeWarning,
+                        stacklevel=4,
+                    )
+                elif old != value:
                     self._refuse(f"was begun with {name} {old!r}, not {value!r}")
         if binned and known["files"] != wanted["files"]:
             changed = sorted(set(known["files"]) ^ set(files))

@@ -21,7 +21,7 @@ def run(model: Model, engine: Engine, points: np.ndarray, features: np.ndarray |
     members: dict[Key, list[np.ndarray]] = defaultdict(list)
     owners = set()
     for start in range(0, len(points), tiling.chunk):
-        rows, found = tiling.sites(points[start : start + tiling.chunk])
+        rows, found = tiling.sites(points[start : start + tiling.chunk], start)
         rows = (rows + start).astype(np.int32)
         sites[rows] = found
         for key, chosen in tiling.members(found):

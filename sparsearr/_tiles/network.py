@@ -3,15 +3,19 @@
 import hashlib
 import itertools
 import json
+import numbers
 import warnings
-from typing import Any
+from collections.abc import Iterable
+
+import numpy as np
 
 from .._core import checks
 from ..nn import BatchNorm, Function, GlobalPool, InstanceNorm, Layer
+from .folder import ATTRIBUTES
 from .tiling import Tiling
 
 
-def own_halo(fn: Any, ndim: int) -> list[int]:
+def own_halo(fn: object, ndim: int) -> list[int]:
     """The halo on each axis, for a caller who gave none."""
     if not isinstance(fn, Layer):
         raise TypeError("halo must be given, since fn is not an sa.nn layer, which would know its own")
@@ -43,18 +47,45 @@ def _require_eval(network: Layer) -> None:
         raise ValueError("fn is in training, so each tile would change its statistics; call its eval() first")
 
 
-def fingerprint(fn: Any) -> str | None:
-    """A digest of a network's layers and arrays. Other functions cannot be told apart between processes."""
+def fingerprint(fn: object) -> dict[str, str | None]:
+    """Digests that tell one network from another. Other functions cannot be told apart between processes.
+
+    Folders on disk hold these, so what goes into each is fixed. Anything more needs a digest of its own.
+    """
     if not isinstance(fn, Layer):
-        return None
-    layers = [
+        return {"network": None}
+    layers, state = fn.layers(), fn.state()
+    kinds = [
         (name, getattr(layer._function, "__name__", None), layer.options)
         if isinstance(layer, Function)
         else (name, type(layer).__name__)
-        for name, layer in fn.layers().items()
+        for name, layer in layers.items()
     ]
-    text = json.dumps(layers, skipkeys=True, default=lambda v: v.tolist() if hasattr(v, "tolist") else None)
-    digest = hashlib.sha256(text.encode())
-    for name, array in fn.state().items():
-        digest.update(name.encode() + checks.host_copy(array, name).tobytes())
-    return digest.hexdigest()[:16]
+    values = [name.encode() + checks.host_copy(array, name).tobytes() for name, array in state.items()]
+    shapes = [(name, array.shape, array.dtype.name) for name, array in state.items()]
+    # JSON cannot spell an option that is a function or a type, so the first digest is blind to those.
+    named = [
+        (name, key, str(value) if isinstance(value, np.dtype) else value.__name__)
+        for name, layer in layers.items()
+        for key, value in (layer.options if isinstance(layer, Function) else {}).items()
+        if isinstance(value, np.dtype) or hasattr(value, "__name__")
+    ]
+    attributes = [
+        (name, key, value)
+        for name, layer in layers.items()
+        if not type(layer).__module__.startswith("sparsearr.")
+        for key, value in sorted(vars(layer).items())
+        if isinstance(value, numbers.Number | str | tuple | list)
+    ]
+    return {
+        "network": _digest(kinds, values),
+        "network structure": _digest([shapes, named]),
+        ATTRIBUTES: _digest(attributes),
+    }
+
+
+def _digest(description: object, data: Iterable[bytes] = ()) -> str:
+    text = json.dumps(
+        description, skipkeys=True, default=lambda v: v.tolist() if hasattr(v, "tolist") else None
+    )
+    return hashlib.sha256(b"".join([text.encode(), *data])).hexdigest()[:16]

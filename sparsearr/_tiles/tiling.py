@@ -9,7 +9,7 @@ import numpy as np
 from .._core import backends, checks, memory
 from .._core.hash_table import unique
 from .._interface.types import ceil_div
-from ..ops.points import voxelize
+from ..ops._quantize import voxel_grid
 from ..ops.sorting import argsort
 
 Key = tuple[int, ...]
@@ -57,11 +57,14 @@ class Tiling(NamedTuple):
     def _copies(self) -> float:
         return math.prod(1 + 2 * halo / n for n, halo in zip(self.tile, self.halo, strict=True) if n)
 
-    def sites(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def sites(self, points: np.ndarray, first_row: int) -> tuple[np.ndarray, np.ndarray]:
         """The rows of the finite points, and the int32 site of each, exactly as `voxelize` finds it."""
-        x, index = voxelize(points, self.voxel_size, origin=self.origin)
+        points = checks.array(points, "points", backends.CPU)
+        grid, index = voxel_grid(
+            backends.CPU, points, None, None, None, self.voxel_size, self.origin, 2, first_row
+        )
         rows = np.flatnonzero(index >= 0)
-        return rows, backends.CPU.arrays.gather_rows(x.coords, index[rows])
+        return rows, backends.CPU.arrays.gather_rows(grid.coords, index[rows])
 
     def members(self, sites: np.ndarray) -> Iterator[tuple[Key, np.ndarray]]:
         """Each tile that owns some of these sites or has them in its halo, with their ascending rows."""

@@ -28,8 +28,12 @@ def voxel_grid(
     voxel_size: Any,
     origin: Any,
     stacklevel: int,
+    first_row: int = 0,
 ) -> tuple[Grid, Array]:
-    """The sorted grid of the points' voxels, and each point's int32 row in it, or -1."""
+    """The sorted grid of the points' voxels, and each point's int32 row in it, or -1.
+
+    Errors count rows from `first_row`, for points that are a part of the user's.
+    """
     if points.ndim != 2:
         raise ValueError(f"points must have shape (points, axes), not {points.shape}")
     arrays, ndim = backend.arrays, checks.axes(points.shape[1], "points")
@@ -50,7 +54,8 @@ def voxel_grid(
     grid, index = internal.merged_grid(backend, rows, keep, frame)
     low, high = box = internal.bounds(grid)
     if min(low[1:]) < checks.INT32_MIN or max(high[1:]) > checks.INT32_MAX:
-        raise _out_of_range(arrays.to_host(points), arrays.to_host(rows)[:, 1:], arrays.to_host(keep), frame)
+        cells = arrays.to_host(rows)[:, 1:]
+        raise _out_of_range(arrays.to_host(points), cells, arrays.to_host(keep), frame, first_row)
     grid = internal.reframed(grid, frames.fit(frame, box, len(grid), batch_size is None))
     _warn_if_coarse(grid, dtypes.promote(positions.dtype), lattice, stacklevel)
     return grid, index
@@ -72,7 +77,7 @@ def _from_integers(
     """
     arrays, apply, ndim = backend.arrays, backend.arrays.apply, points.shape[1]
     axes = []
-    for size, corner in zip(_as_given(voxel_size, ndim), _as_given(origin, ndim), strict=True):
+    for size, corner in zip(as_given(voxel_size, ndim), as_given(origin, ndim), strict=True):
         base = int(corner) if corner % 1 == 0 else 0
         step = int(size) if size % 1 == 0 and size < 2**63 and base == corner else 1
         axes.append((step, base, size / step, corner - base))
@@ -96,17 +101,19 @@ def _from_integers(
     return positions, frame._replace(voxel_size=sizes, origin=corners)
 
 
-def _as_given(value: Any, ndim: int) -> list[Any]:
+def as_given(value: Any, ndim: int) -> list[Any]:
     """A checked option for each axis, with its integers unrounded."""
     items = np.broadcast_to(np.asarray(value, object), ndim)
     return [int(item) if isinstance(item, numbers.Integral) else float(item) for item in items]
 
 
-def _out_of_range(points: np.ndarray, cells: np.ndarray, keep: np.ndarray, frame: Frame) -> ValueError:
+def _out_of_range(
+    points: np.ndarray, cells: np.ndarray, keep: np.ndarray, frame: Frame, first_row: int
+) -> ValueError:
     outside = keep[:, None] & ((cells < checks.INT32_MIN) | (cells > checks.INT32_MAX))
     row, axis = np.argwhere(outside)[0].tolist()
     return ValueError(
-        f"row {row:,} of points has {points[row, axis]!s} on axis {axis}. With voxels of "
+        f"row {first_row + row:,} of points has {points[row, axis]!s} on axis {axis}. With voxels of "
         f"{frame.voxel_size[axis]:g} from origin {frame.origin[axis]:.17g}, its site is outside int32; drop "
         "that point, or use a nearer origin, larger voxels or a spatial_shape"
     )

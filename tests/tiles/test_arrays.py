@@ -59,6 +59,23 @@ def test_voxels_are_found_and_reduced_as_voxelize_does(reduce, dtype):
         assert_same_bits(got, whole(lambda x: x * x.centers(), points, given, 0.3, reduce=reduce))
 
 
+def test_nanoseconds_keep_their_precision():
+    start = 1_700_000_000_000_000_001
+    times = start + np.arange(-20, 20)[:, None]
+    got = sa.map_tiles(lambda x: x.coords, times, 3, tile=4, halo=0, origin=start)
+    assert_equal(got, (times - start) // 3)
+
+
+def test_a_point_out_of_range_is_quoted_with_its_row(tmp_path, monkeypatch):
+    monkeypatch.setattr(tiling, "_COPIES", 16)  # several chunks
+    points = np.zeros((50, 3))
+    points[37, 2] = 1e12
+    np.save(tmp_path / "a.npy", points)
+    for source, out in (points, None), (tmp_path / "a.npy", tmp_path / "out"):
+        with pytest.raises(ValueError, match=r"row 37 of points has 1000000000000\.0 on axis 2"):
+            sa.map_tiles(sa.relu, source, 0.5, tile=32, halo=0, out=out)
+
+
 def test_features_may_be_a_function():
     points, _ = cloud(500)
     got = sa.map_tiles(sa.relu, points, SIZE, lambda points, attributes: points[:, 2], tile=16, halo=0)

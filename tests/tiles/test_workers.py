@@ -4,7 +4,8 @@ import multiprocessing
 import os
 import signal
 import threading
-from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
+import time
+from concurrent.futures import CancelledError, Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -107,6 +108,45 @@ def test_any_executor_with_a_bounded_number_in_flight(tmp_path, monkeypatch):
     assert (executor.most, len(fn.events("unpickled"))) == (3, 1)
 
 
+@pytest.mark.parametrize("in_flight", [1, 50])
+def test_an_executor_that_is_shut_down_says_so_and_the_work_is_kept(tmp_path, in_flight):
+    files, calls = survey(tmp_path)[0][:1], []
+
+    def fn(x):
+        calls.append(len(x))
+        if len(calls) == 1:
+            time.sleep(0.1)  # for the other tiles to be queued
+            executor.shutdown(wait=False, cancel_futures=True)
+        return x
+
+    with ThreadPoolExecutor(1) as executor, pytest.raises(CancelledError, match="Finished work is kept in"):
+        tiled(files, tmp_path / "out", fn, executor=executor, in_flight=in_flight)
+    assert len(calls) == 1
+    got, tiles = merged(tiled(files, tmp_path / "out", fn)), len(calls)
+    assert_same_bits(got, merged(tiled(files, tmp_path / "fresh", fn)))
+    assert len(calls) == 2 * tiles
+
+
+class Stalled:
+    """A tile that says that it has begun, and waits until that is taken back."""
+
+    def __init__(self, flag):
+        self.flag = flag
+
+    def __call__(self, x):
+        self.flag.touch()
+        while self.flag.exists():
+            time.sleep(0.01)
+        return x
+
+
+def close_at_first_tile(client, flag):
+    while not flag.exists():
+        time.sleep(0.01)
+    client.close()
+    flag.unlink()
+
+
 @pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
 def test_a_dask_cluster_that_loses_a_worker(tmp_path):
     distributed = pytest.importorskip("distributed")
@@ -118,6 +158,15 @@ def test_a_dask_cluster_that_loses_a_worker(tmp_path):
     ):
         got = merged(tiled(files, tmp_path / "out", fn, executor=client))
         assert_same_bits(on_array(network(), executor=client), on_array(network()))
+        with pytest.raises(CancelledError, match=r"cancelled a task.*Finished work is kept"):
+            closer = threading.Thread(
+                target=close_at_first_tile, args=[client, tmp_path / "begun"], daemon=True
+            )
+            closer.start()
+            tiled(files, tmp_path / "closed", Stalled(tmp_path / "begun"), executor=client, in_flight=1)
+        closer.join()
+        with pytest.raises(CancelledError, match=r"has been closed.*Finished work is kept"):
+            tiled(files, tmp_path / "closed", sa.relu, executor=client)
     assert (tmp_path / "log.killed").exists()
     assert_same_bits(got, merged(tiled(files, tmp_path / "here")))
     workers = [pid for pid, _ in fn.events("unpickled")]
