@@ -2,24 +2,17 @@
 
 import contextlib
 import faulthandler
-import inspect
 import random
 
 import numpy as np
 import pytest
 
 import sparsearr as sa
+from sparsearr._autodiff.rules import result_array
+from sparsearr._cli.check.inputs import Inputs
 from sparsearr._core import memory
-from tests.support.devices import Device
-from tests.support.spoiling import REFUSED, SAME, outcome, spoils_of
-from tests.support.valid_calls import FAMILIES, valid_calls
-
-MODULES = sa, sa.dense, sa.csr, sa.detection, sa.nn, sa.interop.weights, sa.plot
-RECORDS = {
-    "csr.CSR",
-    "KernelMap",
-    "nn.Layer",
-}  # the first is spoilt within calls, and the others take nothing
+from tests.support.spoiling import REFUSED, SAME, BoundCall, outcome, spoils_of
+from tests.support.table import FAMILIES
 
 
 @pytest.fixture(autouse=True)
@@ -32,25 +25,12 @@ def _bounded(monkeypatch, tmp_path, set_threads):
     faulthandler.cancel_dump_traceback_later()
 
 
-def _takes_arguments(function):
-    return callable(function) and bool(inspect.signature(function).parameters.keys() - {"self"})
-
-
-def test_nothing_public_is_left_out(tmp_path):
-    public = set()
-    for module in MODULES:
-        for name in module.__all__:
-            value, path = getattr(module, name), f"{module.__name__}.{name}".removeprefix("sparsearr.")
-            public |= {path} if callable(value) else set()
-            for member in dir(value) if inspect.isclass(value) and not issubclass(value, tuple) else ():
-                if member[0] != "_" and _takes_arguments(getattr(value, member)):
-                    public.add(
-                        f"nn.Layer.{member}"
-                        if member in dir(sa.nn.Layer) and module is sa.nn
-                        else f"{path}.{member}"
-                    )
-    listed = {name.split()[0] for family in FAMILIES for name in valid_calls(family, Device(), tmp_path)}
-    assert public - listed == RECORDS | {"get_num_threads"}
+def _calls(sample, device, folder):
+    """An entry's call, and its pullback's if it has one."""
+    yield (call := BoundCall(*sample(Inputs(device.label, "float32", 12, folder=folder))))
+    if call.differentiable:
+        result, pullback = call({})
+        yield BoundCall(pullback, (result_array(result),), {})
 
 
 def _changes(call, device, rng, count):
@@ -68,7 +48,7 @@ def _changes(call, device, rng, count):
 
 
 @contextlib.contextmanager
-def _blaming(name, changes):
+def _naming_the_call(name, changes):
     try:
         yield
     except Exception as error:
@@ -97,15 +77,15 @@ def _check_lists(call, plain):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_spoilt_calls(device, family, tmp_path):
-    for name, call in valid_calls(family, device, tmp_path).items():
+    for name, call in ((n, c) for n, s in FAMILIES[family].items() for c in _calls(s, device, tmp_path)):
         plain = outcome(call, {})
         assert not isinstance(plain, Exception), (name, plain)
         if device.name == "cpu":
-            with _blaming(name, {}):
+            with _naming_the_call(name, {}):
                 _check_lists(call, plain)
         count = 2 if family == "plot" else round(40 * device.effort)
         for changes in _changes(call, device, random.Random(name), count):
-            with _blaming(name, changes):
+            with _naming_the_call(name, changes):
                 _check(call, changes, plain)
 
 

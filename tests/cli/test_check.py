@@ -8,7 +8,8 @@ import pytest
 
 import sparsearr as sa
 from sparsearr.__main__ import main
-from sparsearr._cli.check import cases, run, system
+from sparsearr._cli.check import cases, system
+from sparsearr._cli.check.entries import call
 from sparsearr._cli.demo import net
 from sparsearr._core import backends
 from sparsearr.cuda.runtime import gpu
@@ -19,11 +20,15 @@ from tests.support.devices import DEVICES
 on_gpus = pytest.mark.parametrize("device", ["emulated", "cuda"], indirect=True)
 
 
+def use_cases(monkeypatch, chosen):
+    monkeypatch.setattr(cases, "all_cases", lambda: chosen)
+
+
 @pytest.fixture
 def card(device, monkeypatch):
     if device.name == "emulated":
         monkeypatch.setattr(cases, "SITES", 140)
-        monkeypatch.setattr(cases, "CASES", [case._replace(size=1) for case in cases.CASES])
+        use_cases(monkeypatch, [case._replace(size=1) for case in cases.all_cases()])
     return device
 
 
@@ -51,29 +56,29 @@ def test_every_operation_passes(card, capsys):
     if card.name == "emulated":
         unused = {kernel.name for kernel in nvrtc.kernels()} - {name.split("<")[0] for name in seen.launches}
         assert unused == {"rank_masks", "strike"}  # which need the sizes that a card gets
-    assert re.findall(rf"^{card.label}: (.*?) +ok ", out, re.M) == [case.name for case in cases.CASES]
+    assert re.findall(rf"^{card.label}: (.*?) +ok ", out, re.M) == [case.name for case in cases.all_cases()]
     assert re.search(rf"^{card.label}: .*, sm_\d+, \d+ multiprocessors", out, re.M)
-    assert out.endswith(f"{1 + len(cases.CASES)} passed, 0 failed.\n")
+    assert out.endswith(f"{1 + len(cases.all_cases())} passed, 0 failed.\n")
     assert "unknown" not in out
 
 
-def one_value_off(result, call):
+def one_value_off(result, count):
     result[3, 1] = 100
 
 
-def a_nan(result, call):
+def a_nan(result, count):
     result[3, 1] = np.nan
 
 
-def drift(result, call):
-    result[0, 0] = call * 1e-9
+def drift(result, count):
+    result[0, 0] = count * 1e-9
 
 
-def only_on_the_default_stream(result, call):
+def only_on_the_default_stream(result, count):
     result[0, 0] = 1e-9 * (gpu.cupy().cuda.get_current_stream() in emulator.state.DEFAULT_STREAMS)
 
 
-def crash(result, call):
+def crash(result, count):
     raise RuntimeError("the card fell out")
 
 
@@ -82,8 +87,8 @@ def crash(result, call):
     [
         (one_value_off, r"has 1 of 800 values wrong, first at \[3, 1\]: 100 for"),
         (a_nan, r"has 1 of 800 values wrong, first at \[3, 1\]: nan for"),
-        (drift, "the bits of result.features change from run to run"),
-        (only_on_the_default_stream, "the bits of result.features change on another stream"),
+        (drift, "the bits of relu.features change from run to run"),
+        (only_on_the_default_stream, "the bits of relu.features change on another stream"),
         (crash, r"RuntimeError at test_check.py:\d+\n    the card fell out"),
     ],
 )
@@ -91,7 +96,7 @@ def test_a_planted_fault_is_reported_when_emulated(emulated, monkeypatch, capsys
     def activate(on):
         x = on.tensor(20)
         x.features[0, 0] = 0
-        return {"result": sa.relu(x)}
+        return call(lambda: sa.relu(x))
 
     activations, calls = backends.named("cuda").activations, []
     real = activations.relu
@@ -102,7 +107,7 @@ def test_a_planted_fault_is_reported_when_emulated(emulated, monkeypatch, capsys
         return result
 
     monkeypatch.setattr(activations, "relu", spoiled)
-    monkeypatch.setattr(cases, "CASES", [cases.Case("relu", activate), cases.CASES[0]])
+    use_cases(monkeypatch, [cases.Case("relu", {"relu": activate}), *cases.matching("hash table")])
     status, out = check(capsys)
     assert status == 1
     assert re.search(rf"cuda:0: relu +FAILED .*{message}", out), out
@@ -114,14 +119,14 @@ def test_a_wrong_index_is_reported_when_emulated(emulated, monkeypatch, capsys):
     hashing = backends.named("cuda").hashing
     real = hashing.lookup
     monkeypatch.setattr(hashing, "lookup", lambda *args: real(*args) + 1)
-    status, out = check(capsys, "--only", "hash")
+    status, out = check(capsys, "--only", "hash table")
     assert status == 1
-    assert re.search("hash table +FAILED +result has 40 of 40 values wrong", out)
+    assert re.search("hash table +FAILED +HashTable.lookup, wide keys has 40 of 40 values wrong", out)
 
 
 def test_a_long_name_keeps_clear_of_its_status(emulated, monkeypatch, capsys):
-    idle = [cases.Case(name, lambda on: None) for name in ("short", "long" * 20)]
-    monkeypatch.setattr(cases, "CASES", idle)
+    idle = [cases.Case(name, {"idle": lambda on: call(list)}) for name in ("short", "long" * 20)]
+    use_cases(monkeypatch, idle)
     columns = [len(start) for start in re.findall(r"^(c\S+: .*  )ok ", check(capsys)[1], re.M)]
     assert columns == [90] * 3
 
@@ -152,9 +157,20 @@ def test_the_real_cupy_tells_its_cuda_versions(capsys):
         assert "nvidia-smi lists one" in check(capsys)[1]
 
 
-def test_the_table_is_sound():
-    assert len({case.name for case in cases.CASES}) == len(cases.CASES)
-    assert {case.precision for case in cases.CASES} == run.TOLERANCES.keys()
+RELEASED_NAMES = """hash table; unique; grid; voxelize by mean, bfloat16; voxelize by max; voxelize by mode;
+    groups of points; pooling, float16; sets of sites; dense volumes; batches; interpolate and splat;
+    deformable sampling, float16; deformable conv; CSR matrices and graphs; correlate and label;
+    map on the same sites; map with a stride; map, transposed; map of far-flung sites; conv 32 to 64, tf32;
+    conv 3 to 21, float16; conv 96 to 128, float16; conv on many sites, tf32; conv with a stride, float16;
+    conv in groups, float16; conv, depthwise, float16; conv, transposed, float16; conv by a table;
+    dense conv, float16; dense conv, transposed; batch norm and relu, float64; row by row layers, float16;
+    arithmetic, bfloat16; layers and optimisers; curves; detection; sorting, float64"""
+
+
+def test_only_takes_the_released_names_and_those_of_functions():
+    assert [name for name in RELEASED_NAMES.split(";") if not cases.matching(name.strip())] == []
+    found = {case.name: list(case.entries) for case in cases.matching("avg_pool")}
+    assert found == {"pooling, float32": ["avg_pool"], "pooling, float16": ["avg_pool"]}
 
 
 @pytest.mark.parametrize(

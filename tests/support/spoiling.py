@@ -2,6 +2,7 @@
 
 import contextlib
 import dis
+import inspect
 import math
 import warnings
 from collections.abc import Callable
@@ -11,6 +12,7 @@ import numpy as np
 
 import sparsearr as sa
 from sparsearr._autodiff.rules import result_array
+from sparsearr._cli.check.entries import has_vjp
 
 SAME, REFUSED, EITHER = "same", "refused", "either"
 
@@ -22,6 +24,30 @@ class Spoil(NamedTuple):
     make: Callable
     outcome: str = EITHER
     compiles: bool = False
+
+
+class BoundCall:
+    """A call of the table, with every parameter by name in `arguments`, defaults included."""
+
+    def __init__(self, function, args, options):
+        bound = inspect.signature(function).bind(*args, **options)
+        bound.apply_defaults()
+        self.function, self.differentiable = function, has_vjp(function)
+        self.parameters, self.arguments = bound.signature.parameters, {}
+        for name, value in bound.arguments.items():
+            keywords = self.parameters[name].kind is inspect.Parameter.VAR_KEYWORD
+            self.arguments |= value if keywords else {name: value}
+
+    def __call__(self, changes):
+        """The result with some arguments changed, and its pullback if it has one."""
+        values, args = self.arguments | changes, []
+        for name, parameter in self.parameters.items():
+            if parameter.kind is parameter.VAR_POSITIONAL:
+                rest = values.pop(name)
+                args += rest if type(rest) is tuple else [rest]
+            elif parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD):
+                args.append(values.pop(name))
+        return (self.function.vjp if self.differentiable else self.function)(*args, **values)
 
 
 class Exporter:
@@ -260,7 +286,7 @@ def outcome(call, changes):
     before = contents(given)
     with refusals(found):
         if call.differentiable:
-            result, pullback = call(changes, vjp=True)
+            result, pullback = call(changes)
             result = result, pullback(result_array(result))
         else:
             result = call(changes)

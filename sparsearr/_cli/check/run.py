@@ -1,6 +1,5 @@
 """Runs each case on the CPU and on a GPU, and prints how they compare."""
 
-import importlib
 import importlib.util
 import textwrap
 import traceback
@@ -18,7 +17,6 @@ from ..._core.backends import CPU, Backend
 from ...cuda.runtime import gpu
 from . import cases, system
 from .cases import Case
-from .inputs import Inputs
 
 Results = dict[str, np.ndarray]
 
@@ -33,7 +31,7 @@ class _Wrong(Exception):
 
 def check(device: str | None, only: str = "") -> bool:
     """Print the report, and tell whether all passed. Without `device`, having no GPU is not a failure."""
-    chosen = [case for case in cases.CASES if only in case.name]
+    chosen = cases.matching(only)
     if not chosen:
         raise ValueError(f"no operation's name holds {only!r}; try a part of one, such as conv or float16")
     print(*system.describe(), sep="\n", flush=True)
@@ -114,15 +112,14 @@ def _check_gpu(case: Case, backend: Backend) -> float:
 
 
 def _run(case: Case, backend: Backend) -> Results:
-    if case.precision == "bfloat16":
-        dtype = np.dtype(importlib.import_module("ml_dtypes").bfloat16)
-    else:
-        dtype = np.dtype("float32" if case.precision == "tf32" else case.precision)
     results = {}
-    for name, array in _arrays(case.run(Inputs(backend, dtype, cases.SITES * case.size)), ""):
-        if backends.of(array=array) is not backend:
+    for name, array in _arrays(case.run(backend.device), ""):
+        if isinstance(array, int | float):  # a count, or a part of a shape
+            results[name] = np.array([array])
+        elif backends.of(array=array) is backend:
+            results[name] = backend.arrays.to_host(array)
+        else:
             raise _Wrong(f"{name} is not on {backend.device}")
-        results[name] = backend.arrays.to_host(array)
     return results
 
 
@@ -131,11 +128,14 @@ def _arrays(value: Any, name: str) -> Iterator[tuple[str, Any]]:
     if isinstance(value, sa.SparseTensor | sa.Grid):
         parts = [part for part in ("batch", "coords", "features") if hasattr(value, part)]
         value = {part: getattr(value, part) for part in parts}
+    elif isinstance(value, sa.KernelMap):
+        tables = {"neighbors": value.neighbors(), "reverse": value.T.neighbors(), "pairs": value.pairs(1)}
+        value = {"output": value.output, **tables}
     if isinstance(value, dict | list | tuple):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield from _arrays(item, f"{name}.{key}" if name else str(key))
     elif value is not None:
-        yield name or "result", value
+        yield name, value
 
 
 def _compare(found: Results, expected: Results, tolerance: float) -> float:

@@ -1,0 +1,126 @@
+"""Layers, optimisers and schedules."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import sparsearr as sa
+
+from ...._autodiff.rules import result_array
+from ...._interface.types import Array
+from ..entries import Call, Group, Sample, call
+from ..inputs import Inputs
+
+nn = sa.nn
+
+
+def _new(kind: Any, *args: Any, **options: Any) -> Sample:
+    return lambda on: call(kind, *args, **options)
+
+
+def _linear(on: Inputs) -> Any:
+    return nn.Linear(4, 4, seed=0).to(on.device)
+
+
+def _method(make: Callable[[], Any], name: str, *args: Any, **options: Any) -> Call:
+    """A method that changes its object, which is therefore made anew for each call, and given too."""
+
+    @functools.wraps(getattr(make(), name), updated=())
+    def method(*args: Any, **options: Any) -> Any:
+        owner = make()
+        return getattr(owner, name)(*args, **options), vars(owner)
+
+    return call(method, *args, **options)
+
+
+def _of_linear(name: str, *args: Any) -> Sample:
+    return lambda on: _method(lambda: _linear(on), name, *args)
+
+
+def _built(name: str, on: Inputs) -> Any:
+    kind, args, options = _LAYERS[f"nn.{name}"](on)
+    return kind(*args, **options).to(on.device)
+
+
+def _vjp(name: str, on: Inputs) -> Call:
+    return _method(lambda: _built(name, on), "vjp", on.tensor())
+
+
+def _pullback(name: str, on: Inputs) -> Call:
+    result, pullback = _built(name, on).vjp(on.tensor())
+    return call(pullback, result_array(result))
+
+
+def _load(on: Inputs) -> Call:
+    _linear(on).save(path := on.folder / "layer.safetensors")
+    return _method(lambda: _linear(on), "load", path)
+
+
+def _step(kind: Any) -> Sample:
+    return lambda on: _method(lambda: kind(_linear(on), 0.1), "step", _linear(on).state())
+
+
+def _train(x: sa.SparseTensor, grad: Array) -> dict[str, Any]:
+    """Adam's `eps` is large, so that it does not magnify the rounding of a small gradient."""
+    model = nn.Sequential(nn.Linear(8, 8, bias=False, seed=0), nn.BatchNorm(8), nn.GELU()).to(x.device)
+    for optimizer in nn.SGD(model, 1e-3, momentum=0.9), nn.AdamW(model, 0.1, eps=1.0):
+        optimizer.step(model.vjp(x)[1](grad)[1])
+    return {"state": model.state(), "inference": model.eval()(x)}
+
+
+_LAYERS: dict[str, Sample] = {
+    "nn.ReLU": _new(nn.ReLU),
+    "nn.LeakyReLU": _new(nn.LeakyReLU),
+    "nn.ELU": _new(nn.ELU),
+    "nn.GELU": _new(nn.GELU),
+    "nn.GlobalPool": _new(nn.GlobalPool),
+    "nn.BatchNorm": _new(nn.BatchNorm, 4),
+    "nn.LayerNorm": _new(nn.LayerNorm, 4),
+    "nn.InstanceNorm": _new(nn.InstanceNorm, 4),
+    "nn.MaxPool": _new(nn.MaxPool, 2),
+    "nn.AvgPool": _new(nn.AvgPool, 2),
+    "nn.SumPool": _new(nn.SumPool, 2),
+    "nn.Unpool": _new(nn.Unpool, 2),
+    "nn.Linear": _new(nn.Linear, 4, 2, seed=0),
+    "nn.Conv": _new(nn.Conv, 4, 2, (3, 3), seed=0),
+    "nn.ConvTranspose": _new(nn.ConvTranspose, 4, 2, (3, 3), seed=0),
+    "nn.ResidualBlock": _new(nn.ResidualBlock, 4, 2, (3, 3), seed=0),
+    "nn.UNet": _new(nn.UNet, 4, 2, (2, 2), blocks=1, ndim=2),
+    "nn.Sequential": lambda on: call(nn.Sequential, _linear(on), nn.ReLU()),
+    "nn.Residual": lambda on: call(nn.Residual, _linear(on), nn.ReLU()),
+    "nn.Concat": lambda on: call(nn.Concat, _linear(on), nn.ReLU()),
+    "nn.Hourglass": lambda on: call(nn.Hourglass, nn.MaxPool(2), nn.Unpool(2)),
+    "nn.Function": lambda on: call(nn.Function, sa.linear, {"weight": on.floats(4, 2)}, halo=0),
+}
+_WITH_OWN_VJP = "BatchNorm", "Conv", "Residual", "Concat", "Hourglass"
+
+GROUPS = [
+    Group(
+        "layers and optimisers",
+        check_only={"nn.Sequential, trained": lambda on: call(_train, on.tensor(8), on.rows(8))},
+        tests_only={
+            **_LAYERS,
+            **{f"nn.Layer.vjp, {name}": functools.partial(_vjp, name) for name in _WITH_OWN_VJP},
+            **{
+                f"nn.Layer.vjp, {name}'s pullback": functools.partial(_pullback, name)
+                for name in _WITH_OWN_VJP
+            },
+            "nn.Layer.set_state": lambda on: _method(lambda: _linear(on), "set_state", _linear(on).state()),
+            "nn.Layer.save": lambda on: call(
+                _linear(on).save, on.folder / "saved.safetensors", {"epoch": "1"}
+            ),
+            "nn.Layer.load": _load,
+            "nn.Layer.to": _of_linear("to", "cpu"),
+            "nn.Layer.astype": _of_linear("astype", np.float64),
+            "nn.Layer.train": _of_linear("train"),
+            "nn.SGD": lambda on: call(nn.SGD, _linear(on), 0.1),
+            "nn.SGD.step": _step(nn.SGD),
+            "nn.AdamW": lambda on: call(nn.AdamW, _linear(on), 0.1),
+            "nn.AdamW.step": _step(nn.AdamW),
+            "nn.cosine_decay": _new(nn.cosine_decay, 0.1, 10),
+            "nn.one_cycle": _new(nn.one_cycle, 0.1, 10),
+        },
+    ),
+]
