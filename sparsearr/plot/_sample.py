@@ -8,6 +8,8 @@ from .._core import backends, checks, dtypes
 from .._core.grid import Grid, require_same_sites
 from .._core.tensor import SparseTensor
 
+_FARTHEST = 1e150  # an area, the product of two lengths, must be finite
+
 
 class Sample(NamedTuple):
     positions: np.ndarray
@@ -49,6 +51,8 @@ def sample(x: Any, panels: dict[str, Any], entry: int, max_points: int | None) -
     positions = np.pad(points[rows], ((0, 0), (0, 3 - points.shape[1])))
     order = np.argsort(positions[:, 2], kind="stable")
     cell = None if grid is None else float(grid.voxel_size[:2].max() * (count / max(len(rows), 1)) ** 0.5)
+    if (farthest := max(abs(positions).max(initial=0), cell or 0)) > _FARTHEST:
+        raise ValueError(f"x reaches {farthest:.3g}, and a picture only {_FARTHEST:g}; scale it down")
     return Sample(positions[order], [v[rows[order]] for v in values], ndim, cell, notes)
 
 
