@@ -4,7 +4,7 @@
 
 // target[i] = source[index[i]], or zeros where that is -1.
 template <typename Word, typename Index>
-__global__ void take(i64 count, i64 words, const Word* source, const Index* index, Word* target) {
+__global__ void gather_rows(i64 count, i64 words, const Word* source, const Index* index, Word* target) {
   const i64 i = item();
   if (i >= count) return;
   const i64 row = index[i / words];
@@ -13,7 +13,7 @@ __global__ void take(i64 count, i64 words, const Word* source, const Index* inde
 
 // target[index[i]] = source[i], for distinct indices. -1 is skipped.
 template <typename Word, typename Index>
-__global__ void put(i64 count, i64 words, const Word* source, const Index* index, Word* target) {
+__global__ void scatter_rows(i64 count, i64 words, const Word* source, const Index* index, Word* target) {
   const i64 i = item();
   if (i >= count) return;
   const i64 row = index[i / words];
@@ -22,7 +22,7 @@ __global__ void put(i64 count, i64 words, const Word* source, const Index* index
 
 // Whether each row has any bit of `mask` set. For floats the mask leaves out the sign, so -0.0 is zero.
 template <typename Word>
-__global__ void flag_rows(i64 rows, i64 words, const Word* source, u64 mask, i64* flags) {
+__global__ void flag_nonzero_rows(i64 rows, i64 words, const Word* source, u64 mask, i64* flags) {
   const i64 row = item();
   if (row >= rows) return;
   Word any = 0;

@@ -12,9 +12,9 @@ from .runtime.gpu import address, cupy
 from .runtime.launch import INDICES, Kernel
 
 _WORDS = ("u8", "u16", "u32", "u64")
-_take = Kernel("arrays.cu", "take", Word=_WORDS, Index=INDICES)
-_put = Kernel("arrays.cu", "put", Word=_WORDS, Index=INDICES)
-_flag_rows = Kernel("arrays.cu", "flag_rows", Word=_WORDS)
+_gather_rows = Kernel("arrays.cu", "gather_rows", Word=_WORDS, Index=INDICES)
+_scatter_rows = Kernel("arrays.cu", "scatter_rows", Word=_WORDS, Index=INDICES)
+_flag_nonzero_rows = Kernel("arrays.cu", "flag_nonzero_rows", Word=_WORDS)
 _list_flagged = Kernel("arrays.cu", "list_flagged")
 
 
@@ -23,8 +23,12 @@ def empty(shape: int | tuple[int, ...], dtype: DTypeLike) -> Array:
 
 
 def full(shape: int | tuple[int, ...], value: float, dtype: DTypeLike) -> Array:
-    result, bits = empty(shape, dtype), f"u{np.dtype(dtype).itemsize}"
-    result.view(bits).fill(np.array(value, dtype).view(bits)[()])  # as bits, so that bfloat16 needs no header
+    result, item = empty(shape, dtype), np.array(value, dtype)
+    if len(distinct := set(item.tobytes())) == 1:  # such as 0 and -1
+        result.data.memset_async(distinct.pop(), result.nbytes)  # type: ignore[attr-defined]
+    else:
+        bits = f"u{item.itemsize}"  # so that bfloat16 needs no header
+        result.view(bits).fill(item.view(bits)[()])
     return result
 
 
@@ -55,7 +59,7 @@ def copy(array: Array, dtype: DTypeLike | None = None) -> Array:
 
 def assign(target: Array, source: Array) -> None:
     """`target[...] = source`, for views of any layout and type."""
-    if target.dtype == source.dtype:
+    if target.dtype == source.dtype and source.dtype.kind not in "iu":
         bits = f"u{source.dtype.itemsize}"
         target, source = target.view(bits), source.view(bits)
     cupy().copyto(target, source, casting="unsafe")
@@ -109,7 +113,7 @@ def nonzero(rows: Array) -> Array:
         return empty(0, np.int64)
     flags, size = empty(len(rows), np.int64), rows.dtype.itemsize
     mask = 2 ** (8 * size - (rows.dtype.kind not in "biu")) - 1
-    _flag_rows.over(len(rows), rows.shape[1], rows.view(f"u{size}"), mask, flags)
+    _flag_nonzero_rows.over(len(rows), rows.shape[1], rows.view(f"u{size}"), mask, flags)
     sums = cumsum(flags)
     result = empty(int(to_host(sums[-1:])[0]), np.int64)
     _list_flagged.over(len(rows), sums, result)
@@ -120,7 +124,7 @@ def gather_rows(array: Array, index: Array) -> Array:
     result = empty((len(index), *array.shape[1:]), array.dtype)
     if result.size:
         words, source, target = _words(array, result)
-        _take.over(target.size, words, source, index, target)
+        _gather_rows.over(target.size, words, source, index, target)
     return result
 
 
@@ -128,7 +132,7 @@ def scatter_rows(array: Array, index: Array, size: int) -> Array:
     result = full((size, *array.shape[1:]), 0, array.dtype)
     if result.size:
         words, source, target = _words(array, result)
-        _put.over(source.size, words, source, index, target)
+        _scatter_rows.over(source.size, words, source, index, target)
     return result
 
 

@@ -5,8 +5,8 @@
 
 // The first start that does not rise from 0 to `entries`, and the first index that is not a column.
 template <typename Index>
-__global__ void faults(i64 count, i64 rows, i64 entries, i64 columns, const i64* starts, const Index* indices,
-                       u32* first) {
+__global__ void find_invalid(i64 count, i64 rows, i64 entries, i64 columns, const i64* starts,
+                             const Index* indices, u32* first) {
   const i64 i = item();
   if (i <= rows) {
     const i64 start = starts[i];
@@ -17,16 +17,16 @@ __global__ void faults(i64 count, i64 rows, i64 entries, i64 columns, const i64*
 }
 
 // The row of each entry.
-__global__ void owners(i64 count, i64 rows, const i64* starts, i32* result) {
+__global__ void row_indices(i64 count, i64 rows, const i64* starts, i32* result) {
   const i64 e = item();
   if (e < count) result[e] = i32(first_where(rows, [=](i64 s) { return starts[s + 1] > e; }));
 }
 
 // A thread sums one channel of one row. The tree of tree.cuh shares a long row among many threads.
 template <typename T>
-__global__ void multiply(i64 count, i64 channels, i64 rows, i64 entries, i32 levels, bool last,
-                         const i64* starts, const i32* members, const T* values, T* nodes, const T* weights,
-                         const T* bias, T* result) {
+__global__ void spmm(i64 count, i64 channels, i64 rows, i64 entries, i32 levels, bool last, const i64* starts,
+                     const i32* members, const T* values, T* nodes, const T* weights, const T* bias,
+                     T* result) {
   if (item() >= count) return;
   const i64 c = item() % channels;
   const Task own = task(item() / channels, starts, rows, entries, levels, last);
@@ -40,8 +40,8 @@ __global__ void multiply(i64 count, i64 channels, i64 rows, i64 entries, i32 lev
 
 // A team takes one pair of rows.
 template <typename T>
-__global__ void dots(i64 threads, i32 size, i64 channels, const T* left, const i32* left_rows, const T* right,
-                     const i32* right_rows, T* result) {
+__global__ void sddmm(i64 threads, i32 size, i64 channels, const T* left, const i32* left_rows,
+                      const T* right, const i32* right_rows, T* result) {
   const Team team(threads, size);
   const i64 a = left_rows[team.row] * channels, b = right_rows[team.row] * channels;
   T sum = 0;

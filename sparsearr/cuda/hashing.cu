@@ -13,8 +13,8 @@ __global__ void insert(i64 rows, i32 columns, const Key* keys, i64 mask, i32* ta
 
 // Each query's row in `keys`, or -1. With `nonnegative`, one that holds a negative number misses.
 template <typename Key, typename Query>
-__global__ void look_up(i64 count, i32 columns, const Key* keys, i64 mask, const i32* table,
-                        const Query* queries, bool nonnegative, i32* rows) {
+__global__ void lookup(i64 count, i32 columns, const Key* keys, i64 mask, const i32* table,
+                       const Query* queries, bool nonnegative, i32* rows) {
   const i64 i = item();
   if (i >= count) return;
   const auto query = [=](int column) { return i64(queries[i * columns + column]); };

@@ -10,7 +10,7 @@ from .arrays import empty, full, to_host
 from .runtime.launch import INDICES, Kernel
 
 _insert = Kernel("hashing.cu", "insert", Key=INDICES)
-_look_up = Kernel("hashing.cu", "look_up", Key=INDICES, Query=INDICES)
+_lookup = Kernel("hashing.cu", "lookup", Key=INDICES, Query=INDICES)
 
 
 def build(keys: Array) -> tuple[Array, int]:
@@ -28,7 +28,7 @@ def index(keys: Array, tail: Array | None = None) -> Array:
 
 def lookup(table: Array, keys: Array, queries: Array, nonnegative: bool = False) -> Array:
     rows = empty(len(queries), np.int32)
-    _look_up.over(len(queries), keys.shape[1], keys, len(table) - 1, table, queries, nonnegative, rows)
+    _lookup.over(len(queries), keys.shape[1], keys, len(table) - 1, table, queries, nonnegative, rows)
     return rows
 
 

@@ -89,8 +89,8 @@ __global__ void scatter(i64 count, i64 channels, i64 width, const i32* rows, con
 
 // grad[i] @ values[rows[i, j]] for each entry of the table, or 0 without a site.
 template <typename T>
-__global__ void dots(i64 count, i64 channels, i64 width, const i32* rows, const T* values, const T* grad,
-                     double* result) {
+__global__ void weight_gradient(i64 count, i64 channels, i64 width, const i32* rows, const T* values,
+                                const T* grad, double* result) {
   if (item() >= count) return;
   const i64 row = rows[item()], point = item() / width;
   T total = 0;
@@ -116,9 +116,9 @@ __global__ void modulate(i64 count, i64 width, bool backward, const i32* rows, d
 }
 
 // A thread sums one axis of one point.
-__global__ void slopes(i64 count, i32 axes, i64 width, const i32* rows, const i32* sites,
-                       const double* positions, const i64* origins, i32 columns, const double* d_weights,
-                       double* result) {
+__global__ void position_gradient(i64 count, i32 axes, i64 width, const i32* rows, const i32* sites,
+                                  const double* positions, const i64* origins, i32 columns,
+                                  const double* d_weights, double* result) {
   if (item() >= count) return;
   const i64 point = item() / axes;
   const int d = int(item() % axes);
@@ -137,7 +137,8 @@ __global__ void slopes(i64 count, i32 axes, i64 width, const i32* rows, const i3
 }
 
 // Each point's row (batch, lowest corner, spans), and whether it has a corner in int32.
-__global__ void cells(i64 count, i32 axes, const double* positions, const i64* batch, i64* rows, bool* keep) {
+__global__ void corner_cells(i64 count, i32 axes, const double* positions, const i64* batch, i64* rows,
+                             bool* keep) {
   const i64 i = item();
   if (i >= count) return;
   i64* row = rows + i * (axes + 2);

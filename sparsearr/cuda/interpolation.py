@@ -16,10 +16,10 @@ _WIDE = ("float", "double")
 _corners = Kernel("interpolation.cu", "corners")
 _gather = Kernel("interpolation.cu", "gather", T=_WIDE)
 _scatter = Kernel("interpolation.cu", "scatter", T=_WIDE)
-_dots = Kernel("interpolation.cu", "dots", T=_WIDE)
+_weight_gradient = Kernel("interpolation.cu", "weight_gradient", T=_WIDE)
 _modulate = Kernel("interpolation.cu", "modulate")
-_slopes = Kernel("interpolation.cu", "slopes")
-_cells = Kernel("interpolation.cu", "cells")
+_position_gradient = Kernel("interpolation.cu", "position_gradient")
+_corner_cells = Kernel("interpolation.cu", "corner_cells")
 
 
 def corners(table: Array, sites: Array, positions: Array, origins: Array | None) -> tuple[Array, Array]:
@@ -47,7 +47,7 @@ def scatter(rows: Array, weights: Array, values: Array, sums: Array) -> None:
 
 def weight_gradient(rows: Array, values: Array, grad: Array) -> Array:
     result = empty(rows.shape, np.float64)
-    _dots.over(rows.size, values.shape[1], rows.shape[1], rows, values, grad, result)
+    _weight_gradient.over(rows.size, values.shape[1], rows.shape[1], rows, values, grad, result)
     return result
 
 
@@ -60,7 +60,7 @@ def modulate(rows: Array, weights: Array, factors: Array, d_weights: Array | Non
 def position_gradient(
     rows: Array, sites: Array, positions: Array, origins: Array | None, d_weights: Array, result: Array
 ) -> None:
-    _slopes.over(
+    _position_gradient.over(
         result.size,
         result.shape[1],
         rows.shape[1],
@@ -75,7 +75,7 @@ def position_gradient(
 
 def corner_cells(positions: Array, origins: Array | None) -> tuple[Array, Array]:
     rows, keep = empty((len(positions), positions.shape[1] + 2), np.int64), empty(len(positions), bool)
-    _cells.over(len(positions), positions.shape[1], positions, origins, rows, keep)
+    _corner_cells.over(len(positions), positions.shape[1], positions, origins, rows, keep)
     return rows, keep
 
 

@@ -6,7 +6,7 @@
 // the rounding lost. Those three go to `terms`, if given. `y`, if given, gets the result, or with `grad` the
 // gradient of x.
 template <typename T>
-__global__ void normalise_rows(i64 threads, i32 size, i64 channels, const T* x, const T* grad, double eps,
+__global__ void normalize_rows(i64 threads, i32 size, i64 channels, const T* x, const T* grad, double eps,
                                const Wide<T>* weight, const Wide<T>* bias, Wide<T>* terms, T* y) {
   using F = Wide<T>;
   const Team team(threads, size);

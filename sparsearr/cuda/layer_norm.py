@@ -6,12 +6,12 @@ from .norms import sums_by_row_terms
 from .runtime.launch import FLOATS, Kernel
 from .runtime.rows import over_rows
 
-_normalise_rows = Kernel("layer_norm.cu", "normalise_rows", T=FLOATS)
+_normalize_rows = Kernel("layer_norm.cu", "normalize_rows", T=FLOATS)
 
 
 def forward(x: Array, eps: float, weight: Array, bias: Array) -> Array:
     y = empty(x.shape, x.dtype)
-    over_rows(_normalise_rows, x, None, eps, weight, bias, None, y)
+    over_rows(_normalize_rows, x, None, eps, weight, bias, None, y)
     return y
 
 
@@ -20,6 +20,6 @@ def backward(
 ) -> tuple[Array | None, Array | None, Array | None]:
     d_x = empty(x.shape, x.dtype) if for_x else None
     terms = empty((len(x), 3), weight.dtype) if for_parameters else None
-    over_rows(_normalise_rows, x, grad, eps, weight, None, terms, d_x)
+    over_rows(_normalize_rows, x, grad, eps, weight, None, terms, d_x)
     d_bias, d_weight = sums_by_row_terms(grad, x, terms) if for_parameters else (None, None)
     return d_x, d_weight, d_bias

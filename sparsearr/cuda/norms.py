@@ -17,7 +17,7 @@ _join_slabs = Kernel("norms.cu", "join_slabs")
 _affine = Kernel("norms.cu", "affine", T=FLOATS)
 
 
-class _Cut:
+class _Slabs:
     """The slabs of an array's rows, which give every thread whole runs, and the strips of its channels."""
 
     def __init__(self, x: Array, entries: Segments | None) -> None:
@@ -27,18 +27,18 @@ class _Cut:
         self.entries = 1 if starts is None else len(starts) - 1
         self.strips, unit = ceil_div(self.channels, _STRIP), _RUN * (BLOCK // min(self.channels, _STRIP))
         slab_rows = unit * max(2, ceil_div(rows * self.strips, unit * _MAX_BLOCKS))
-        self.slabs = rows // slab_rows + self.entries
+        self.count = rows // slab_rows + self.entries
         self.layout = rows, self.channels, slab_rows, self.entries, starts
 
     def statistic(self) -> Array:
         return empty((self.entries, self.channels), np.float64)
 
     def launch(self, kernel: Kernel, *arguments: Any) -> None:
-        kernel.launch(self.strips * self.slabs, BLOCK, *self.layout, self.members, *arguments)
+        kernel.launch(self.strips * self.count, BLOCK, *self.layout, self.members, *arguments)
 
     def reduce(self, kernel: Kernel, first: Array, *arguments: Any) -> tuple[Array, Array]:
         """Run a kernel that gives two sums for each slab, and join them into `first` and a new array."""
-        partial = [empty((self.slabs, self.channels), np.float64) for _ in range(2)]
+        partial = [empty((self.count, self.channels), np.float64) for _ in range(2)]
         self.launch(kernel, *arguments, *partial)
         joined, blocks = (first, self.statistic()), self.strips * self.entries
         _join_slabs.launch(blocks, BLOCK, *self.layout, kernel is _slab_moments, *partial, *joined)
@@ -51,22 +51,22 @@ def column_sums(x: Array) -> Array:
 
 def sums_by_row_terms(grad: Array, x: Array | None, terms: Array | None) -> tuple[Array, Array]:
     """The column sums of `grad`, and of `grad` times `x` normalised by the terms of `layer_norm.cu`."""
-    cut = _Cut(grad, None)
-    plain, weighted = cut.reduce(_slab_sums, cut.statistic(), grad, x, None, None, 0.0, terms)
-    return plain.reshape(cut.channels), weighted.reshape(cut.channels)
+    slabs = _Slabs(grad, None)
+    plain, weighted = slabs.reduce(_slab_sums, slabs.statistic(), grad, x, None, None, 0.0, terms)
+    return plain.reshape(slabs.channels), weighted.reshape(slabs.channels)
 
 
 def moments(x: Array, entries: Segments | None = None) -> tuple[Array, Array]:
-    cut = _Cut(x, entries)
-    mean = cut.statistic()
-    return cut.reduce(_slab_moments, mean, x, mean)
+    slabs = _Slabs(x, entries)
+    mean = slabs.statistic()
+    return slabs.reduce(_slab_moments, mean, x, mean)
 
 
 def normalize(
     x: Array, entries: Segments | None, mean: Array, var: Array, eps: float, weight: Array, bias: Array
 ) -> Array:
     y = empty(x.shape, x.dtype)
-    _Cut(x, entries).launch(_affine, x, None, mean, var, eps, weight, bias, None, y)
+    _Slabs(x, entries).launch(_affine, x, None, mean, var, eps, weight, bias, None, y)
     return y
 
 
@@ -82,12 +82,12 @@ def normalize_backward(
     for_x: bool,
     for_parameters: bool,
 ) -> tuple[Array | None, Array | None, Array | None]:
-    cut, d_x, d_weight, d_bias = _Cut(x, entries), None, None, None
+    slabs, d_x, d_weight, d_bias = _Slabs(x, entries), None, None, None
     if for_parameters or own:
-        d_bias, d_weight = cut.reduce(_slab_sums, cut.statistic(), grad, x, mean, var, eps, None)
+        d_bias, d_weight = slabs.reduce(_slab_sums, slabs.statistic(), grad, x, mean, var, eps, None)
     if for_x:
         d_x = empty(x.shape, x.dtype)
-        cut.launch(_affine, x if own else None, grad, mean, var, eps, weight, d_bias, d_weight, d_x)
+        slabs.launch(_affine, x if own else None, grad, mean, var, eps, weight, d_bias, d_weight, d_x)
     if for_parameters and d_weight is not None and d_bias is not None:
         return d_x, _over_entries(d_weight), _over_entries(d_bias)
     return d_x, None, None

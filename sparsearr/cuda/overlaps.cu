@@ -52,7 +52,7 @@ __global__ void rotated(i64 count, i32 width, const T* boxes, const i64* order, 
 
 // The IoU of each shape of `a` with each of the `columns` of `b`, a pair to a thread.
 template <typename T>
-__global__ void pairwise(i64 count, i64 columns, const T* a, const T* b, T* result) {
+__global__ void pairwise_iou(i64 count, i64 columns, const T* a, const T* b, T* result) {
   const i64 i = item();
   if (i < count) result[i] = rotated_iou(a + i / columns * ROTATED, b + i % columns * ROTATED);
 }

@@ -8,7 +8,7 @@ UPRIGHT, ROTATED = 5, 13
 
 _upright = Kernel("overlaps.cu", "upright", T=("float", "double"))
 _rotated = Kernel("overlaps.cu", "rotated", T=("float", "double"))
-_pairwise = Kernel("overlaps.cu", "pairwise", T=("float", "double"))
+_pairwise_iou = Kernel("overlaps.cu", "pairwise_iou", T=("float", "double"))
 
 
 def upright(
@@ -34,5 +34,5 @@ def rotated(boxes: Array, order: Array | None, heights: bool) -> Array:
 
 def iou(a: Array, b: Array) -> Array:
     result = empty((len(a), len(b)), a.dtype)
-    _pairwise.over(result.size, len(b), a, b, result)
+    _pairwise_iou.over(result.size, len(b), a, b, result)
     return result

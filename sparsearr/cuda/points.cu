@@ -14,7 +14,7 @@ __device__ inline double in_cells(float point, double origin, double size) {
 
 // `size` and `origin` hold the bits of doubles, whose values T can represent.
 template <typename T>
-__global__ void quantise(i64 count, i32 axes, const T* points, const i64* batch, Axes size, Axes origin,
+__global__ void quantize(i64 count, i32 axes, const T* points, const i64* batch, Axes size, Axes origin,
                          Axes low, Axes high, i64* rows, bool* keep) {
   const i64 i = item();
   if (i >= count) return;

@@ -6,7 +6,7 @@ from .._interface.types import Array, Box
 from .arrays import empty
 from .runtime.launch import Kernel
 
-_quantise = Kernel("points.cu", "quantise", T=("float", "double"))
+_quantize = Kernel("points.cu", "quantize", T=("float", "double"))
 
 
 def quantize(
@@ -14,5 +14,5 @@ def quantize(
 ) -> tuple[Array, Array]:
     rows, keep = empty((len(points), 1 + points.shape[1]), np.int64), empty(len(points), bool)
     lattice = [values.astype(np.float64).view(np.int64) for values in (size, origin)]
-    _quantise.over(len(points), points.shape[1], points, batch, *lattice, *limit, rows, keep)
+    _quantize.over(len(points), points.shape[1], points, batch, *lattice, *limit, rows, keep)
     return rows, keep

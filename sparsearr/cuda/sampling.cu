@@ -162,10 +162,10 @@ __global__ void gather(i64 count, const T* map0, const T* map1, const T* map2, c
 // A team takes one group, over the bundle of levels from `first`, and sums over the channels by exchanges.
 template <typename T>
 __global__ void __launch_bounds__(BLOCK)
-    slopes(i64 count, const T* map0, const T* map1, const T* map2, const T* map3, i32 first,
-           const i64* levels, i32 depth, i32 points, i64 channels, bool whole, const i64* codes,
-           const Wide<T>* fractions, const Wide<T>* weights, i32 size, bool shared, const T* grad,
-           Wide<T>* d_locations, Wide<T>* d_weights) {
+sample_gradients(i64 count, const T* map0, const T* map1, const T* map2, const T* map3, i32 first,
+                 const i64* levels, i32 depth, i32 points, i64 channels, bool whole, const i64* codes,
+                 const Wide<T>* fractions, const Wide<T>* weights, i32 size, bool shared, const T* grad,
+                 Wide<T>* d_locations, Wide<T>* d_weights) {
   using F = Wide<T>;
   constexpr int SIZE = Channels<T>::SIZE;
   const Team team(count, size);

@@ -16,7 +16,7 @@ _BUNDLE = 4  # as in sampling.cu
 
 _locate = Kernel("sampling.cu", "locate", F=("float", "double"))
 _gather = Kernel("sampling.cu", "gather", T=FLOATS)
-_slopes = Kernel("sampling.cu", "slopes", T=FLOATS)
+_sample_gradients = Kernel("sampling.cu", "sample_gradients", T=FLOATS)
 _scatter = Kernel("sampling.cu", "scatter", T=FLOATS)
 
 
@@ -82,7 +82,7 @@ def sample_gradients(cells: Cells, weights: Array, grad: Array) -> tuple[Array, 
     d_locations = empty(3 * len(grad) if cells.shared else 2 * weights.size, weights.dtype)
     d_weights, size = empty(weights.size, weights.dtype), min(WARP, 1 << (cells.pieces - 1).bit_length())
     for bundle in cells.bundles(weights, grad):
-        _slopes.over(len(grad) * size, *bundle, size, cells.shared, grad, d_locations, d_weights)
+        _sample_gradients.over(len(grad) * size, *bundle, size, cells.shared, grad, d_locations, d_weights)
     return d_locations, d_weights
 
 

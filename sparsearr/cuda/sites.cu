@@ -6,8 +6,8 @@
 // in whole blocks. `marks` rises from 0 to the least value's distance from the top of i64, and the greatest
 // value's from its bottom.
 template <typename Key>
-__global__ void bound(i64 count, i64 threads, i64 rows, i32 columns, const Key* keys, const bool* keep,
-                      u64* marks) {
+__global__ void bounds(i64 count, i64 threads, i64 rows, i32 columns, const Key* keys, const bool* keep,
+                       u64* marks) {
   const i64 column = item() / threads;
   u64 low = 0, high = 0;
   for (i64 row = item() % threads; row < rows; row += threads) {
@@ -29,8 +29,8 @@ __global__ void bound(i64 count, i64 threads, i64 rows, i32 columns, const Key* 
 // Enter the rows where `keep` in a hash table, and note their slots. `distinct` gets one row for each key, in
 // no fixed order, and `found` counts those.
 template <typename Key>
-__global__ void merge(i64 rows, i32 columns, const Key* keys, const bool* keep, i64 mask, i32* table,
-                      i64* slots, i32* distinct, u64* found) {
+__global__ void insert_distinct(i64 rows, i32 columns, const Key* keys, const bool* keep, i64 mask,
+                                i32* table, i64* slots, i32* distinct, u64* found) {
   const i64 row = item();
   if (row >= rows) return;
   if (keep && !keep[row]) {
@@ -80,8 +80,8 @@ __device__ inline Split split(int value, int by) {
 }
 
 // floor(site / stride) of each site, and whether that lies from `low` to `high`.
-__global__ void cells(i64 count, i32 columns, const i32* sites, Axes stride, Axes low, Axes high, i32* rows,
-                      bool* keep) {
+__global__ void floor_divide(i64 count, i32 columns, const i32* sites, Axes stride, Axes low, Axes high,
+                             i32* rows, bool* keep) {
   const i64 i = item();
   if (i >= count) return;
   bool inside = true;
@@ -95,8 +95,8 @@ __global__ void cells(i64 count, i32 columns, const i32* sites, Axes stride, Axe
 
 // Row j of a site's `width` rows is `site / down * up + shift`, for the j-th tap whose residue is `site %
 // down`. A tap is a row of residues and then a row of shifts, and the taps are sorted.
-__global__ void reach(i64 count, i32 columns, i32 width, const i32* sites, Axes up, Axes down, i32 tap_count,
-                      const i64* taps, Axes low, Axes high, i32* rows, bool* keep) {
+__global__ void output_coords(i64 count, i32 columns, i32 width, const i32* sites, Axes up, Axes down,
+                              i32 tap_count, const i64* taps, Axes low, Axes high, i32* rows, bool* keep) {
   const i64 i = item();
   if (i >= count) return;
   const i32* site = sites + i / width * columns;

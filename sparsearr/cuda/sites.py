@@ -18,13 +18,13 @@ from .runtime.launch import BLOCK, INDICES, Kernel
 _MAX_FIELDS = 17  # what `Axes` holds
 _BOUND_ROWS, _BOUND_BLOCKS = 8 * BLOCK, 256  # a block's least share of a column, and a column's most blocks
 
-_bound = Kernel("sites.cu", "bound", Key=INDICES)
-_merge = Kernel("sites.cu", "merge", Key=INDICES)
+_bounds = Kernel("sites.cu", "bounds", Key=INDICES)
+_insert_distinct = Kernel("sites.cu", "insert_distinct", Key=INDICES)
 _rank_keys = Kernel("sites.cu", "rank_keys")
 _read_ranks = Kernel("sites.cu", "read_ranks")
 _pack_columns = Kernel("sites.cu", "pack_columns", Key=INDICES, Word=("u32", "u64"))
-_cells = Kernel("sites.cu", "cells")
-_reach = Kernel("sites.cu", "reach")
+_floor_divide = Kernel("sites.cu", "floor_divide")
+_output_coords = Kernel("sites.cu", "output_coords")
 _ravel = Kernel("sites.cu", "ravel")
 _unravel = Kernel("sites.cu", "unravel")
 
@@ -51,7 +51,9 @@ def unique(rows: Array, keep: Array | None = None) -> tuple[Array, Array, Box]:
     """Waits for the GPU, once."""
     summary, table = _summary(rows, keep), hashing.blank(len(rows))
     slots, distinct = empty(len(rows), np.int64), empty(len(rows), np.int32)
-    _merge.over(len(rows), rows.shape[1], rows, keep, len(table) - 1, table, slots, distinct, summary[-1:])
+    _insert_distinct.over(
+        len(rows), rows.shape[1], rows, keep, len(table) - 1, table, slots, distinct, summary[-1:]
+    )
     box, count = _fetch(summary)
     first, inverse = empty(count, np.int32), empty(len(rows), np.int32)
     _rank_keys.over(count, _sort(rows, box, distinct[:count]), slots, table, first)
@@ -64,7 +66,7 @@ def _summary(rows: Array, keep: Array | None) -> Array:
     columns = rows.shape[1]
     summary = full(2 * columns + 1, 0, np.uint64)
     threads = BLOCK * min(ceil_div(len(rows), _BOUND_ROWS), _BOUND_BLOCKS)
-    _bound.over(columns * threads, threads, len(rows), columns, rows, keep, summary)
+    _bounds.over(columns * threads, threads, len(rows), columns, rows, keep, summary)
     return summary
 
 
@@ -104,7 +106,7 @@ def _passes(bits: list[int]) -> Iterator[tuple[int, int]]:
 
 def downsample(sites: Array, stride: np.ndarray, limit: Box) -> tuple[Array, Array]:
     rows, keep = empty(sites.shape, np.int32), empty(len(sites), bool)
-    _cells.over(len(sites), sites.shape[1], sites, stride, *limit, rows, keep)
+    _floor_divide.over(len(sites), sites.shape[1], sites, stride, *limit, rows, keep)
     return rows, keep
 
 
@@ -122,7 +124,7 @@ def output_coords(
         )
     table = from_host(np.stack([residues, shifts], 1)[np.lexsort(residues.T[::-1])])
     rows, keep = empty((count, sites.shape[1]), np.int32), empty(count, bool)
-    _reach.over(count, sites.shape[1], width, sites, up, down, len(taps), table, *limit, rows, keep)
+    _output_coords.over(count, sites.shape[1], width, sites, up, down, len(taps), table, *limit, rows, keep)
     return rows, keep
 
 

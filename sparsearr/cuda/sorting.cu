@@ -20,7 +20,7 @@ __device__ inline Word rank_at(const Word* keys, i64 n, i64 lane, i64 j, const i
 
 // For short lanes: a key's place is the number of keys that go before it.
 template <typename Word>
-__global__ void place(i64 count, i64 n, const Word* keys, Axes code, const i32* counts, i64* order) {
+__global__ void rank_sort(i64 count, i64 n, const Word* keys, Axes code, const i32* counts, i64* order) {
   if (item() >= count) return;
   const i64 lane = item() / n, own = item() % n;
   const Word mine = rank_at(keys, n, lane, own, counts, code);
@@ -34,7 +34,7 @@ __global__ void place(i64 count, i64 n, const Word* keys, Axes code, const i32* 
 
 // Each key's rank, below its lane's number where a Packed has room for that.
 template <typename Word, typename Packed>
-__global__ void pack(i64 count, i64 n, const Word* keys, Axes code, const i32* counts, Packed* packed) {
+__global__ void pack_keys(i64 count, i64 n, const Word* keys, Axes code, const i32* counts, Packed* packed) {
   if (item() >= count) return;
   const i64 lane = item() / n;
   Packed word = rank_at(keys, n, lane, item() % n, counts, code);
@@ -65,7 +65,8 @@ __global__ void open_blocks(i64 count, i64 length, i64 n, const Word* keys, Axes
 
 // Gather k values from each lane of n, or put them `back`.
 template <typename Word>
-__global__ void move(i64 count, i64 k, i64 n, const Word* source, const i64* index, bool back, Word* target) {
+__global__ void gather_or_scatter(i64 count, i64 k, i64 n, const Word* source, const i64* index, bool back,
+                                  Word* target) {
   if (item() >= count) return;
   const i64 far = item() / k * n + index[item()];
   target[back ? far : item()] = source[back ? item() : far];

@@ -11,28 +11,28 @@ _WORDS = ("u8", "u16", "u32", "u64")
 # Counting costs a key `n` comparisons, but takes one launch and no scratch memory.
 _SHORT_LANE = 64
 
-_place = Kernel("sorting.cu", "place", Word=_WORDS)
-_pack = Kernel(
+_rank_sort = Kernel("sorting.cu", "rank_sort", Word=_WORDS)
+_pack_keys = Kernel(
     "sorting.cu",
-    "pack",
+    "pack_keys",
     Word=_WORDS,
     Packed=_WORDS[2:],
     where=lambda **t: t != {"Word": "u64", "Packed": "u32"},
 )
 _block_ranks = Kernel("sorting.cu", "block_ranks", Word=_WORDS)
 _open_blocks = Kernel("sorting.cu", "open_blocks", Word=_WORDS)
-_move = Kernel("sorting.cu", "move", Word=_WORDS)
+_gather_or_scatter = Kernel("sorting.cu", "gather_or_scatter", Word=_WORDS)
 
 
 def argsort(keys: Array, descending: bool, valid_count: Array | None = None) -> Array:
     lanes, n = keys.shape
     if n <= _SHORT_LANE or not lanes:
         order = empty(keys.shape, np.int64)
-        _place.over(keys.size, n, *_bits(keys, descending), valid_count, order)
+        _rank_sort.over(keys.size, n, *_bits(keys, descending), valid_count, order)
         return order
     bits = 8 * keys.dtype.itemsize + (lanes - 1).bit_length()
     packed = empty(keys.size, np.uint32 if bits <= 32 else np.uint64)
-    _pack.over(keys.size, n, *_bits(keys, descending), valid_count, packed)
+    _pack_keys.over(keys.size, n, *_bits(keys, descending), valid_count, packed)
     order = arrays.argsort(packed)
     if bits > 64:  # the lanes' numbers did not fit, and take a second sort
         order = arrays.gather_rows(order, arrays.argsort(arrays.apply(np.floor_divide, order, n)))
@@ -59,13 +59,15 @@ def open_blocks(keys: Array, descending: bool, width: int, blocks: Array) -> tup
 
 def gather(values: Array, index: Array) -> Array:
     result = empty(index.shape, values.dtype)
-    _move.over(index.size, index.shape[1], values.shape[1], _words(values), index, False, _words(result))
+    _gather_or_scatter.over(
+        index.size, index.shape[1], values.shape[1], _words(values), index, False, _words(result)
+    )
     return result
 
 
 def scatter(values: Array, index: Array, n: int) -> Array:
     result = arrays.full((len(index), n), 0, values.dtype)
-    _move.over(index.size, index.shape[1], n, _words(values), index, True, _words(result))
+    _gather_or_scatter.over(index.size, index.shape[1], n, _words(values), index, True, _words(result))
     return result
 
 

@@ -1,7 +1,7 @@
-// Greedy non-maximum suppression, one stripe of up to 1,024 slots at a time. `compare` finds which of a
-// stripe's boxes cover which, `settle` walks those bits, and `strike` tries the stripe's survivors on all
-// later boxes. So only the walk is serial, a box that is dropped is never compared again, and memory is
-// linear in the boxes.
+// Greedy non-maximum suppression, one stripe of up to 1,024 slots at a time. `overlap_masks` finds which of a
+// stripe's boxes cover which, `select_survivors` walks those bits, and `suppress_later` tries the stripe's
+// survivors on all later boxes. So only the walk is serial, a box that is dropped is never compared again,
+// and memory is linear in the boxes.
 //
 // An image has `slots` shapes of `width` values. The stripe starts at slot `first` and has `words` times 32
 // slots, though the last few may not exist. `counts` has each image's survivors so far; at `most`, its work
@@ -9,7 +9,7 @@
 
 #include "shapes.cuh"
 
-constexpr int SHARE = 64;  // the survivors that one thread of `strike` tries
+constexpr int SHARE = 64;  // the survivors that one thread of `suppress_later` tries
 
 template <typename T>
 __device__ inline bool covers(const T* a, const T* b, int width, T threshold) {
@@ -19,8 +19,8 @@ __device__ inline bool covers(const T* a, const T* b, int width, T threshold) {
 // A thread owns one word of `masks`, (images, 32 * words, words). Bit j of a row says that it covers the
 // later slot j. A warp has 32 rows and one word, so its threads read the same columns.
 template <typename T>
-__global__ void compare(i64 count, i64 slots, i32 width, i64 first, i32 words, const T* shapes,
-                        double threshold, i32 most, const i32* counts, const u8* dropped, u32* masks) {
+__global__ void overlap_masks(i64 count, i64 slots, i32 width, i64 first, i32 words, const T* shapes,
+                              double threshold, i32 most, const i32* counts, const u8* dropped, u32* masks) {
   const i64 i = item();
   if (i >= count) return;
   const int row = i % (32 * words), word = i / (32 * words) % words;
@@ -40,9 +40,9 @@ __global__ void compare(i64 count, i64 slots, i32 width, i64 first, i32 words, c
 // * words), gets the stripe's surviving slots, and `fresh` their number.
 template <typename T>
 __global__ void __launch_bounds__(32)
-    settle(i64 slots, i32 width, i64 first, i32 words, const T* shapes, i32 most, const u8* dropped,
-           const u32* masks, i64 size, const i64* order, bool compact, i32* rows, i32* counts, i32* survivors,
-           i32* fresh) {
+select_survivors(i64 slots, i32 width, i64 first, i32 words, const T* shapes, i32 most, const u8* dropped,
+                 const u32* masks, i64 size, const i64* order, bool compact, i32* rows, i32* counts,
+                 i32* survivors, i32* fresh) {
   const i64 image = blockIdx.x;
   const int lane = threadIdx.x, before = counts[image];
   int kept = before;
@@ -76,9 +76,9 @@ __global__ void __launch_bounds__(32)
 // A thread has one later slot and one share of the survivors. Threads race to drop a slot, but all write the
 // same.
 template <typename T>
-__global__ void strike(i64 count, i64 slots, i32 width, i64 first, i32 words, const T* shapes,
-                       double threshold, i32 most, const i32* counts, const i32* survivors, const i32* fresh,
-                       u8* dropped) {
+__global__ void suppress_later(i64 count, i64 slots, i32 width, i64 first, i32 words, const T* shapes,
+                               double threshold, i32 most, const i32* counts, const i32* survivors,
+                               const i32* fresh, u8* dropped) {
   const i64 i = item();
   if (i >= count) return;
   const i64 later = slots - first - 32 * words, shares = 32 * words / SHARE, image = i / (later * shares);

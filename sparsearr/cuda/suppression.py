@@ -6,9 +6,9 @@ from .._interface.types import Array, ceil_div
 from .arrays import empty, full
 from .runtime.launch import Kernel
 
-_compare = Kernel("suppression.cu", "compare", T=("float", "double"))
-_settle = Kernel("suppression.cu", "settle", T=("float", "double"))
-_strike = Kernel("suppression.cu", "strike", T=("float", "double"))
+_overlap_masks = Kernel("suppression.cu", "overlap_masks", T=("float", "double"))
+_select_survivors = Kernel("suppression.cu", "select_survivors", T=("float", "double"))
+_suppress_later = Kernel("suppression.cu", "suppress_later", T=("float", "double"))
 
 _STRIPE = 1024  # a word of 32 slots for each lane of a warp
 _SHARE = 64  # as in suppression.cu
@@ -23,8 +23,8 @@ def suppress(shapes: Array, order: Array, threshold: float, most: int, compact: 
     results = order.shape[1], order, compact, rows, counts, survivors, fresh
     for first in range(0, slots, _STRIPE):
         stripe = slots, width, first, words, shapes
-        _compare.over(masks.size, *stripe, threshold, most, counts, dropped, masks)
-        _settle.launch(batch, 32, *stripe, most, dropped, masks, *results)
+        _overlap_masks.over(masks.size, *stripe, threshold, most, counts, dropped, masks)
+        _select_survivors.launch(batch, 32, *stripe, most, dropped, masks, *results)
         tries = batch * max(slots - first - _STRIPE, 0) * (_STRIPE // _SHARE)
-        _strike.over(tries, *stripe, threshold, most, counts, survivors, fresh, dropped)
+        _suppress_later.over(tries, *stripe, threshold, most, counts, survivors, fresh, dropped)
     return rows, counts

@@ -94,31 +94,34 @@ def test_kernels_fail_the_checks_without_their_barriers(file, dtype):
 
 
 def test_the_launcher_checks_what_cupy_does_not(cupy):
-    take = Kernel("arrays.cu", "take", Word=("u32",), Index=("i32",))
+    gather = Kernel("arrays.cu", "gather_rows", Word=("u32",), Index=("i32",))
     x, index, y = cupy.arange(8, dtype=np.uint32), cupy.zeros(4, np.int32), cupy.empty(4, np.uint32)
     with cupy.cuda.Device(1):
         elsewhere = cupy.zeros(4, np.uint32)
-    take.over(4, 1, x[5:], index, y)
+    gather.over(4, 1, x[5:], index, y)
     assert y.get().tolist() == [5, 5, 5, 5]
     for wrong in (y.view(np.int32), x[::2], y.get(), elsewhere, x.view(np.uint8)[1:17].view(np.uint32)):
         with pytest.raises(
-            TypeError, match="target of take<u32, i32> must be a contiguous, aligned u32 array"
+            TypeError, match="target of gather_rows<u32, i32> must be a contiguous, aligned u32 array"
         ):
-            take.over(4, 1, x, index, wrong)
-    with pytest.raises(TypeError, match="has no variant take<u32, u32>"):
-        take.over(4, 1, x, y, y)
+            gather.over(4, 1, x, index, wrong)
+    with pytest.raises(TypeError, match="has no variant gather_rows<u32, u32>"):
+        gather.over(4, 1, x, y, y)
     with pytest.raises(OverflowError):
-        take.over(4, 2**63, x, index, y)
+        gather.over(4, 2**63, x, index, y)
     with pytest.raises(ValueError, match="too large for the GPU"):
-        take.over(2**40, 1, x, index, y)
+        gather.over(2**40, 1, x, index, y)
     with emulator.counting() as seen:
-        take.over(0, 1, x, index, y)
+        gather.over(0, 1, x, index, y)
     assert not seen.launches
 
 
 @pytest.mark.parametrize(
     ("module", "message"),
-    [(None, r"needs CuPy: install .*\[cuda12\] or \[cuda13\]"), (mock.Mock(__version__="13.6.0"), "CuPy 14")],
+    [
+        (None, r"needs CuPy: install .*\[cuda12\] or \[cuda13\]"),
+        (mock.Mock(__version__="14.0.1"), "CuPy 14.2"),
+    ],
     ids=["absent", "old"],
 )
 def test_without_cupy_the_error_says_what_to_install(monkeypatch, module, message):

@@ -10,7 +10,7 @@ rounding or speed, and it never runs the PTX in `ptx.cuh`, only the twins in `tw
 import contextlib
 from unittest import mock
 
-from sparsearr.cuda.runtime import gpu
+from sparsearr.cuda.runtime import gpu, launch
 
 from . import state
 from .build import missing
@@ -29,7 +29,7 @@ def installed(**settings):
         card = state.settings.capability, state.settings.multiprocessors
         if card not in _libraries:
             _libraries[card] = Library()
-        with mock.patch.object(gpu, "_library", _libraries[card]):
+        with mock.patch.object(gpu, "_library", _libraries[card]), launch.checking():
             yield _libraries[card]
 
 

@@ -34,6 +34,18 @@ class Memory:
             self.stream._queued = self.ticket = self.stream._queued + 1
 
 
+class MemoryPointer:
+    def __init__(self, array):
+        self._array, self.ptr = array, array._address()
+
+    def memset_async(self, value, size):
+        array = self._array
+        if size != array.nbytes or not array.flags.c_contiguous or not 0 <= value <= 255:
+            raise Fault(f"memset of {size} bytes to {value} does not fill {array}")
+        count("routines", "memset")
+        array.reshape(array.size).view(np.uint8)._write(value)
+
+
 class Capsule(NamedTuple):
     array: "ndarray"
 
@@ -121,7 +133,7 @@ class ndarray:
     nbytes = property(lambda self: self._values.nbytes)
     strides = property(lambda self: self._values.strides)
     device = property(lambda self: Device(self._memory.device))
-    data = property(lambda self: SimpleNamespace(ptr=self._address()))
+    data = property(lambda self: MemoryPointer(self))
     T = property(lambda self: self.transpose())
 
     @property

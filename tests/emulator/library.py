@@ -96,7 +96,7 @@ def _properties(device, /):
 class Library:
     """The package keeps what it knows of the cards for each library, so other cards need another of these."""
 
-    __version__ = "14.0.0"
+    __version__ = "14.2.0"
 
     def __init__(self):
         vars(self).update({f.__name__: recorded(f.__name__)(f) for f in FUNCTIONS})

@@ -13,7 +13,7 @@ import numpy as np
 
 from . import build
 from .array import ndarray
-from .state import Fault, count, current, settings
+from .state import Fault, count, settings
 
 SLOT = 256
 DTYPES = {
@@ -102,7 +102,7 @@ class RawModule:
 
 class RawKernel:
     def __init__(self, code, name):
-        self._code, self.name, self._device = code, name, current.device
+        self._code, self.name = code, name
 
     def __call__(self, grid, block, args):
         if not all(isinstance(value, tuple) for value in (grid, block, args)):
@@ -110,8 +110,6 @@ class RawKernel:
         grid, block = (*grid, 1, 1)[:3], (*block, 1, 1)[:3]
         if min(grid + block) < 1 or max(grid[1:]) > 65_535 or block[2] > 64 or math.prod(block) > 1024:
             raise Fault(f"{self.name}: no card launches {grid} blocks of {block} threads")
-        if self._device != current.device:
-            raise Fault(f"{self.name} was loaded on device {self._device}, but {current.device} is current")
         path, module, parameters = _load(self._code, self.name, settings.checked)
         if len(args) != len(parameters):
             raise Fault(f"{self.name} takes {len(parameters)} arguments, not {len(args)}")
@@ -146,7 +144,7 @@ class RawKernel:
                     value._memory.use(write=not parameter.const)
                 return struct.pack("P", value._address())
         elif isinstance(value, np.generic | np.ndarray) and value.size == 1:
-            is_struct = value.dtype.names and parameter.type not in DTYPES.values()
+            is_struct = value.dtype.kind == "V" and parameter.type not in DTYPES.values()
             if value.nbytes == parameter.size <= SLOT and (is_struct or _name(value.dtype) == parameter.type):
                 return value.tobytes()
         wanted = f"a device array of {parameter.type}" if parameter.pointer else parameter.type

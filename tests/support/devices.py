@@ -7,7 +7,7 @@ from unittest import mock
 import numpy as np
 
 import sparsearr as sa
-from sparsearr.cuda.runtime import gpu
+from sparsearr.cuda.runtime import gpu, launch
 from tests import emulator
 
 
@@ -62,6 +62,9 @@ class Cuda(Device):
         except (ImportError, RuntimeError) as error:
             return str(error)
         return None
+
+    def opened(self):
+        return launch.checking()
 
     def put(self, array):
         if array is None:

@@ -25,8 +25,8 @@ def cupy() -> Any:
                 "the GPU needs CuPy: install sparsearr with the extra [cuda12] or [cuda13], to match the "
                 f"CUDA version that nvidia-smi shows ({str(error).strip().splitlines()[0]})"
             ) from error
-        if int(library.__version__.split(".")[0]) < 14:
-            raise ImportError(f"the GPU needs CuPy 14 or later, and {library.__version__} is installed")
+        if [int(part) for part in library.__version__.split(".")[:2]] < [14, 2]:
+            raise ImportError(f"the GPU needs CuPy 14.2 or later, and {library.__version__} is installed")
         _library = library
     return _library
 

@@ -1,17 +1,20 @@
-"""Compiling kernels on first use, and launching them with checked arguments.
+"""Compiling kernels on first use, and launching them.
 
 CuPy checks nothing at a launch: it ignores types and strides, passes every Python number as 64 bits, and runs
-one block of an empty grid.
+one block of an empty grid. So scalars are converted to their declared types here. Checking the arrays costs
+several times the launch, and the public functions have checked the caller's. It is done at a variant's first
+launch, and at all of them under `checking`.
 """
 
+import contextlib
 import itertools
-import math
+import operator
+import struct
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._interface.types import ceil_div
 from . import sources
 from .gpu import cupy, current_device
 
@@ -32,13 +35,35 @@ _SCALARS: dict[str, Any] = {
     **{f"{sign}{bits}": np.dtype(f"{sign}{bits // 8}").type for sign in "iu" for bits in (8, 16, 32, 64)},
 }
 _NAMES = {np.dtype(kind): name for name, kind in _SCALARS.items()} | {np.dtype(np.float16): "f16"}
-_AXES = np.dtype([("values", np.int64, 17)])
 _MAX_BLOCKS = 2**31 - 1, 65_535, 65_535
+_AXES = [struct.Struct(f"{count}q{8 * (17 - count)}x") for count in range(18)]
+
+_checked = False
+
+
+@contextlib.contextmanager
+def checking() -> Iterator[None]:
+    """Check every argument of every launch, on all threads. The tests and `python -m sparsearr check` do."""
+    global _checked
+    before, _checked = _checked, True
+    try:
+        yield
+    finally:
+        _checked = before
 
 
 def type_name(dtype: np.dtype) -> str:
     """A dtype's name in `common.cuh`."""
     return "bf16" if dtype.type.__name__ == "bfloat16" else _NAMES[dtype]
+
+
+class _Variant(NamedTuple):
+    """A compiled kernel, with the C++ type of each parameter and the conversion of each scalar one."""
+
+    function: Any
+    expression: str
+    types: list[str]
+    scalars: list[tuple[int, Callable[[Any], Any]]]
 
 
 class Kernel:
@@ -63,7 +88,10 @@ class Kernel:
         **choices: Sequence[str | int | bool],
     ) -> None:
         self.file, self.name, self.since, self._where, self._choices = file, name, since, where, choices
-        self._compiled: dict[tuple[Any, ...], tuple[Any, list[Callable[[Any, int], Any]]]] = {}
+        self._compiled: dict[tuple[Any, ...], _Variant] = {}
+        self._declaration = sources.declaration(file, name)
+        parameters = enumerate(self._declaration.parameters)
+        self._typed = [place for place, p in parameters if p.pointer and p.type in choices]
 
     def variants(self) -> Iterator[str]:
         """The C++ name of each variant."""
@@ -74,75 +102,79 @@ class Kernel:
 
     def over(self, count: int, *args: Any, **chosen: Any) -> None:
         """Launch a thread for each of `count` items, which is also the kernel's first argument."""
-        self.launch(ceil_div(count, BLOCK), BLOCK, count, *args, **chosen)
+        if 0 < (blocks := -(-count // BLOCK)) < 2**31:
+            self._run((blocks,), (BLOCK,), [count, *args], chosen)
+        else:
+            self.launch(blocks, BLOCK, count, *args, **chosen)
 
     def launch(self, blocks: int | tuple[int, ...], threads: int, *args: Any, **chosen: Any) -> None:
         """Launch a grid of blocks on the current stream. An empty grid does nothing."""
         blocks = blocks if isinstance(blocks, tuple) else (blocks,)
-        if any(count > most for count, most in zip(blocks, _MAX_BLOCKS, strict=False)):
+        if any(map(operator.gt, blocks, _MAX_BLOCKS)):
             raise ValueError(f"the work is too large for the GPU: {self.name} would need {blocks} blocks")
-        if not math.prod(blocks):
-            return
-        for parameter, arg in zip(sources.declaration(self.file, self.name).parameters, args, strict=True):
-            if (
-                parameter.type in self._choices
-                and parameter.type not in chosen
-                and parameter.pointer
-                and arg is not None
-            ):
-                chosen[parameter.type] = type_name(arg.dtype)
-        device = current_device()
-        key = cupy(), device, *chosen.items()
-        function, converters = self._compiled.get(key) or self._compiled.setdefault(
-            key, self._compile(chosen)
-        )
-        function(blocks, (threads,), tuple([f(arg, device) for f, arg in zip(converters, args, strict=True)]))
+        if 0 not in blocks:
+            self._run(blocks, (threads,), [*args], chosen)
+
+    def _run(self, grid: tuple[int, ...], block: tuple[int], args: list[Any], chosen: dict[str, Any]) -> None:
+        key = (cupy(), *chosen.items())
+        for place in self._typed:
+            key += (None if args[place] is None else args[place].dtype,)
+        variant = self._compiled.get(key) or self._compiled.setdefault(key, self._compile(args, chosen))
+        if _checked:
+            self._check(variant, args)
+        for place, convert in variant.scalars:
+            args[place] = convert(args[place])
+        variant.function(grid, block, tuple(args))
 
     def _expression(self, chosen: dict[str, Any]) -> str:
-        values = [chosen[name] for name in sources.declaration(self.file, self.name).template]
+        values = [chosen[name] for name in self._declaration.template]
         words = [str(value).lower() if isinstance(value, bool) else str(value) for value in values]
         return f"{self.name}<{', '.join(words)}>" if words else self.name
 
-    def _compile(self, chosen: dict[str, Any]) -> tuple[Any, list[Callable[[Any, int], Any]]]:
+    def _compile(self, args: list[Any], chosen: dict[str, Any]) -> _Variant:
+        """CuPy loads the result on each device where it is launched."""
+        parameters, chosen = self._declaration.parameters, dict(chosen)
+        for place in self._typed:
+            if args[place] is not None:
+                chosen.setdefault(parameters[place].type, type_name(args[place].dtype))
         expression = self._expression(chosen)
         if expression not in self.variants():
             raise TypeError(f"{self.file} has no variant {expression}")
         module = cupy().RawModule(
             code=sources.text(self.file), options=OPTIONS, name_expressions=[expression]
         )
-        types = chosen | {
-            f"Wide<{name}>": "float" if kind in HALVES else kind for name, kind in chosen.items()
-        }
-        types |= {"int": "i32", "unsigned": "u32"}
-        return module.get_function(expression), [
-            _converter(f"{p.name} of {expression}", types.get(p.type, p.type), p.pointer)
-            for p in sources.declaration(self.file, self.name).parameters
-        ]
+        wide = {f"Wide<{name}>": "float" if kind in HALVES else kind for name, kind in chosen.items()}
+        aliases = chosen | wide | {"int": "i32", "unsigned": "u32"}
+        types = [aliases.get(p.type, p.type) for p in parameters]
+        scalars = [(place, _CONVERSIONS[types[place]]) for place, p in enumerate(parameters) if not p.pointer]
+        variant = _Variant(module.get_function(expression), expression, types, scalars)
+        self._check(variant, args)
+        return variant
+
+    def _check(self, variant: _Variant, args: list[Any]) -> None:
+        device = current_device()
+        for parameter, kind, value in zip(self._declaration.parameters, variant.types, args, strict=True):
+            if not parameter.pointer:
+                if kind[0] in "iu":
+                    _SCALARS[kind](value.__index__())  # NumPy refuses a Python integer that is out of range
+            elif value is not None and not (
+                isinstance(value, cupy().ndarray)
+                and type_name(value.dtype) == kind
+                and value.flags.c_contiguous
+                and value.data.ptr % value.dtype.itemsize == 0
+                and (value.size == 0 or value.device.id == device)
+            ):
+                raise TypeError(
+                    f"{parameter.name} of {variant.expression} must be a contiguous, aligned {kind} array on "
+                    f"device {device}"
+                )
 
 
-def _converter(subject: str, kind: str, pointer: bool) -> Callable[[Any, int], Any]:
-    """The function that checks one argument and gives it as CuPy must get it."""
+def _axes(values: Any) -> np.void:
+    """CuPy passes a void scalar's bytes by value."""
+    values = values.tolist() if isinstance(values, np.ndarray) else values
+    return np.void(_AXES[len(values)].pack(*values))
 
-    def array(value: Any, device: int) -> Any:
-        if value is not None and not (
-            isinstance(value, cupy().ndarray)
-            and type_name(value.dtype) == kind
-            and value.flags.c_contiguous
-            and value.data.ptr % value.dtype.itemsize == 0
-            and (value.size == 0 or value.device.id == device)
-        ):
-            raise TypeError(f"{subject} must be a contiguous, aligned {kind} array on device {device}")
-        return value
 
-    def axes(value: Any, device: int) -> np.ndarray:
-        packed = np.zeros(1, _AXES)
-        packed["values"][0, : len(value)] = value
-        return packed
-
-    def integer(value: Any, device: int) -> Any:
-        return _SCALARS[kind](value.__index__())  # NumPy refuses a Python integer that is out of range
-
-    def number(value: Any, device: int) -> Any:
-        return _SCALARS[kind](value)
-
-    return array if pointer else axes if kind == "Axes" else integer if kind[0] in "iu" else number
+# Python's own int, float and bool are the quickest to make, and CuPy passes them as these three types.
+_CONVERSIONS = _SCALARS | {"i64": operator.index, "double": float, "bool": bool, "Axes": _axes}
