@@ -1,33 +1,52 @@
 """Other libraries' convolution weights, as new NumPy arrays in our layout.
 
-weight = sa.interop.weights.from_spconv(checkpoint["stem.0.weight"])     # (*kernel_size, Cin, Cout)
-
 The values are only moved, so the same call converts a weight's gradient or an optimiser's moments.
 """
 
+from __future__ import annotations
+
 import math
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from .._core import checks
 from .._core.backends import CPU
 from .._core.geometry import cross_taps
+from .._interface.types import ArrayLike, IntPerAxis
 
 __all__ = ["from_minkowski", "from_spconv", "from_torchsparse"]
 
 
-def from_spconv(w: Any, *, version: int = 2, stride: Any = 1) -> np.ndarray:
-    """The `weight` of any spconv convolution.
+def from_spconv(w: ArrayLike, *, version: Literal[1, 2] = 2, stride: IntPerAxis = 1) -> np.ndarray:
+    """Convert the `weight` of any spconv convolution to our layout.
 
-        weight = sa.interop.weights.from_spconv(layer.weight)
+    Parameters
+    ----------
+    w : array_like
+        The layer's weight, on any device. It may be a PyTorch parameter.
+    version : {2, 1}
+        Version 2 (from 2.2 on) stores `(Cout, *kernel_size, Cin)`, and version 1 our own layout.
+    stride : int or sequence of int
+        The layer's stride, which matters only with a single tap. At stride 1, as in every submanifold layer,
+        version 2 then reads the memory as `(Cin, Cout)`, whatever the shape says.
 
-    Version 2 (from 2.2 on) stores `(Cout, *kernel_size, Cin)`, and version 1 our own layout.
+    Returns
+    -------
+    ndarray
+        A new `(*kernel_size, Cin, Cout)` NumPy array.
 
-    `stride` matters only with a single tap. At stride 1, as in every submanifold layer, version 2 then reads
-    the memory as `(Cin, Cout)`, whatever the shape says.
+    See Also
+    --------
+    from_minkowski, from_torchsparse
+
+    Examples
+    --------
+    >>> sa.interop.weights.from_spconv(np.zeros((16, 3, 3, 3, 4), np.float32)).shape
+    (3, 3, 3, 4, 16)
     """
-    w, version = _read(w), checks.integer(version, "version", 1, 2)
+    w = _read(w)
+    checks.integer(version, "version", 1, 2)
     if w.ndim < 3:
         form = "(*kernel_size, Cin, Cout)" if version == 1 else "(Cout, *kernel_size, Cin)"
         raise ValueError(f"a weight of spconv {version} must have shape {form}, not {w.shape}")
@@ -38,14 +57,35 @@ def from_spconv(w: Any, *, version: int = 2, stride: Any = 1) -> np.ndarray:
     return CPU.arrays.copy(w)
 
 
-def from_minkowski(w: Any, kernel_size: Any, *, region: str = "cube") -> np.ndarray:
-    """The `kernel` of any MinkowskiEngine convolution. A channelwise one is then for `groups=C`.
+def from_minkowski(
+    w: ArrayLike, kernel_size: IntPerAxis, *, region: Literal["cube", "cross"] = "cube"
+) -> np.ndarray:
+    """Convert the `kernel` of any MinkowskiEngine convolution to our layout.
 
-        weight = sa.interop.weights.from_minkowski(layer.kernel, 3)
+    Parameters
+    ----------
+    w : array_like
+        The layer's `(K, Cin, Cout)` kernel, on any device. It is `(Cin, Cout)` for a single tap, and `(K, C)`
+        for a channelwise convolution, whose result is for `groups=C`.
+    kernel_size : int or sequence of int
+        The layer's. One integer stands for as many axes as the weight's taps imply, and 1 for three axes.
+    region : {"cube", "cross"}
+        The shape of the layer's kernel.
 
-    One integer for `kernel_size` stands for as many axes as the weight's taps imply, and 1 for three.
+    Returns
+    -------
+    ndarray
+        A new `(*kernel_size, Cin, Cout)` NumPy array. For a cross it is `(K, Cin, Cout)`, to go with
+        `taps=sa.cross_taps(kernel_size, ndim)`.
 
-    With `region="cross"` the result is `(K, Cin, Cout)`, for `taps=sa.cross_taps(kernel_size, ndim)`.
+    See Also
+    --------
+    from_spconv, from_torchsparse
+
+    Examples
+    --------
+    >>> sa.interop.weights.from_minkowski(np.zeros((27, 4, 16), np.float32), 3).shape
+    (3, 3, 3, 4, 16)
     """
     w, cross = _read(w), checks.choice(region, "region", ("cube", "cross")) == "cross"
     if w.ndim == 2:
@@ -61,10 +101,29 @@ def from_minkowski(w: Any, kernel_size: Any, *, region: str = "cube") -> np.ndar
     return CPU.arrays.copy(w[[place[tuple(tap)] for tap in cross_taps(size, len(size)).tolist()]])
 
 
-def from_torchsparse(w: Any, kernel_size: Any) -> np.ndarray:
-    """The `kernel` of a TorchSparse `Conv3d`, for coordinates in the order x, y, z.
+def from_torchsparse(w: ArrayLike, kernel_size: IntPerAxis) -> np.ndarray:
+    """Convert the `kernel` of a TorchSparse `Conv3d` to our layout, for coordinates in the order x, y, z.
 
-    weight = sa.interop.weights.from_torchsparse(layer.kernel, 3)
+    Parameters
+    ----------
+    w : array_like
+        The layer's `(K, Cin, Cout)` kernel, or `(Cin, Cout)` for a single tap, on any device.
+    kernel_size : int or sequence of int
+        The layer's, for three axes.
+
+    Returns
+    -------
+    ndarray
+        A new `(*kernel_size, Cin, Cout)` NumPy array.
+
+    See Also
+    --------
+    from_spconv, from_minkowski
+
+    Examples
+    --------
+    >>> sa.interop.weights.from_torchsparse(np.zeros((8, 4, 16), np.float32), 2).shape
+    (2, 2, 2, 4, 16)
     """
     w = _read(w)
     w = w[None] if w.ndim == 2 else w
@@ -78,7 +137,7 @@ def _read(w: Any) -> np.ndarray:
     return checks.host_copy(w, "w")
 
 
-def _kernel_size(w: np.ndarray, kernel_size: Any, cross: bool) -> tuple[int, ...]:
+def _kernel_size(w: np.ndarray, kernel_size: IntPerAxis, cross: bool) -> tuple[int, ...]:
     """A size for each axis, which must account for the taps of `w`."""
     if w.ndim != 3:
         raise ValueError(f"w must have shape (taps, Cin, Cout), or two axes, not {w.shape}")

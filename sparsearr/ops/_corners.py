@@ -1,14 +1,14 @@
 """Points between sites, and the corners around them, for interpolation and deformable convolution."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from .._core import checks, dtypes, internal
 from .._core.backends import Backend
 from .._core.grid import Grid, batch_ids
-from .._interface.types import Array
+from .._interface.types import Array, ArrayLike
 
 
 class Points(NamedTuple):
@@ -22,7 +22,7 @@ class Points(NamedTuple):
     origins: Array | None
 
     @classmethod
-    def checked(cls, backend: Backend, positions: Any, batch: Any) -> "Points":
+    def checked(cls, backend: Backend, positions: ArrayLike, batch: ArrayLike | None) -> "Points":
         positions = checks.array(positions, "positions", backend)
         if positions.ndim != 2:
             raise ValueError(f"positions must have shape (points, axes), not {positions.shape}")

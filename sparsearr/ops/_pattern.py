@@ -1,11 +1,12 @@
 """Turning the structure of a caller's CSR matrix into what kernels may trust."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from .._core import checks
 from .._core.backends import Backend
+from .._core.csr_matrix import CSRLike
 from .._interface.types import Array, Segments
 
 
@@ -19,7 +20,7 @@ class Pattern(NamedTuple):
     shape: tuple[int, int]
 
     @classmethod
-    def of(cls, matrix: Any, name: str, backend: Backend) -> "Pattern":
+    def of(cls, matrix: CSRLike, name: str, backend: Backend) -> "Pattern":
         """Check types and shapes. `rows` checks the values."""
         if checks.length(shape := matrix.shape) != 2:
             raise ValueError(f"{name}.shape must be two integers, (rows, columns), not {matrix.shape!r}")
@@ -36,7 +37,7 @@ class Pattern(NamedTuple):
             )
         return cls(backend, name, indices, indptr, (rows, columns))
 
-    def data(self, matrix: Any) -> Array:
+    def data(self, matrix: CSRLike) -> Array:
         data = checks.array(matrix.data, f"{self.name}.data", self.backend)
         if data.shape != self.indices.shape:
             raise ValueError(
@@ -45,7 +46,7 @@ class Pattern(NamedTuple):
             )
         return data
 
-    def rows(self) -> Any:
+    def rows(self) -> Segments:
         """Each row's columns as the back end's `Segments`, once every value is seen to be in range.
 
         A pullback asks again, because SciPy's methods rewrite these arrays in place.

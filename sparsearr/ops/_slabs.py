@@ -6,14 +6,16 @@ A volume is a matrix with a row for each cell. It has four axes here: the batch,
 import itertools
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from .._core import checks
-from .._core.backends import Backend
+from .._core.backends import Backend, Pairs
 from .._core.geometry import Ints
-from .._interface.types import ceil_div
+from .._interface.types import IntPerAxis, ceil_div
+
+Padding: TypeAlias = IntPerAxis | Literal["SAME", "VALID", "same", "valid"]
 
 _AXES = 4
 
@@ -38,8 +40,8 @@ class Axis(NamedTuple):
 
     def part(self, start: int, stop: int) -> tuple[int, "Axis"]:
         """The first input that outputs `start:stop` can reach, and the axis of those inputs and outputs."""
-        offset, reach = self.offset + start * self.stride, (self.taps - 1) * self.step
-        low, high = offset + min(0, reach), offset + max(0, reach) + (stop - 1 - start) * self.stride
+        offset, span = self.offset + start * self.stride, (self.taps - 1) * self.step
+        low, high = offset + min(0, span), offset + max(0, span) + (stop - 1 - start) * self.stride
         first = min(max(0, ceil_div(low, self.divisor)), self.inputs)
         last = min(max(first, high // self.divisor + 1), self.inputs)
         offset -= first * self.divisor
@@ -47,7 +49,13 @@ class Axis(NamedTuple):
 
 
 def spatial_axes(
-    size: Ints, kernel: Ints, stride: Any, padding: Any, dilation: Any, output_padding: Any, transposed: bool
+    size: Ints,
+    kernel: Ints,
+    stride: IntPerAxis,
+    padding: Padding,
+    dilation: IntPerAxis,
+    output_padding: IntPerAxis,
+    transposed: bool,
 ) -> list[Axis]:
     """Check a caller's geometry, for data and a kernel of these sizes."""
     ndim = len(size)
@@ -76,7 +84,7 @@ def spatial_axes(
     return axes
 
 
-def _padding(padding: Any, extents: list[int]) -> Ints:
+def _padding(padding: Padding, extents: list[int]) -> Ints:
     """The cells before each axis, and then the cells after each."""
     ndim = len(extents)
     if isinstance(padding, str):
@@ -94,7 +102,7 @@ def _padding(padding: Any, extents: list[int]) -> Ints:
     return checks.per_axis(padding, "padding", count, 0) * (2 * ndim // count)
 
 
-def slabs(backend: Backend, axes: list[Axis]) -> Iterator[tuple[Any, slice, slice]]:
+def slabs(backend: Backend, axes: list[Axis]) -> Iterator[tuple[Pairs, slice, slice]]:
     """Cover the output of `axes`, the batch's first. Gives a slab's pairs, input rows and output rows.
 
     Rows in the pairs count from the start of those slices, so slabs that meet the borders alike share a map.
@@ -103,23 +111,23 @@ def slabs(backend: Backend, axes: list[Axis]) -> Iterator[tuple[Any, slice, slic
     axes = [axes[0], *[Axis(1, 1)] * (_AXES - len(axes)), *axes[1:]]
     if not all(axis.outputs for axis in axes):
         return
-    most = max(1, backend.volumes.SLAB // math.prod(axis.taps for axis in axes))
+    max_rows = max(1, backend.volumes.SLAB // math.prod(axis.taps for axis in axes))
     pitches = [math.prod(axis.inputs for axis in axes[i + 1 :]) for i in range(_AXES)]
-    kinds: list[dict[Axis, list[tuple[int, int]]]] = []
+    shapes: list[dict[Axis, list[tuple[int, int]]]] = []
     for i, axis in enumerate(axes):
         inner = math.prod(later.outputs for later in axes[i + 1 :])
-        count = ceil_div(axis.outputs, max(1, most // inner))
+        count = ceil_div(axis.outputs, max(1, max_rows // inner))
         length = ceil_div(axis.outputs, count)
-        kinds.append({})
+        shapes.append({})
         for start in range(0, axis.outputs, length):
             first, part = axis.part(start, min(start + length, axis.outputs))
-            kinds[i].setdefault(part, []).append((first * pitches[i], start * inner))
+            shapes[i].setdefault(part, []).append((first * pitches[i], start * inner))
 
-    for box in itertools.product(*kinds):
+    for box in itertools.product(*shapes):
         pairs = backend.volumes.pairs(np.array(box, np.int64), np.array(pitches, np.int64))
         last = sum((axis.inputs - 1) * pitch for axis, pitch in zip(box, pitches, strict=True))
         inputs = last + 1 if all(axis.inputs for axis in box) else 0
         outputs = math.prod(axis.outputs for axis in box)
-        for corners in itertools.product(*(kind[axis] for kind, axis in zip(kinds, box, strict=True))):
+        for corners in itertools.product(*(shape[axis] for shape, axis in zip(shapes, box, strict=True))):
             source, target = map(sum, zip(*corners, strict=True))
             yield pairs, slice(source, source + inputs), slice(target, target + outputs)

@@ -2,7 +2,6 @@
 
 import math
 import numbers
-from typing import Any
 
 import numpy as np
 
@@ -18,30 +17,30 @@ def surviving_rows(
     columns: tuple[int, int, int],
     *,
     threshold: float,
-    slots: int,
-    most: int,
-    grouped: bool,
+    max_candidates: int,
+    max_kept: int,
+    per_class: bool,
     compact: bool,
 ) -> Array:
     """The row numbers of `non_max_suppression`, from checked arguments."""
     if threshold <= 0:
-        return backend.detection.leading_rows(counts, data.shape[1], most)
+        return backend.detection.leading_rows(counts, data.shape[1], max_kept)
     order = backend.sorting.argsort(backend.arrays.copy(data[:, :, columns[1]]), True, counts)
-    shapes = backend.overlaps.upright(data, order, counts, slots, columns, grouped, False)
+    shapes = backend.overlaps.upright(data, order, counts, max_candidates, columns, per_class, False)
     below = np.nextafter(data.dtype.type(threshold), data.dtype.type(0))  # to exceed it is to reach the other
-    return suppress(backend, shapes, order, float(below), most, compact)[0]
+    return suppress(backend, shapes, order, float(below), max_kept, compact)[0]
 
 
 def suppress(
-    backend: Backend, shapes: Array, order: Array, threshold: float, most: int, compact: bool = True
+    backend: Backend, shapes: Array, order: Array, threshold: float, max_kept: int, compact: bool = True
 ) -> tuple[Array, Array]:
     """The back end's suppression, for any threshold."""
     if threshold < 0:  # even boxes that lie apart exceed it, so the first drops all the others
-        threshold, most = 0.0, min(most, 1)
-    return backend.suppression.suppress(shapes, order, threshold, most, compact)
+        threshold, max_kept = 0.0, min(max_kept, 1)
+    return backend.suppression.suppress(shapes, order, threshold, max_kept, compact)
 
 
-def threshold_in(threshold: Any, name: str, dtype: np.dtype) -> float:
+def rounded_threshold(threshold: float, name: str, dtype: np.dtype) -> float:
     """A threshold, rounded to the type of what it is compared with. It may be infinite."""
     if not (isinstance(threshold, numbers.Real) and abs(threshold) == math.inf):
         threshold = checks.real(threshold, name)
@@ -49,7 +48,7 @@ def threshold_in(threshold: Any, name: str, dtype: np.dtype) -> float:
         return float(np.float64(threshold).astype(dtype))
 
 
-def capped(value: Any, name: str, size: int) -> int:
+def at_most(value: int, name: str, size: int) -> int:
     """How many of `size` a limit leaves, where 0 or less means no limit."""
     value = checks.integer(value, name, -checks.INT64_MAX, checks.INT64_MAX)
     return min(value, size) if value > 0 else size

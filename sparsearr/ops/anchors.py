@@ -1,42 +1,74 @@
 """Anchors, and decoding a detector's outputs against them: SSD's multibox and Faster R-CNN's proposals."""
 
-from typing import Any
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
 
 from .._core import backends, checks, dtypes, memory
 from .._core.backends import Backend
-from .._interface.types import Array
-from ._suppression import capped, require_boxes, suppress, surviving_rows, threshold_in
+from .._interface.types import Array, ArrayLike, FloatPerAxis
+from ._suppression import at_most, require_boxes, rounded_threshold, suppress, surviving_rows
+
+_Numbers: TypeAlias = float | np.number | Sequence[float] | np.ndarray
 
 _VARIANCES = 0.1, 0.1, 0.2, 0.2
-_LARGEST = 1e9  # of an option, and of its inverse where that is used, so that anchors stay within float32
+_MAX_OPTION = 1e9  # of an option, and of its inverse where that is used, so that anchors stay within float32
 _ID, _SCORE, _CORNER = 0, 1, 2  # the columns of a decoded row
 
 
 def multibox_prior(
-    data: Any,
-    sizes: Any = (1,),
-    ratios: Any = (1,),
-    steps: Any = (-1, -1),
-    offsets: Any = (0.5, 0.5),
+    data: ArrayLike,
+    sizes: _Numbers = (1,),
+    ratios: _Numbers = (1,),
+    steps: FloatPerAxis = (-1, -1),
+    offsets: FloatPerAxis = (0.5, 0.5),
     clip: bool = False,
 ) -> Array:
-    """The float32 `(1, H * W * A, 4)` anchors of a `(B, C, H, W)` feature map, in fractions of the image.
+    """SSD's anchors (prior boxes) for each cell of a feature map.
 
-    Each cell has a square of every size, then `sizes[0]` at each of `ratios[1:]`. `steps` and `offsets` are
-    `(y, x)`, and a step of 0 or less is one cell.
+    A cell has `A = len(sizes) + len(ratios) - 1` anchors: a square of every size, then `sizes[0]` at each of
+    `ratios[1:]`.
 
-        anchors = sa.detection.multibox_prior(features, sizes=(0.2, 0.3), ratios=(1, 2, 0.5))
+    Parameters
+    ----------
+    data : array_like
+        The `(B, C, H, W)` feature map. Only its shape and its device are used.
+    sizes : float or sequence of float
+        The squares' sides, in fractions of the image's height.
+    ratios : float or sequence of float
+        Widths over heights. `ratios[0]` is never read.
+    steps : float or pair of float
+        The `(y, x)` distance between centres, in fractions of the image. 0 or less means one cell.
+    offsets : float or pair of float
+        The `(y, x)` position of the first centre, in steps.
+    clip : bool
+        Clamp the corners to the range from 0 to 1.
+
+    Returns
+    -------
+    ndarray
+        `(1, H * W * A, 4)` float32 boxes `(x1, y1, x2, y2)`, in fractions of the image.
+
+    See Also
+    --------
+    multibox_transform_loc, multibox_detection
+
+    Examples
+    --------
+    >>> sa.detection.multibox_prior(np.zeros((1, 8, 1, 1), np.float32), (0.5,), (1, 4)).tolist()
+    [[[0.25, 0.25, 0.75, 0.75], [0.0, 0.375, 1.0, 0.625]]]
     """
     backend = backends.of(data=data)
     shape = checks.array(data, "data", backend).shape
     if len(shape) != 4:
         raise ValueError(f"data must have shape (images, channels, height, width), not {shape}")
     sizes, ratios = _positive(sizes, "sizes"), _positive(ratios, "ratios", unread=1)
-    steps, offsets = _moderate(steps, "steps", 2), _moderate(offsets, "offsets", 2)
-    clip, (height, width), each = checks.flag(clip, "clip"), shape[2:], len(sizes) + len(ratios) - 1
-    count = height * width * each
+    steps, offsets = _bounded_reals(steps, "steps", 2), _bounded_reals(offsets, "offsets", 2)
+    clip, (height, width), per_cell = checks.flag(clip, "clip"), shape[2:], len(sizes) + len(ratios) - 1
+    count = height * width * per_cell
     memory.require(backend, 16 * count, f"a list of {count:,} anchors", "use a smaller map or fewer sizes")
     result = backend.arrays.empty((1, count, 4), np.float32)
     if not count:
@@ -51,28 +83,63 @@ def multibox_prior(
         [(height, side / root / 2), (width, side * height / width * root / 2)]
     ):
         centres = (np.arange(cells) + offsets[axis]) * (steps[axis] if steps[axis] > 0 else 1 / cells)
-        table = np.zeros((cells, each, 4), np.float32)
+        table = np.zeros((cells, per_cell, 4), np.float32)
         table[..., 1 - axis :: 2] = centres[:, None, None] + half[:, None] * [-1, 1]
         tables.append(backend.arrays.from_host(table.clip(0, 1) if clip else table))
-    backend.arrays.apply(np.add, tables[0][:, None], tables[1], out=result.reshape(height, width, each, 4))
+    backend.arrays.apply(
+        np.add, tables[0][:, None], tables[1], out=result.reshape(height, width, per_cell, 4)
+    )
     return result
 
 
 def multibox_transform_loc(
-    cls_prob: Any,
-    loc_pred: Any,
-    anchor: Any,
+    cls_prob: ArrayLike,
+    loc_pred: ArrayLike,
+    anchor: ArrayLike,
     clip: bool = True,
     threshold: float = 0.01,
-    variances: Any = _VARIANCES,
+    variances: _Numbers = _VARIANCES,
 ) -> tuple[Array, Array]:
-    """Decode SSD's outputs into `(B, N, 6)` rows `(class, score, x1, y1, x2, y2)`, and count each image's.
+    """Decode SSD's class scores and box offsets against its anchors.
 
-    `cls_prob` is `(B, classes, N)` with the background first, `loc_pred` `(B, 4 * N)` and `anchor`
-    `(1, N, 4)`. An anchor takes its best class but the background, and is kept if that score reaches
-    `threshold`. Kept rows come first, in the anchors' order, and then rows of -1.
+    Each anchor takes its best class other than the background.
 
-        rows, valid_count = sa.detection.multibox_transform_loc(cls_prob, loc_pred, anchors)
+    Parameters
+    ----------
+    cls_prob : array_like
+        `(B, classes, N)` scores, with the background first.
+    loc_pred : array_like
+        `(B, 4 * N)`: for each anchor, the shift of its centre in x and y, and the logarithms of the factors
+        on its width and height.
+    anchor : array_like
+        `(1, N, 4)` boxes `(x1, y1, x2, y2)`.
+    clip : bool
+        Clamp the corners to the range from 0 to 1.
+    threshold : float
+        Keep the anchors whose best score is at least this.
+    variances : sequence of float
+        The factors on the four offsets.
+
+    Returns
+    -------
+    rows : ndarray
+        `(B, N, 6)` rows `(class, score, x1, y1, x2, y2)`, where a class is one less than its channel. Kept
+        rows come first, in the anchors' order, and then rows of -1.
+    valid_count : ndarray
+        The `(B,)` int32 number of kept rows.
+
+    See Also
+    --------
+    multibox_prior
+    multibox_detection : This, followed by suppression.
+
+    Examples
+    --------
+    >>> anchors = np.float32([[[0, 0, 0.5, 0.5], [0.5, 0.5, 1, 1]]])
+    >>> cls_prob, loc_pred = np.float32([[[1, 0.25], [0, 0.75]]]), np.zeros((1, 8), np.float32)
+    >>> rows, valid_count = sa.detection.multibox_transform_loc(cls_prob, loc_pred, anchors)
+    >>> rows[0, : valid_count[0]].tolist()
+    [[0.0, 0.75, 0.5, 0.5, 1.0, 1.0]]
     """
     backend = backends.of(cls_prob=cls_prob, loc_pred=loc_pred, anchor=anchor)
     rows, counts, dtype = _decode(backend, cls_prob, loc_pred, anchor, clip, threshold, variances)
@@ -80,22 +147,55 @@ def multibox_transform_loc(
 
 
 def multibox_detection(
-    cls_prob: Any,
-    loc_pred: Any,
-    anchor: Any,
+    cls_prob: ArrayLike,
+    loc_pred: ArrayLike,
+    anchor: ArrayLike,
     clip: bool = True,
     threshold: float = 0.01,
     nms_threshold: float = 0.5,
     force_suppress: bool = False,
-    variances: Any = _VARIANCES,
+    variances: _Numbers = _VARIANCES,
     nms_topk: int = -1,
 ) -> Array:
-    """The `(B, N, 6)` rows of `multibox_transform_loc` that `non_max_suppression` leaves, best first.
+    """SSD's detections: `multibox_transform_loc`, and then `non_max_suppression`.
 
-    Those that it drops become rows of -1, and stay where they are.
+    Parameters
+    ----------
+    cls_prob : array_like
+        `(B, classes, N)` scores, with the background first.
+    loc_pred : array_like
+        `(B, 4 * N)` offsets from the anchors.
+    anchor : array_like
+        `(1, N, 4)` boxes `(x1, y1, x2, y2)`.
+    clip : bool
+        Clamp the corners to the range from 0 to 1.
+    threshold : float
+        Keep the anchors whose best score is at least this.
+    nms_threshold : float
+        Drop a box whose IoU with a better survivor is at least this.
+    force_suppress : bool
+        Let boxes of different classes suppress each other.
+    variances : sequence of float
+        The factors on the four offsets.
+    nms_topk : int
+        Only this many of the best boxes enter suppression. 0 or less means all.
 
-        rows = sa.detection.multibox_detection(cls_prob, loc_pred, anchors, nms_topk=400)
-        found = rows[0, rows[0, :, 0] >= 0]
+    Returns
+    -------
+    ndarray
+        `(B, N, 6)` rows `(class, score, x1, y1, x2, y2)`, best first. Dropped rows become -1 where they are.
+
+    See Also
+    --------
+    multibox_prior, multibox_transform_loc, non_max_suppression
+
+    Examples
+    --------
+    >>> anchors = np.float32([[[0, 0, 1, 0.75], [0, 0, 1, 1]]])
+    >>> cls_prob, loc_pred = np.float32([[[0.5, 0.25], [0.5, 0.75]]]), np.zeros((1, 8), np.float32)
+    >>> rows = sa.detection.multibox_detection(cls_prob, loc_pred, anchors)[0]
+    >>> rows[rows[:, 0] >= 0].tolist()
+    [[0.0, 0.75, 0.0, 0.0, 1.0, 1.0]]
     """
     backend = backends.of(cls_prob=cls_prob, loc_pred=loc_pred, anchor=anchor)
     data, counts, dtype = _decode(backend, cls_prob, loc_pred, anchor, clip, threshold, variances)
@@ -105,21 +205,21 @@ def multibox_detection(
         data,
         counts,
         (_CORNER, _SCORE, _ID),
-        threshold=threshold_in(nms_threshold, "nms_threshold", dtype),
-        slots=capped(nms_topk, "nms_topk", data.shape[1]),
-        most=data.shape[1],
-        grouped=not checks.flag(force_suppress, "force_suppress"),
+        threshold=rounded_threshold(nms_threshold, "nms_threshold", dtype),
+        max_candidates=at_most(nms_topk, "nms_topk", data.shape[1]),
+        max_kept=data.shape[1],
+        per_class=not checks.flag(force_suppress, "force_suppress"),
         compact=False,
     )
     return backend.arrays.astype(backend.detection.take_rows(data, rows), dtype)
 
 
 def proposal(
-    cls_prob: Any,
-    bbox_pred: Any,
-    im_info: Any,
-    scales: Any,
-    ratios: Any,
+    cls_prob: ArrayLike,
+    bbox_pred: ArrayLike,
+    im_info: ArrayLike,
+    scales: _Numbers,
+    ratios: _Numbers,
     feature_stride: int,
     threshold: float,
     rpn_pre_nms_top_n: int,
@@ -127,33 +227,67 @@ def proposal(
     rpn_min_size: float,
     iou_loss: bool,
 ) -> Array:
-    """Faster R-CNN's regions: `rpn_post_nms_top_n` rows `(image, x1, y1, x2, y2)` for each image, in pixels.
+    """Faster R-CNN's region proposals: decode a region proposal network's outputs, and suppress overlaps.
 
-    With A anchors, one for each ratio and scale, `cls_prob` is `(B, 2 * A, H, W)` with the foreground last,
-    `bbox_pred` `(B, 4 * A, H, W)`, and `im_info` `(B, 3)` of height, width and scale. The best
-    `rpn_pre_nms_top_n` boxes are suppressed where their IoU is above `threshold`, and too few survivors
-    repeat. With `iou_loss`, the predictions move the corners, and otherwise the centre and the size.
+    Each cell has `A = len(ratios) * len(scales)` anchors: every scale of the first ratio, and so on.
 
-        rois = sa.detection.proposal(
-            cls_prob, bbox_pred, im_info, (8, 16, 32), (0.5, 1, 2), 16, 0.7, 6000, 300, 16, False
-        )
+    Parameters
+    ----------
+    cls_prob : array_like
+        `(B, 2 * A, H, W)` scores, of which the last `A` channels are the foreground's.
+    bbox_pred : array_like
+        `(B, 4 * A, H, W)` offsets, with four consecutive channels for each anchor.
+    im_info : array_like
+        `(B, 3)`: each image's height, width and scale. Boxes are clamped to the image.
+    scales : float or sequence of float
+        The anchors' sizes, in cells.
+    ratios : float or sequence of float
+        Their heights over their widths.
+    feature_stride : int
+        The side of a cell, in pixels.
+    threshold : float
+        Drop a box whose IoU with a better survivor is above this.
+    rpn_pre_nms_top_n : int
+        Only this many of the best boxes enter suppression. 0 or less means all.
+    rpn_post_nms_top_n : int
+        The number of regions for each image. If too few boxes survive, the list repeats.
+    rpn_min_size : float
+        A box with a side under `rpn_min_size * scale` scores -1.
+    iou_loss : bool
+        Whether the offsets move the corners, or else the centre and the size.
+
+    Returns
+    -------
+    ndarray
+        `(B * rpn_post_nms_top_n, 5)` rows `(image, x1, y1, x2, y2)` in pixels, each image's best first.
+
+    See Also
+    --------
+    non_max_suppression, multibox_detection
+
+    Examples
+    --------
+    >>> cls_prob = np.float32([[[[0.75, 0.25]], [[0.25, 0.75]]]])  # one anchor on each of 1 x 2 cells
+    >>> bbox_pred, im_info = np.zeros((1, 4, 1, 2), np.float32), np.float32([[16, 32, 1]])
+    >>> sa.detection.proposal(cls_prob, bbox_pred, im_info, [1], [1], 16, 0.7, 100, 2, 1, False).tolist()
+    [[0.0, 16.0, 0.0, 31.0, 15.0], [0.0, 0.0, 0.0, 15.0, 15.0]]
     """
     backend = backends.of(cls_prob=cls_prob, bbox_pred=bbox_pred, im_info=im_info)
     stride = checks.integer(feature_stride, "feature_stride", 1)
     scales, ratios = _positive(scales, "scales"), _positive(ratios, "ratios")
-    scores, each = checks.array(cls_prob, "cls_prob", backend), len(ratios) * len(scales)
-    if scores.ndim != 4 or scores.shape[1] != 2 * each:
+    scores, per_cell = checks.array(cls_prob, "cls_prob", backend), len(ratios) * len(scales)
+    if scores.ndim != 4 or scores.shape[1] != 2 * per_cell:
         raise ValueError(
-            f"cls_prob must have shape (images, {2 * each}, height, width), with two channels for each of "
-            f"{len(ratios)} ratios by {len(scales)} scales, not {scores.shape}"
+            f"cls_prob must have shape (images, {2 * per_cell}, height, width), with two channels for "
+            f"each of {len(ratios)} ratios by {len(scales)} scales, not {scores.shape}"
         )
     batch, _, height, width = scores.shape
-    deltas = checks.shaped(bbox_pred, "bbox_pred", backend, (batch, 4 * each, height, width))
+    deltas = checks.shaped(bbox_pred, "bbox_pred", backend, (batch, 4 * per_cell, height, width))
     images = checks.shaped(im_info, "im_info", backend, (batch, 3))
     dtype = dtypes.promote(scores.dtype, deltas.dtype, images.dtype)
     _require_exact(batch, "images", dtype)
-    count, threshold = height * width * each, threshold_in(threshold, "threshold", dtype)
-    slots = capped(rpn_pre_nms_top_n, "rpn_pre_nms_top_n", count)
+    count, threshold = height * width * per_cell, rounded_threshold(threshold, "threshold", dtype)
+    max_candidates = at_most(rpn_pre_nms_top_n, "rpn_pre_nms_top_n", count)
     wanted = checks.integer(rpn_post_nms_top_n, "rpn_post_nms_top_n", 0)
     options = stride, checks.real(rpn_min_size, "rpn_min_size"), checks.flag(iou_loss, "iou_loss")
     if batch and wanted and not count:
@@ -165,19 +299,25 @@ def proposal(
 
     base_width = np.floor(np.sqrt(np.floor(stride**2 / ratios)) + 0.5)
     base = np.column_stack([base_width, np.floor(base_width * ratios + 0.5)])
-    sizes = (base[:, None] * scales[:, None]).reshape(each, 2).astype(dtypes.wide(dtype))
+    sizes = (base[:, None] * scales[:, None]).reshape(per_cell, 2).astype(dtypes.wide(dtype))
     scores, deltas, images = (dtypes.widened(backend, array, dtype) for array in (scores, deltas, images))
     candidates = backend.detection.decode_proposals(
         scores, deltas, images, backend.arrays.from_host(sizes), *options
     )
     order = backend.sorting.argsort(backend.arrays.copy(candidates[:, :, 0]), True)
-    shapes = backend.overlaps.upright(candidates, order, None, slots, (1, -1, -1), False, True)
+    shapes = backend.overlaps.upright(candidates, order, None, max_candidates, (1, -1, -1), False, True)
     rows, counts = suppress(backend, shapes, order, threshold, wanted)
     return backend.arrays.astype(backend.detection.repeat_rows(candidates, rows, counts, wanted), dtype)
 
 
 def _decode(
-    backend: Backend, cls_prob: Any, loc_pred: Any, anchor: Any, clip: Any, threshold: Any, variances: Any
+    backend: Backend,
+    cls_prob: ArrayLike,
+    loc_pred: ArrayLike,
+    anchor: ArrayLike,
+    clip: bool,
+    threshold: float,
+    variances: _Numbers,
 ) -> tuple[Array, Array, np.dtype]:
     """The results of `multibox_transform_loc` before they are narrowed, and the type to narrow to."""
     scores = checks.array(cls_prob, "cls_prob", backend)
@@ -191,8 +331,8 @@ def _decode(
     anchors = checks.shaped(anchor, "anchor", backend, (1, count, 4))
     dtype = dtypes.promote(scores.dtype, deltas.dtype, anchors.dtype)
     _require_exact(classes - 1, "classes", dtype)
-    threshold = threshold_in(threshold, "threshold", dtypes.promote(scores.dtype))
-    options = threshold, _moderate(variances, "variances", 4), checks.flag(clip, "clip")
+    threshold = rounded_threshold(threshold, "threshold", dtypes.promote(scores.dtype))
+    options = threshold, _bounded_reals(variances, "variances", 4), checks.flag(clip, "clip")
     require_boxes(backend, batch, count, 12 * dtypes.wide(dtype).itemsize)
     scores, deltas, boxes = (dtypes.widened(backend, array, dtype) for array in (scores, deltas, anchors[0]))
     decoded = backend.detection.decode_anchors(scores, deltas, boxes, *options)
@@ -200,22 +340,22 @@ def _decode(
     return backend.detection.take_rows(decoded, rows), counts, dtype
 
 
-def _positive(value: Any, name: str, unread: int = 0) -> np.ndarray:
+def _positive(value: _Numbers, name: str, unread: int = 0) -> np.ndarray:
     """One or more positive numbers, on the host. The first `unread` may be anything, and become 1."""
     result = np.atleast_1d(checks.host(value, name).astype(np.float64))
     result[:unread] = 1
     if result.ndim != 1 or not result.size or not (np.isfinite(result) & (result > 0)).all():
         raise ValueError(f"{name} must be one or more finite, positive numbers, not {value!r}")
-    if not 1 / _LARGEST <= result.min() <= result.max() <= _LARGEST:
-        raise ValueError(f"{name} must be from {1 / _LARGEST:g} to {_LARGEST:g}, not {value!r}")
+    if not 1 / _MAX_OPTION <= result.min() <= result.max() <= _MAX_OPTION:
+        raise ValueError(f"{name} must be from {1 / _MAX_OPTION:g} to {_MAX_OPTION:g}, not {value!r}")
     return result
 
 
-def _moderate(value: Any, name: str, count: int) -> tuple[float, ...]:
+def _bounded_reals(value: _Numbers, name: str, count: int) -> tuple[float, ...]:
     """One number, or `count` of them, of either sign."""
     result = checks.reals_per_axis(value, name, count)
-    if max(map(abs, result)) > _LARGEST:
-        raise ValueError(f"{name} must be from {-_LARGEST:g} to {_LARGEST:g}, not {value!r}")
+    if max(map(abs, result)) > _MAX_OPTION:
+        raise ValueError(f"{name} must be from {-_MAX_OPTION:g} to {_MAX_OPTION:g}, not {value!r}")
     return result
 
 

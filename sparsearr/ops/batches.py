@@ -1,5 +1,7 @@
 """Collating tensors into a batch, and splitting one."""
 
+from __future__ import annotations
+
 import itertools
 from collections.abc import Iterable
 
@@ -13,11 +15,29 @@ _TENSOR_BYTES = 1000  # the Python objects of an empty one take more than this
 
 
 def stack(tensors: Iterable[SparseTensor]) -> SparseTensor:
-    """One batch with each tensor's rows in turn. Each one's batch entries follow those of the one before.
+    """Collate tensors into one batch.
 
-        batch = sa.stack([first, second])
+    Parameters
+    ----------
+    tensors : iterable of SparseTensor
+        One or more, whose channels, voxel sizes and origins agree. Each may itself be a batch.
 
-    Channels, voxel sizes and origins must agree. The shape is the largest on each axis, if all are bounded.
+    Returns
+    -------
+    SparseTensor
+        Each tensor's rows in turn, with its batch entries numbered after those of the one before. If all are
+        bounded, `spatial_shape` is the largest on each axis.
+
+    See Also
+    --------
+    unstack : Its inverse.
+    concatenate : To join channels instead.
+
+    Examples
+    --------
+    >>> x = sa.SparseTensor([[0], [2]], np.float32([1, 2]))
+    >>> sa.stack([x, x]).batch.tolist()
+    [0, 0, 1, 1]
     """
     parts = tensor_list(tensors, "tensors")
     head, backend = parts[0], internal.backend(parts[0])
@@ -46,9 +66,27 @@ def stack(tensors: Iterable[SparseTensor]) -> SparseTensor:
 
 
 def unstack(x: SparseTensor) -> list[SparseTensor]:
-    """One tensor for each batch entry, empty ones included. Rows keep their order.
+    """Split a batch into one tensor for each entry.
 
-    first, second = sa.unstack(batch)
+    Parameters
+    ----------
+    x : SparseTensor
+        The batch.
+
+    Returns
+    -------
+    list of SparseTensor
+        `x.batch_size` tensors of one entry each, empty ones included. Rows keep their order.
+
+    See Also
+    --------
+    stack : Its inverse.
+
+    Examples
+    --------
+    >>> x = sa.SparseTensor([[0], [2], [1]], np.float32([1, 2, 3]), batch=[2, 0, 2])
+    >>> [part.features.ravel().tolist() for part in sa.unstack(x)]
+    [[2.0], [], [1.0, 3.0]]
     """
     backend = internal.backend(tensor(x, "x"))
     what, advice = f"a list of {x.batch_size:,} tensors", "number the batch entries from 0 without gaps"

@@ -1,65 +1,137 @@
 """Products with sparse matrices in compressed rows, and sums along the edges of graphs."""
 
+from __future__ import annotations
+
 import math
-from typing import Any
 
 import numpy as np
 
 from .._autodiff.rules import Backward, differentiable
 from .._core import backends, checks, dtypes, memory
 from .._core.backends import Backend
-from .._core.csr_matrix import CSR, parts
-from .._interface.types import Array, Segments
+from .._core.csr_matrix import CSR, CSRLike, parts
+from .._interface.types import Array, ArrayLike, Segments
 from ._pattern import Pattern
 
 _ADVICE = "compute a part of it at a time"
 
 
 @differentiable("a", "dense", "bias")
-def csrmm(a: Any, dense: Any, bias: Any = None) -> tuple[Array, Backward]:
-    """`a @ dense + bias[:, None]`, for a CSR matrix `(M, K)` and a dense `(K, N)`.
+def csrmm(a: CSRLike, dense: ArrayLike, bias: ArrayLike | None = None) -> tuple[Array, Backward]:
+    """Multiply a sparse matrix by a dense one (SpMM): `a @ dense + bias[:, None]`.
 
-        out = sa.csr.csrmm(scipy.sparse.csr_array(weights), samples)
+    Parameters
+    ----------
+    a : CSR matrix
+        `(M, K)`: a `CSR`, or SciPy's or CuPy's CSR type.
+    dense : array_like
+        `(K, N)`.
+    bias : array_like, optional
+        `(M,)`, with one value for each **row** of the result, unlike in NumPy's broadcasting.
 
-    `bias` is `(M,)`, and is added to each **row**, unlike in NumPy's broadcasting. The gradient of `a` is
-    that of `a.data`.
+    Returns
+    -------
+    ndarray
+        `(M, N)`.
+
+    See Also
+    --------
+    sparse_dense : The same with the sparse matrix on the right.
+
+    Notes
+    -----
+    The pullback of `csrmm.vjp` gives `(d_a, d_dense, d_bias)`, where `d_a` is the gradient of `a.data`.
+
+    Examples
+    --------
+    >>> from scipy.sparse import csr_array
+    >>> a = csr_array(np.float32([[0, 2, 0], [1, 0, 3]]))
+    >>> sa.csr.csrmm(a, np.float32([[1, 0], [0, 1], [1, 1]]), np.float32([10, 20])).tolist()
+    [[10.0, 12.0], [24.0, 23.0]]
     """
     backend = backends.of(**parts(a, "a"), dense=dense, bias=bias)
     pattern = Pattern.of(a, "a", backend)
-    dense = _table(dense, "dense", backend, 0, pattern.shape[1], "a row for each of a's columns")
+    dense = _dense_matrix(dense, "dense", backend, 0, pattern.shape[1], "a row for each of a's columns")
     return _product(pattern, pattern.data(a), dense, bias)
 
 
 @differentiable("data", "w", "bias")
-def sparse_dense(data: Any, w: Any, bias: Any = None) -> tuple[Array, Backward]:
-    """`data @ w.T + bias`, for a dense `(M, K)` and a CSR matrix `(N, K)`: a pruned linear layer.
+def sparse_dense(data: ArrayLike, w: CSRLike, bias: ArrayLike | None = None) -> tuple[Array, Backward]:
+    """A linear layer with a pruned, sparse weight: `data @ w.T + bias`.
 
-        out = sa.csr.sparse_dense(samples, scipy.sparse.csr_array(weights), bias)
+    Parameters
+    ----------
+    data : array_like
+        `(M, K)`.
+    w : CSR matrix
+        `(N, K)`: a `CSR`, or SciPy's or CuPy's CSR type.
+    bias : array_like, optional
+        `(N,)`, with one value for each column of the result.
 
-    `bias` is `(N,)`, and is added to each column. The gradient of `w` is that of `w.data`.
+    Returns
+    -------
+    ndarray
+        `(M, N)`.
+
+    See Also
+    --------
+    csrmm, sparsearr.linear
+
+    Notes
+    -----
+    The pullback of `sparse_dense.vjp` gives `(d_data, d_w, d_bias)`, where `d_w` is the gradient of `w.data`.
+
+    Examples
+    --------
+    >>> from scipy.sparse import csr_array
+    >>> w = csr_array(np.float32([[0, 2, 0], [1, 0, 3]]))
+    >>> sa.csr.sparse_dense(np.float32([[1, 10, 100]]), w).tolist()
+    [[20.0, 301.0]]
     """
     backend = backends.of(data=data, **parts(w, "w"), bias=bias)
     pattern = Pattern.of(w, "w", backend)
-    data = _table(data, "data", backend, 1, pattern.shape[1], "a column for each of w's")
+    data = _dense_matrix(data, "data", backend, 1, pattern.shape[1], "a column for each of w's")
     shape = len(data), pattern.shape[0]
     memory.require(backend, 2 * math.prod(shape) * data.dtype.itemsize, f"a result of shape {shape}", _ADVICE)
-    result, inner = _product(pattern, pattern.data(w), _flipped(backend, data), bias)
+    result, inner = _product(pattern, pattern.data(w), _dense_transpose(backend, data), bias)
 
     def backward(grad: Array, wrt: frozenset[str]) -> tuple[Array | None, ...]:
         names = {"data": "dense", "w": "a", "bias": "bias"}
-        d_w, d_data, d_bias = inner(_flipped(backend, grad), frozenset(names[name] for name in wrt))
-        return None if d_data is None else _flipped(backend, d_data), d_w, d_bias
+        d_w, d_data, d_bias = inner(_dense_transpose(backend, grad), frozenset(names[name] for name in wrt))
+        return None if d_data is None else _dense_transpose(backend, d_data), d_w, d_bias
 
-    return _flipped(backend, result), backward
+    return _dense_transpose(backend, result), backward
 
 
 @differentiable("a")
-def transpose(a: Any) -> tuple[CSR, Backward]:
-    """The transpose of a CSR matrix, as a `CSR` with the same types.
+def transpose(a: CSRLike) -> tuple[CSR, Backward]:
+    """Transpose a CSR matrix into another CSR matrix, where SciPy's `a.T` gives CSC.
 
-        data, indices, indptr, shape = sa.csr.transpose(a)
+    Parameters
+    ----------
+    a : CSR matrix
+        `(M, K)`: a `CSR`, or SciPy's or CuPy's CSR type.
 
-    Entries are sorted stably by column, so indices ascend within each new row. Repeats and stored zeros stay.
+    Returns
+    -------
+    CSR
+        `(K, M)`. Entries are sorted stably by column, so indices ascend within each new row. Repeats and
+        stored zeros stay, as do the types of the values and of int32 and int64 indices.
+
+    See Also
+    --------
+    csrmm
+
+    Notes
+    -----
+    The pullback of `transpose.vjp` takes the gradient of the result's `data`, and gives `(d_a,)`, which is
+    that of `a.data`.
+
+    Examples
+    --------
+    >>> t = sa.csr.transpose(sa.csr.CSR(np.float32([2, 1, 3]), [1, 0, 2], [0, 1, 3], (2, 3)))
+    >>> t.data.tolist(), t.indices.tolist(), t.indptr.tolist(), t.shape
+    ([1.0, 2.0, 3.0], [1, 0, 1], [0, 1, 2, 3], (3, 2))
     """
     backend = backends.of(**parts(a, "a"))
     pattern, arrays = Pattern.of(a, "a", backend), backend.arrays
@@ -72,36 +144,90 @@ def transpose(a: Any) -> tuple[CSR, Backward]:
 
 
 @differentiable("x")
-def copy_reduce_sum(x: Any, *, graph: Any) -> tuple[Array, Backward]:
-    """For each node, the sum of `x` over its incoming edges: `graph.T @ x`, with every entry counted as 1.
+def copy_reduce_sum(x: ArrayLike, *, graph: CSRLike) -> tuple[Array, Backward]:
+    """Message passing by sums: each node of a graph adds up the features of its incoming edges' sources.
 
-        gathered = sa.csr.copy_reduce_sum(features, graph=adjacency)
+    It is `graph.T @ x`, with every stored entry counted as 1.
 
-    `graph` is a CSR matrix `(n_src, n_dst)`, whose entries are edges from their row to their column. `x` is
-    `(n_src, F)`, and the result `(n_dst, F)`.
+    Parameters
+    ----------
+    x : array_like
+        `(n_src, F)` features of the sources.
+    graph : CSR matrix
+        `(n_src, n_dst)`. Each entry is an edge from its row to its column, and its value is ignored.
+
+    Returns
+    -------
+    ndarray
+        `(n_dst, F)`. A node with no incoming edge gets 0.
+
+    See Also
+    --------
+    edge_dot
+    csrmm : For weighted edges, or for many sums on one graph.
+
+    Notes
+    -----
+    The pullback of `copy_reduce_sum.vjp` gives `(d_x,)`.
+
+    Examples
+    --------
+    >>> graph = sa.csr.CSR(None, [1, 2, 2], [0, 2, 3, 3], (3, 3))  # 0 to 1, 0 to 2, and 1 to 2
+    >>> sa.csr.copy_reduce_sum(np.float32([[1], [10], [100]]), graph=graph).tolist()
+    [[0.0], [1.0], [11.0]]
     """
     backend = backends.of(x=x, **parts(graph, "graph", with_data=False))
     pattern = Pattern.of(graph, "graph", backend)
-    x = _table(x, "x", backend, 0, pattern.shape[0], "a row for each of graph's rows, the sources")
-    dtype, total = dtypes.promote(x.dtype), backend.segments.segment_sum
+    x = _dense_matrix(x, "x", backend, 0, pattern.shape[0], "a row for each of graph's rows, the sources")
+    dtype, segment_sum = dtypes.promote(x.dtype), backend.segments.segment_sum
     memory.require_array(backend, (pattern.shape[1], x.shape[1]), dtypes.wide(dtype), _ADVICE)
-    result = total(_by_column(pattern, pattern.rows())[0], backend.arrays.astype(x, dtype))
-    return result, lambda grad, wrt: (total(pattern.rows(), grad),)
+    result = segment_sum(_by_column(pattern, pattern.rows())[0], backend.arrays.astype(x, dtype))
+    return result, lambda grad, wrt: (segment_sum(pattern.rows(), grad),)
 
 
 @differentiable("lhs", "rhs")
-def edge_dot(lhs: Any, rhs: Any, *, graph: Any, out_mapping: Any = None) -> tuple[Array, Backward]:
-    """For each edge, the dot product of its source's row of `lhs` and its destination's row of `rhs`.
+def edge_dot(
+    lhs: ArrayLike, rhs: ArrayLike, *, graph: CSRLike, out_mapping: ArrayLike | None = None
+) -> tuple[Array, Backward]:
+    """The dot product of the features at the two ends of each edge of a graph (SDDMM).
 
-        scores = sa.csr.edge_dot(queries, keys, graph=adjacency)
+    Parameters
+    ----------
+    lhs : array_like
+        `(n_src, F)` features of the sources.
+    rhs : array_like
+        `(n_dst, F)` features of the destinations.
+    graph : CSR matrix
+        `(n_src, n_dst)`. Each entry is an edge from its row to its column, and its value is ignored.
+    out_mapping : array_like, optional
+        A permutation of the `nnz` edges: entry `e`'s result goes to `out_mapping[e]`, and not to `e`.
 
-    `graph` is as in `copy_reduce_sum`. `lhs` is `(n_src, F)`, and `rhs` `(n_dst, F)`. Entry `e`'s result
-    is at `e`, or at `out_mapping[e]` if that permutation is given.
+    Returns
+    -------
+    ndarray
+        `(nnz,)`.
+
+    See Also
+    --------
+    copy_reduce_sum
+
+    Notes
+    -----
+    The pullback of `edge_dot.vjp` gives `(d_lhs, d_rhs)`.
+
+    Examples
+    --------
+    >>> graph = sa.csr.CSR(None, [1, 2, 2], [0, 2, 3, 3], (3, 3))  # 0 to 1, 0 to 2, and 1 to 2
+    >>> x = np.float32([[1], [10], [100]])
+    >>> sa.csr.edge_dot(x, x, graph=graph).tolist()
+    [10.0, 100.0, 1000.0]
     """
     backend = backends.of(lhs=lhs, rhs=rhs, **parts(graph, "graph", with_data=False), out_mapping=out_mapping)
     pattern, arrays, kernels = Pattern.of(graph, "graph", backend), backend.arrays, backend.csr
-    lhs = _table(lhs, "lhs", backend, 0, pattern.shape[0], "a row for each of graph's rows, the sources")
-    rhs = _table(rhs, "rhs", backend, 0, pattern.shape[1], "a row for each of graph's columns")
+    lhs = _dense_matrix(
+        lhs, "lhs", backend, 0, pattern.shape[0], "a row for each of graph's rows, the sources"
+    )
+    rhs = _dense_matrix(rhs, "rhs", backend, 0, pattern.shape[1], "a row for each of graph's columns")
     if lhs.shape[1] != rhs.shape[1]:
         raise ValueError(f"lhs and rhs must have equally many columns, not {lhs.shape[1]} and {rhs.shape[1]}")
     dtype = dtypes.promote(dtypes.common(lhs.dtype, rhs.dtype))
@@ -128,7 +254,7 @@ def edge_dot(lhs: Any, rhs: Any, *, graph: Any, out_mapping: Any = None) -> tupl
     ), backward
 
 
-def _product(pattern: Pattern, data: Array, dense: Array, bias: Any) -> tuple[Array, Backward]:
+def _product(pattern: Pattern, data: Array, dense: Array, bias: ArrayLike | None) -> tuple[Array, Backward]:
     """`csrmm` on a checked matrix and dense array. The matrix and the bias count as a layer's weights."""
     backend, height = pattern.backend, pattern.shape[0]
     arrays, kernels = backend.arrays, backend.csr
@@ -157,7 +283,7 @@ def _product(pattern: Pattern, data: Array, dense: Array, bias: Any) -> tuple[Ar
     return arrays.astype(result, dtype), backward
 
 
-def _by_column(pattern: Pattern, rows: Any) -> tuple[Any, Array]:
+def _by_column(pattern: Pattern, rows: Segments) -> tuple[Segments, Array]:
     """The transpose's `Segments`, and for each of its entries the place that it had."""
     backend, width = pattern.backend, pattern.shape[1]
     what = f"the transpose of {pattern.name}, with {width:,} rows,"
@@ -166,7 +292,7 @@ def _by_column(pattern: Pattern, rows: Any) -> tuple[Any, Array]:
     return Segments(starts, backend.arrays.gather_rows(backend.csr.row_indices(rows), order)), order
 
 
-def _table(value: Any, name: str, backend: Backend, axis: int, size: int, why: str) -> Array:
+def _dense_matrix(value: ArrayLike, name: str, backend: Backend, axis: int, size: int, why: str) -> Array:
     """A 2-D array with this size along one axis."""
     result = checks.array(value, name, backend)
     if result.ndim != 2 or result.shape[axis] != size:
@@ -175,11 +301,11 @@ def _table(value: Any, name: str, backend: Backend, axis: int, size: int, why: s
     return result
 
 
-def _flipped(backend: Backend, array: Array) -> Array:
+def _dense_transpose(backend: Backend, array: Array) -> Array:
     return backend.volumes.transpose(array.reshape(1, *array.shape)).reshape(array.shape[::-1])
 
 
-def _permutation(value: Any, count: int, backend: Backend) -> Array:
+def _permutation(value: ArrayLike, count: int, backend: Backend) -> Array:
     """A private int32 copy of a caller's `out_mapping`."""
     places = checks.signed_integers(value, "out_mapping", backend)
     if places.shape != (count,):

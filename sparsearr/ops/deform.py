@@ -1,34 +1,78 @@
 """Deformable convolution: each tap reads the interpolated field at an offset of its own."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from .._autodiff.rules import Backward, differentiable
 from .._core import backends, checks, dtypes, internal, memory
+from .._core.backends import Pairs
 from .._core.convolution import Convolution
 from .._core.geometry import geometry
 from .._core.grid import Grid
 from .._core.tensor import SparseTensor, tensor
-from .._interface.types import Array
+from .._interface.types import Array, ArrayLike, IntPerAxis
 from ._corners import Points
 
 # A sample's origin and gradients take about as much memory as this many channels.
-_LEAST_CHANNELS = 32
+_MIN_CHANNELS = 32
 
 
 @differentiable("x", "offsets", "weight", "bias", "mask")
 def deform_conv(
-    x: SparseTensor, offsets: Any, weight: Any, bias: Any = None, mask: Any = None, *, dilation: Any = 1
+    x: SparseTensor,
+    offsets: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
+    mask: ArrayLike | None = None,
+    *,
+    dilation: IntPerAxis = 1,
 ) -> tuple[SparseTensor, Backward]:
-    """`conv` on `x`'s sites, where tap `j` reads `mask[n, j] * interpolate(x, c_n + t_j + offsets[n, j])`.
+    """Deformable convolution on a tensor's own sites: each tap reads at a learned, fractional offset.
 
-        y = sa.deform_conv(x, offsets.reshape(len(x), 27, 3), weight)
+    At site `c[n]`, tap `j` reads `mask[n, j] * interpolate(x, c[n] + t[j] + offsets[n, j])`, where `t[j]` is
+    the tap's offset in `conv`. So offsets of zero give a submanifold convolution, at a far higher cost.
 
-    `weight` is `(*kernel_size, Cin, Cout)`, with taps `t_j` as in `conv`, which zero offsets reproduce.
-    `offsets` is `(N, K, D)`, in sites, and `mask` is `(N, K)`. An offset that is not finite reads 0.
+    Parameters
+    ----------
+    x : SparseTensor
+        `(N, Cin)` features on `D` axes.
+    offsets : array_like
+        `(N, K, D)`, in units of sites, for the `K` taps in the weight's C order. An offset that is not
+        finite reads 0.
+    weight : array_like
+        `(*kernel_size, Cin, Cout)`.
+    bias : array_like, optional
+        `(Cout,)`.
+    mask : array_like, optional
+        The `(N, K)` modulation: a factor for each sample.
+    dilation : int or sequence of int
+        The distance between neighbouring taps before they move.
+
+    Returns
+    -------
+    SparseTensor
+        `Cout` channels on the grid of `x`. Float offsets and masks promote as weights do.
+
+    See Also
+    --------
+    conv, interpolate
+    ms_deform_attn : Deformable sampling of dense maps.
+
+    Notes
+    -----
+    The pullback of `deform_conv.vjp` gives `(d_x, d_offsets, d_weight, d_bias, d_mask)`.
+
+    Examples
+    --------
+    >>> x = sa.SparseTensor([[0], [1]], np.float32([2, 4]))
+    >>> offsets = np.float32([[[0.5]], [[0]]])
+    >>> sa.deform_conv(x, offsets, np.ones((1, 1, 1), np.float32)).features.ravel().tolist()
+    [3.0, 4.0]
     """
     backend = backends.of(x=tensor(x, "x"), offsets=offsets, weight=weight, bias=bias, mask=mask)
     weight = checks.array(weight, "weight", backend)
@@ -52,15 +96,15 @@ def deform_conv(
 class _Chunk(NamedTuple):
     """Some sites, and a sample for each of their taps in turn.
 
-    `by_tap` pairs each site with its samples' rows, and `whole` with one row that holds them side by side.
+    `by_tap` pairs each site with its samples' rows, and `by_site` with one row that holds them side by side.
     """
 
     sites: slice
     samples: slice
     points: Points
     factors: Array | None
-    by_tap: Any
-    whole: Any
+    by_tap: Pairs
+    by_site: Pairs | None
 
 
 class _Deformed(NamedTuple):
@@ -97,55 +141,59 @@ class _Deformed(NamedTuple):
             "mask": self.mask,
         }
         wanted = {name: array for name, array in arguments.items() if name in wrt and array is not None}
-        kinds = {name: dtypes.of_gradient(array.dtype, convolution.dtype) for name, array in wanted.items()}
+        types = {name: dtypes.of_gradient(array.dtype, convolution.dtype) for name, array in wanted.items()}
         # Every chunk adds to the gradients of x and the weight, and fills its own rows of the others.
-        found = {
+        gradients = {
             name: arrays.full(
-                array.shape, 0, np.float64 if name in ("x", "weight") else dtypes.wide(kinds[name])
+                array.shape, 0, np.float64 if name in ("x", "weight") else dtypes.wide(types[name])
             )
             for name, array in wanted.items()
         }
-        for chunk in self._chunks(bool(found.keys() - {"weight"})) if found else ():
-            self._pull(chunk, values, weight, arrays.astype(grad[chunk.sites], values.dtype), found)
-        if "weight" in kinds:
-            kinds["weight"] = dtypes.wide(kinds["weight"])
-        found = {name: arrays.astype(gradient, kinds[name]) for name, gradient in found.items()}
+        for chunk in self._chunks(bool(gradients.keys() - {"weight"})) if gradients else ():
+            self._backward_chunk(
+                chunk, values, weight, arrays.astype(grad[chunk.sites], values.dtype), gradients
+            )
+        if "weight" in types:
+            types["weight"] = dtypes.wide(types["weight"])
+        gradients = {name: arrays.astype(gradient, types[name]) for name, gradient in gradients.items()}
         if "bias" in wrt and convolution.bias is not None:
-            found["bias"] = convolution.bias_gradient(grad, convolution.bias.dtype)
-        return tuple(map(found.get, ("x", "offsets", "weight", "bias", "mask")))
+            gradients["bias"] = convolution.bias_gradient(grad, convolution.bias.dtype)
+        return tuple(map(gradients.get, ("x", "offsets", "weight", "bias", "mask")))
 
-    def _pull(
-        self, chunk: _Chunk, values: Array, weight: Array, grad: Array, found: dict[str, Array]
+    def _backward_chunk(
+        self, chunk: _Chunk, values: Array, weight: Array, grad: Array, gradients: dict[str, Array]
     ) -> None:
-        """Enter one chunk's share in each gradient of `found`."""
+        """Add one chunk's share to each of `gradients`."""
         backend, count = self.convolution.backend, len(chunk.points.positions)
         arrays, kernels = backend.arrays, backend.interpolation
-        samples = arrays.empty((count * ("weight" in found), values.shape[1]), values.dtype)
-        if chunk.whole is not None:
+        samples = arrays.empty((count * ("weight" in gradients), values.shape[1]), values.dtype)
+        if chunk.by_site is not None:
             matrix = weight.reshape(1, math.prod(weight.shape[:2]), weight.shape[2])
-            d_samples = backend.conv.forward(chunk.whole, grad, matrix, None, 1, True)
+            d_samples = backend.conv.forward(chunk.by_site, grad, matrix, None, 1, True)
             d_samples = d_samples.reshape(count, values.shape[1])
         for part, at, origins, rows, weights in chunk.points.corners(self.grid):
             d_weights = (
                 kernels.weight_gradient(rows, values, d_samples[part])
-                if found.keys() & {"offsets", "mask"}
+                if gradients.keys() & {"offsets", "mask"}
                 else None
             )
             if chunk.factors is not None:
                 d_factors = kernels.modulate(rows, weights, chunk.factors[part], d_weights)
-                if "mask" in found:
-                    arrays.apply(np.positive, d_factors, out=found["mask"].reshape(-1)[chunk.samples][part])
-            if "offsets" in found and d_weights is not None:
+                if "mask" in gradients:
+                    arrays.apply(
+                        np.positive, d_factors, out=gradients["mask"].reshape(-1)[chunk.samples][part]
+                    )
+            if "offsets" in gradients and d_weights is not None:
                 d_at = arrays.empty(at.shape, np.float64)
                 kernels.position_gradient(rows, internal.sites(self.grid), at, origins, d_weights, d_at)
-                target = found["offsets"].reshape(-1, at.shape[1])[chunk.samples][part]
+                target = gradients["offsets"].reshape(-1, at.shape[1])[chunk.samples][part]
                 arrays.apply(np.positive, d_at, out=target)
-            if "x" in found:
-                kernels.scatter(rows, weights, d_samples[part], found["x"])
-            if "weight" in found:
+            if "x" in gradients:
+                kernels.scatter(rows, weights, d_samples[part], gradients["x"])
+            if "weight" in gradients:
                 kernels.gather(rows, weights, values, samples[part])
-        if "weight" in found:
-            sums = found["weight"].reshape(weight.shape)
+        if "weight" in gradients:
+            sums = gradients["weight"].reshape(weight.shape)
             arrays.apply(np.add, sums, backend.conv.weight_gradient(chunk.by_tap, samples, grad, 1), out=sums)
 
     def _operands(self) -> tuple[Array, Array]:
@@ -153,13 +201,13 @@ class _Deformed(NamedTuple):
         astype, wide = self.convolution.backend.arrays.astype, dtypes.wide(self.convolution.dtype)
         return astype(self.convolution.features, wide), astype(self.convolution.matrices(), wide)
 
-    def _chunks(self, with_whole: bool) -> Iterator[_Chunk]:
+    def _chunks(self, with_by_site: bool) -> Iterator[_Chunk]:
         """Their size follows from the shapes alone, so the thread count cannot change a sum's order."""
         backend, (taps, columns) = self.convolution.backend, self.taps.shape
-        arrays, channels = backend.arrays, max(self.convolution.features.shape[1], _LEAST_CHANNELS)
+        arrays, channels = backend.arrays, max(self.convolution.features.shape[1], _MIN_CHANNELS)
         step, maps = max(1, backend.interpolation.SAMPLES // (taps * channels)), {}
 
-        def consecutive(rows: int, width: int) -> Any:
+        def consecutive(rows: int, width: int) -> Pairs:
             if (rows, width) not in maps:
                 maps[rows, width] = backend.maps.from_table(arrays.arange(rows * width).reshape(rows, width))
             return maps[rows, width]
@@ -171,5 +219,5 @@ class _Deformed(NamedTuple):
             origins = arrays.apply(np.add, centres, self.taps).reshape(rows * taps, columns)
             points = Points(backend, self.offsets[sites].reshape(rows * taps, columns - 1), origins)
             factors = None if self.mask is None else arrays.astype(self.mask.reshape(-1)[samples], np.float64)
-            whole = consecutive(rows, 1) if with_whole else None
-            yield _Chunk(sites, samples, points, factors, consecutive(rows, taps), whole)
+            by_site = consecutive(rows, 1) if with_by_site else None
+            yield _Chunk(sites, samples, points, factors, consecutive(rows, taps), by_site)

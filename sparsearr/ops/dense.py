@@ -1,43 +1,86 @@
 """Dense convolution and its transpose: the sparse kernels, on one slab of the volume after another."""
 
+from __future__ import annotations
+
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from .._autodiff.rules import Backward, differentiable
 from .._core import backends, checks, dtypes, memory
 from .._core.backends import Backend
 from .._interface.conv import NO_EPILOGUE, Epilogue
-from .._interface.types import Array
-from ._slabs import Axis, slabs, spatial_axes
+from .._interface.types import Array, ArrayLike, IntPerAxis
+from ._slabs import Axis, Padding, slabs, spatial_axes
 
 
 @differentiable("data", "weight", "bias")
 def conv(
-    data: Any,
-    weight: Any,
-    bias: Any = None,
+    data: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
     *,
-    stride: Any = 1,
-    padding: Any = 0,
-    dilation: Any = 1,
+    stride: IntPerAxis = 1,
+    padding: Padding = 0,
+    dilation: IntPerAxis = 1,
     groups: int = 1,
     channels_last: bool = False,
     relu: bool = False,
-    out_dtype: Any = None,
+    out_dtype: DTypeLike | None = None,
 ) -> tuple[Array, Backward]:
-    """`y[o] = bias + sum over t of data[o * stride + t * dilation - low] @ weight[t]`, on 1 to 3 axes.
+    """Convolution of a dense array with 1 to 3 spatial axes, as PyTorch's `conv1d` to `conv3d` compute it.
 
-        y = sa.dense.conv(data, weight, bias, padding="SAME", relu=True)
+    With `low` cells of padding before an axis, and a kernel that is not flipped::
 
-    `data` is `(N, Cin, *size)` and `weight` is `(Cout, Cin // groups, *kernel)`. With `channels_last` they
-    are `(N, *size, Cin)` and `(*kernel, Cin // groups, Cout)`, which is faster.
+        y[o] = bias + sum over t of data[o * stride + t * dilation - low] @ weight[t]
 
-    `padding` adds zeros: an integer, one for each axis, all the low sides and then all the high sides,
-    `"VALID"` for none, or `"SAME"` for an output of `ceil(size / stride)` with any odd cell in front.
+    Parameters
+    ----------
+    data : array_like
+        `(N, Cin, *size)`, or `(N, *size, Cin)` with `channels_last`.
+    weight : array_like
+        `(Cout, Cin // groups, *kernel)`, or `(*kernel, Cin // groups, Cout)` with `channels_last`.
+    bias : array_like, optional
+        `(Cout,)`.
+    stride : int or sequence of int
+        The step between windows.
+    padding : int, sequence of int, "SAME" or "VALID"
+        The zeros around the data: one number for all sides, one for each axis, or all the low sides and then
+        all the high sides, such as `(top, left, bottom, right)`. `"VALID"` adds none. `"SAME"` gives
+        `ceil(size / stride)` cells, with any odd cell of padding in front.
+    dilation : int or sequence of int
+        The distance between neighbouring taps.
+    groups : int
+        The number of independent groups of channels, as in `sparsearr.conv`.
+    channels_last : bool
+        Use the second layout above, which is faster.
+    relu : bool
+        Apply `max(y, 0)` to the result.
+    out_dtype : dtype, optional
+        The result's float type: that of the arguments by default. Half types are summed in float32 and
+        rounded once.
 
-    Half types are summed in float32 and rounded once, to `out_dtype` if that is given.
+    Returns
+    -------
+    ndarray
+        `Cout` channels in the layout of `data`. An axis of `n` cells becomes
+        `(n + low + high - dilation * (k - 1) - 1) // stride + 1`.
+
+    See Also
+    --------
+    conv_transpose
+    sparsearr.conv : Convolution of sparse tensors.
+
+    Notes
+    -----
+    The pullback of `conv.vjp` gives `(d_data, d_weight, d_bias)`, each in its argument's layout.
+
+    Examples
+    --------
+    >>> sa.dense.conv(np.float32([[[1, 2, 4]]]), np.ones((1, 1, 3), np.float32), padding="SAME").tolist()
+    [[[3.0, 7.0, 6.0]]]
     """
     layout = _Layout.checked(backends.of(data=data, weight=weight, bias=bias), groups, channels_last, False)
     return _convolve(layout, data, weight, bias, (stride, padding, dilation, 0), relu, out_dtype)
@@ -45,25 +88,61 @@ def conv(
 
 @differentiable("data", "weight", "bias")
 def conv_transpose(
-    data: Any,
-    weight: Any,
-    bias: Any = None,
+    data: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
     *,
-    stride: Any = 1,
-    padding: Any = 0,
-    output_padding: Any = 0,
-    dilation: Any = 1,
+    stride: IntPerAxis = 1,
+    padding: Padding = 0,
+    output_padding: IntPerAxis = 0,
+    dilation: IntPerAxis = 1,
     groups: int = 1,
     channels_last: bool = False,
     relu: bool = False,
-    out_dtype: Any = None,
+    out_dtype: DTypeLike | None = None,
 ) -> tuple[Array, Backward]:
-    """`y[i * stride + t * dilation - low] += data[i] @ weight[t]`, and then the bias.
+    """Transposed convolution (deconvolution) of a dense array with 1 to 3 spatial axes.
 
-        y = sa.dense.conv_transpose(data, weight, stride=2, padding=1, output_padding=1)
+    With `low` cells cropped from the start of an axis, and the bias added last::
 
-    `weight` is `(Cin, Cout // groups, *kernel)`, or with `channels_last` `(*kernel, Cin // groups, Cout)`.
-    `padding` crops the output, and `output_padding` lengthens its high side. The rest is as in `conv`.
+        y[i * stride + t * dilation - low] += data[i] @ weight[t]
+
+    Parameters
+    ----------
+    data : array_like
+        `(N, Cin, *size)`, or `(N, *size, Cin)` with `channels_last`.
+    weight : array_like
+        `(Cin, Cout // groups, *kernel)`, or `(*kernel, Cin // groups, Cout)` with `channels_last`.
+    bias : array_like, optional
+        `(Cout,)`.
+    stride : int or sequence of int
+        The upsampling factor.
+    padding : int, sequence of int, "SAME" or "VALID"
+        The cells to crop from the output, in any form that `conv` takes.
+    output_padding : int or sequence of int
+        Extra cells at the high end of the output. It must be less than the stride or the dilation.
+    dilation, groups, channels_last, relu, out_dtype
+        As in `conv`.
+
+    Returns
+    -------
+    ndarray
+        `Cout` channels in the layout of `data`. An axis of `n` cells becomes
+        `(n - 1) * stride + dilation * (k - 1) + 1 - low - high + output_padding`.
+
+    See Also
+    --------
+    conv
+    sparsearr.conv_transpose : The same for sparse tensors.
+
+    Notes
+    -----
+    The pullback of `conv_transpose.vjp` gives `(d_data, d_weight, d_bias)`, each in its argument's layout.
+
+    Examples
+    --------
+    >>> sa.dense.conv_transpose(np.float32([[[1, 2]]]), np.float32([[[1, 10]]]), stride=2).tolist()
+    [[[1.0, 10.0, 2.0, 20.0]]]
     """
     layout = _Layout.checked(backends.of(data=data, weight=weight, bias=bias), groups, channels_last, True)
     return _convolve(layout, data, weight, bias, (stride, padding, dilation, output_padding), relu, out_dtype)
@@ -78,7 +157,7 @@ class _Layout(NamedTuple):
     transposed: bool
 
     @classmethod
-    def checked(cls, backend: Backend, groups: Any, channels_last: Any, transposed: bool) -> "_Layout":
+    def checked(cls, backend: Backend, groups: int, channels_last: bool, transposed: bool) -> _Layout:
         groups = checks.integer(groups, "groups", 1)
         return cls(backend, groups, checks.flag(channels_last, "channels_last"), transposed)
 
@@ -144,12 +223,12 @@ class _Layout(NamedTuple):
 
 def _convolve(
     layout: _Layout,
-    data: Any,
-    weight: Any,
-    bias: Any,
-    geometry: tuple[Any, Any, Any, Any],
+    data: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike | None,
+    geometry: tuple[IntPerAxis, Padding, IntPerAxis, IntPerAxis],
     relu: bool,
-    out_dtype: Any,
+    out_dtype: DTypeLike | None,
 ) -> tuple[Array, Backward]:
     backend, astype = layout.backend, layout.backend.arrays.astype
     data, weight = checks.array(data, "data", backend), checks.array(weight, "weight", backend)
@@ -163,25 +242,29 @@ def _convolve(
 
     matrices = layout.matrices(weight)
     epilogue = Epilogue(activation="relu" if relu else None)
-    rows = _along(layout, axes, astype(layout.rows(data), operands), matrices, bias, False, dtype, epilogue)
-    y, gate = layout.volume(rows, shape), None
+    rows = _convolve_slabs(
+        layout, axes, astype(layout.rows(data), operands), matrices, bias, False, dtype, epilogue
+    )
+    y, before_relu = layout.volume(rows, shape), None
     if relu:  # the caller may change the result in place
-        gate = backend.arrays.copy(rows) if layout.channels_last else rows
+        before_relu = backend.arrays.copy(rows) if layout.channels_last else rows
 
     def backward(grad: Array, wrt: frozenset[str]) -> tuple[Any, ...]:
         d_data = d_weight = d_bias = None
         grad = layout.rows(grad)
-        if gate is not None:
-            grad = backend.activations.relu_backward(gate, grad)
+        if before_relu is not None:
+            grad = backend.activations.relu_backward(before_relu, grad)
         # The float32 gradient of a float32 result is not rounded to the operands' half type.
         grad = astype(grad, operands if dtype == operands else dtypes.wide(operands))
         if "data" in wrt:
             back, kind = [axis.reversed() for axis in axes], dtypes.of_gradient(data.dtype, dtype)
-            d_data = layout.volume(_along(layout, back, grad, matrices, None, True, kind), (len(data), *size))
+            d_data = layout.volume(
+                _convolve_slabs(layout, back, grad, matrices, None, True, kind), (len(data), *size)
+            )
         if "weight" in wrt:
-            total = _weight_gradient(layout, axes, astype(layout.rows(data), grad.dtype), grad)
-            total = astype(total, dtypes.of_parameter_gradient(weight.dtype, dtype))
-            d_weight = layout.weight(total, weight.shape)
+            d_matrices = _weight_gradient(layout, axes, astype(layout.rows(data), grad.dtype), grad)
+            d_matrices = astype(d_matrices, dtypes.of_parameter_gradient(weight.dtype, dtype))
+            d_weight = layout.weight(d_matrices, weight.shape)
         if "bias" in wrt and bias is not None:
             d_bias = astype(backend.norms.column_sums(grad), dtypes.of_parameter_gradient(bias.dtype, dtype))
         return d_data, d_weight, d_bias
@@ -189,7 +272,9 @@ def _convolve(
     return y, backward
 
 
-def _dtypes(data: Array, weight: Array, bias: Array | None, out_dtype: Any) -> tuple[np.dtype, np.dtype]:
+def _dtypes(
+    data: Array, weight: Array, bias: Array | None, out_dtype: DTypeLike | None
+) -> tuple[np.dtype, np.dtype]:
     """The type that operands are multiplied in, which rounds neither of them, and the result's."""
     promoted = dtypes.of_result(data, weight, bias)
     result = promoted if out_dtype is None else checks.dtype(out_dtype, "out_dtype")
@@ -200,12 +285,12 @@ def _dtypes(data: Array, weight: Array, bias: Array | None, out_dtype: Any) -> t
     return promoted if weight.dtype == promoted else dtypes.wide(promoted), result
 
 
-def _along(
+def _convolve_slabs(
     layout: _Layout,
     axes: list[Axis],
     x: Array,
     matrices: Array,
-    bias: Any,
+    bias: Array | None,
     back: bool,
     dtype: np.dtype,
     epilogue: Epilogue = NO_EPILOGUE,
@@ -227,8 +312,10 @@ def _along(
 def _weight_gradient(layout: _Layout, axes: list[Axis], x: Array, grad: Array) -> Array:
     backend = layout.backend
     shape = math.prod(axis.taps for axis in axes), x.shape[1] // layout.groups, grad.shape[1]
-    total = None
+    d_matrices = None
     for pairs, inputs, outputs in slabs(backend, axes):
         part = backend.conv.weight_gradient(pairs, x[inputs], grad[outputs], layout.groups, False)
-        total = part if total is None else backend.arrays.apply(np.add, total, part, out=total)
-    return backend.arrays.full(shape, 0, dtypes.wide(x.dtype)) if total is None else total
+        d_matrices = (
+            part if d_matrices is None else backend.arrays.apply(np.add, d_matrices, part, out=d_matrices)
+        )
+    return backend.arrays.full(shape, 0, dtypes.wide(x.dtype)) if d_matrices is None else d_matrices

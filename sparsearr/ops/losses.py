@@ -1,6 +1,6 @@
 """Losses for labelling sites, on tensors or plain `(N, C)` arrays."""
 
-from typing import Any
+from __future__ import annotations
 
 import numpy as np
 
@@ -9,20 +9,48 @@ from .._core import backends, checks, dtypes
 from .._core.backends import Backend
 from .._core.grid import require_same_sites
 from .._core.tensor import SparseTensor, rows_of
-from .._interface.types import Array
+from .._interface.types import Array, ArrayLike
+from ._types import Rows
 
 
 @differentiable("logits")
 def cross_entropy(
-    logits: Any, labels: Any, *, weight: Any = None, ignore_index: int = -1
+    logits: Rows, labels: Rows, *, weight: ArrayLike | None = None, ignore_index: int = -1
 ) -> tuple[Array, Backward]:
-    """The mean of `-log(softmax(logits)[label])` over the rows, as a 0-D array.
+    """The softmax cross-entropy loss: the mean of `-log(softmax(logits)[label])` over the rows.
 
-    `labels` holds a class from 0 to `C - 1` for each row, or `ignore_index` to leave the row out. With
-    `weight`, one for each class, it is the weighted mean. If no row counts, the loss and its gradient are 0.
+    Parameters
+    ----------
+    logits : SparseTensor or array_like
+        `(N, C)` raw scores, not probabilities.
+    labels : array_like or SparseTensor
+        The `(N,)` or `(N, 1)` integer class of each row, from 0 to `C - 1`, or a tensor of them on the same
+        sites. Any other value but `ignore_index` is an error.
+    weight : array_like, optional
+        `(C,)` class weights. The weighted sum is divided by the sum of the rows' weights.
+    ignore_index : int
+        Rows with this label add nothing, and get a gradient of 0.
 
-        loss, pullback = sa.cross_entropy.vjp(logits, labels)
-        (d_logits,) = pullback()
+    Returns
+    -------
+    ndarray
+        0-D, on the device of `logits`. If no row counts, the loss and its gradient are 0, not NaN.
+
+    See Also
+    --------
+    binary_cross_entropy
+
+    Notes
+    -----
+    The pullback of `cross_entropy.vjp` gives `(d_logits,)`. Its argument is a scale, which is 1 by default.
+
+    Examples
+    --------
+    >>> loss, pullback = sa.cross_entropy.vjp(np.float32([[0, 0], [5, 1]]), [1, -1])
+    >>> round(float(loss), 3)
+    0.693
+    >>> pullback()[0].round(3).tolist()
+    [[0.5, -0.5], [0.0, 0.0]]
     """
     backend = backends.of(logits=logits, labels=labels, weight=weight)
     arrays, source = backend.arrays, rows_of(logits, "logits", backend)
@@ -31,20 +59,45 @@ def cross_entropy(
     if weight is not None:
         weight = arrays.astype(checks.shaped(weight, "weight", backend, source.shape[1:]), np.float64)
     rows = arrays.astype(source, dtypes.promote(source.dtype))
-    loss, total = backend.losses.cross_entropy(rows, classes, ignored, weight)
+    loss, weight_sum = backend.losses.cross_entropy(rows, classes, ignored, weight)
     return arrays.astype(loss, dtypes.wide(rows.dtype)), lambda grad, wrt: (
-        backend.losses.cross_entropy_backward(rows, classes, ignored, weight, total, grad),
+        backend.losses.cross_entropy_backward(rows, classes, ignored, weight, weight_sum, grad),
     )
 
 
 @differentiable("logits")
-def binary_cross_entropy(logits: Any, labels: Any) -> tuple[Array, Backward]:
-    """The mean of `-y * log(p) - (1 - y) * log(1 - p)` with `p = sigmoid(logits)`, as a 0-D array.
+def binary_cross_entropy(logits: Rows, labels: Rows) -> tuple[Array, Backward]:
+    """The binary cross-entropy loss of logits, as for predicting which voxels are occupied.
 
-        loss = sa.binary_cross_entropy(logits, occupied)
+    It is the mean of `-y * log(p) - (1 - y) * log(1 - p)` over all rows and channels, where `y` is the label
+    and `p = sigmoid(logit)`.
 
-    `labels` holds a `y` from 0 to 1 for each logit, and may be boolean. For one channel it may be `(N,)`.
-    No rows give 0.
+    Parameters
+    ----------
+    logits : SparseTensor or array_like
+        `(N, C)` raw scores, not probabilities.
+    labels : array_like or SparseTensor
+        `(N, C)` booleans or numbers from 0 to 1, or a tensor of them on the same sites. For one channel it
+        may be `(N,)`.
+
+    Returns
+    -------
+    ndarray
+        0-D, on the device of `logits`. No rows give 0.
+
+    See Also
+    --------
+    cross_entropy
+
+    Notes
+    -----
+    The pullback of `binary_cross_entropy.vjp` gives `(d_logits,)`. Its argument is a scale, 1 by default.
+
+    Examples
+    --------
+    >>> loss, pullback = sa.binary_cross_entropy.vjp(np.float32([[0], [0]]), [True, False])
+    >>> round(float(loss), 3), pullback()[0].round(3).tolist()
+    (0.693, [[-0.25], [0.25]])
     """
     backend = backends.of(logits=logits, labels=labels)
     arrays, source = backend.arrays, rows_of(logits, "logits", backend)
@@ -53,18 +106,18 @@ def binary_cross_entropy(logits: Any, labels: Any) -> tuple[Array, Backward]:
         raise ValueError(f"labels must have the shape of logits, {source.shape}, not {targets.shape}")
     rows = arrays.astype(source, dtypes.promote(source.dtype))
     targets = arrays.astype(targets, dtypes.wide(rows.dtype))
-    loss, strays = backend.losses.binary_cross_entropy(rows, targets)
-    if strays:
+    loss, invalid = backend.losses.binary_cross_entropy(rows, targets)
+    if invalid:
         raise ValueError(
-            f"labels must be from 0 to 1, but {strays:,} of them are not; leave unlabelled rows out of both "
-            "logits and labels"
+            f"labels must be from 0 to 1, but {invalid:,} of them are not; leave unlabelled rows out of "
+            "both logits and labels"
         )
     return arrays.astype(loss, targets.dtype), lambda grad, wrt: (
         backend.losses.binary_cross_entropy_backward(rows, targets, grad),
     )
 
 
-def _labels(labels: Any, logits: Any) -> Any:
+def _labels(labels: Rows, logits: Rows) -> ArrayLike:
     """Labels may be a tensor, as `voxelize` makes them."""
     if not isinstance(labels, SparseTensor):
         return labels
@@ -73,7 +126,7 @@ def _labels(labels: Any, logits: Any) -> Any:
     return labels.features
 
 
-def _classes(labels: Any, backend: Backend, shape: tuple[int, int], ignored: int) -> Array:
+def _classes(labels: ArrayLike, backend: Backend, shape: tuple[int, int], ignored: int) -> Array:
     """`(N,)` int64 labels, each of them a class or `ignored`."""
     arrays, (rows, classes) = backend.arrays, shape
     labels = checks.signed_integers(labels, "labels", backend)

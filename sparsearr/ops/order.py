@@ -1,61 +1,160 @@
 """Space-filling curves, which put sites that are near in space near in a list."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import Literal
 
 import numpy as np
 
 from .._core import backends, checks, internal
 from .._core.grid import grid_of
-from .._interface.types import Array
+from .._interface.types import Array, ArrayLike
+from ._types import Sites
 
 _CODE_BITS, _AXIS_BITS = 63, 31  # codes are int64 and coordinates int32, and neither is negative
 
 
-def morton_encode(coords: Any, *, bits: int | None = None) -> Array:
-    """The `(N,)` int64 Z-order codes of `(N, D)` coordinates: their bits interleaved, axis 0 highest.
+def morton_encode(coords: ArrayLike, *, bits: int | None = None) -> Array:
+    """Morton (Z-order) codes of coordinates: their bits interleaved, with axis 0 highest.
 
-        codes = sa.morton_encode(coords)
+    Parameters
+    ----------
+    coords : array_like
+        `(N, D)` integers from 0 to `2**bits - 1`.
+    bits : int, optional
+        The bits for each axis. The default is the most that fit, `min(31, 63 // D)`. It limits the range,
+        and does not change a code.
 
-    Coordinates are from 0 to `2**bits - 1`. `bits` defaults to the most that fit, `min(31, 63 // D)`.
+    Returns
+    -------
+    ndarray
+        `(N,)` int64.
+
+    See Also
+    --------
+    morton_decode, hilbert_encode
+    spatial_order : To sort sites that may be negative.
+
+    Examples
+    --------
+    >>> sa.morton_encode([[0, 1], [1, 0], [2, 3]]).tolist()
+    [1, 2, 13]
     """
     return _encode(coords, bits, False)
 
 
-def morton_decode(codes: Any, ndim: int, *, bits: int | None = None) -> Array:
-    """The `(N, ndim)` int32 coordinates that `morton_encode` gives these codes.
+def morton_decode(codes: ArrayLike, ndim: int, *, bits: int | None = None) -> Array:
+    """The coordinates of Morton (Z-order) codes: the inverse of `morton_encode`.
 
-    coords = sa.morton_decode(codes, 3)
+    Parameters
+    ----------
+    codes : array_like
+        `(N,)` integers from 0 to `2**(bits * ndim) - 1`.
+    ndim : int
+        The number of axes, from 1 to 16.
+    bits : int, optional
+        The bits for each axis: `min(31, 63 // ndim)` by default.
+
+    Returns
+    -------
+    ndarray
+        `(N, ndim)` int32.
+
+    See Also
+    --------
+    morton_encode, hilbert_decode
+
+    Examples
+    --------
+    >>> sa.morton_decode([1, 2, 13], 2).tolist()
+    [[0, 1], [1, 0], [2, 3]]
     """
     return _decode(codes, ndim, bits, False)
 
 
-def hilbert_encode(coords: Any, *, bits: int | None = None) -> Array:
-    """The `(N,)` int64 places of `(N, D)` coordinates on a Hilbert curve, whose every step is to a neighbour.
+def hilbert_encode(coords: ArrayLike, *, bits: int | None = None) -> Array:
+    """The positions of coordinates along a Hilbert curve, whose every step is to a neighbouring site.
 
-        codes = sa.hilbert_encode(coords, bits=10)
+    Parameters
+    ----------
+    coords : array_like
+        `(N, D)` integers from 0 to `2**bits - 1`.
+    bits : int, optional
+        The curve fills a cube of `2**bits` a side, and the codes depend on it. The default is the most that
+        fit, `min(31, 63 // D)`.
 
-    The curve fills a cube of `2**bits` a side from the origin, and which way it turns depends on `bits`.
-    That defaults to the most that fit, `min(31, 63 // D)`.
+    Returns
+    -------
+    ndarray
+        `(N,)` int64.
+
+    See Also
+    --------
+    hilbert_decode, morton_encode
+    spatial_order : To sort sites that may be negative.
+
+    Examples
+    --------
+    >>> sa.hilbert_encode([[0, 0], [0, 1], [1, 0], [1, 1]], bits=1).tolist()
+    [0, 1, 3, 2]
     """
     return _encode(coords, bits, True)
 
 
-def hilbert_decode(codes: Any, ndim: int, *, bits: int | None = None) -> Array:
-    """The `(N, ndim)` int32 coordinates that `hilbert_encode` gives these codes, with the same `bits`.
+def hilbert_decode(codes: ArrayLike, ndim: int, *, bits: int | None = None) -> Array:
+    """The coordinates of positions along a Hilbert curve: the inverse of `hilbert_encode`.
 
-    coords = sa.hilbert_decode(codes, 3, bits=10)
+    Parameters
+    ----------
+    codes : array_like
+        `(N,)` integers from 0 to `2**(bits * ndim) - 1`.
+    ndim : int
+        The number of axes, from 1 to 16.
+    bits : int, optional
+        The value that the codes were made with: `min(31, 63 // ndim)` by default.
+
+    Returns
+    -------
+    ndarray
+        `(N, ndim)` int32.
+
+    See Also
+    --------
+    hilbert_encode, morton_decode
+
+    Examples
+    --------
+    >>> sa.hilbert_decode([0, 1, 2, 3], 2, bits=1).tolist()
+    [[0, 0], [0, 1], [1, 1], [1, 0]]
     """
     return _decode(codes, ndim, bits, True)
 
 
-def spatial_order(x: Any, curve: str = "hilbert") -> Array:
-    """The int32 permutation that sorts a grid's or tensor's rows by batch entry, then along a curve.
+def spatial_order(x: Sites, curve: Literal["hilbert", "morton"] = "hilbert") -> Array:
+    """Serialise sites: the permutation that sorts rows by batch entry, then along a space-filling curve.
 
-    `curve` is `"hilbert"` or `"morton"`. Sites may be negative or far from the origin, but may span at most
-    `2**min(31, 63 // D)` along an axis.
+    Parameters
+    ----------
+    x : Grid or SparseTensor
+        The sites. They may be negative or far from the origin, but may span at most `2**min(31, 63 // D)`
+        along each of the `D` axes.
+    curve : {"hilbert", "morton"}
+        The curve to follow.
 
-        order = sa.spatial_order(x)
-        in_sequence = x.features[order]
+    Returns
+    -------
+    ndarray
+        `(N,)` int32 row numbers, so that `x.features[order]` is in sequence.
+
+    See Also
+    --------
+    hilbert_encode, morton_encode
+
+    Examples
+    --------
+    >>> grid = sa.Grid([[2, 0], [1, 1], [0, 0], [0, 2]])
+    >>> grid.coords[sa.spatial_order(grid, "morton")].tolist()
+    [[0, 0], [1, 1], [0, 2], [2, 0]]
     """
     grid, hilbert = grid_of(x, "x"), checks.choice(curve, "curve", ("hilbert", "morton")) == "hilbert"
     backend, bits, (low, high) = internal.backend(grid), _bits(None, grid.ndim), internal.bounds(grid)
@@ -79,11 +178,11 @@ def _corner(low: int, high: int, bits: int, axis: int) -> int:
 
 
 def _bits(bits: int | None, ndim: int) -> int:
-    most = min(_AXIS_BITS, _CODE_BITS // ndim)
-    return most if bits is None else checks.integer(bits, f"bits, for {ndim} axes,", 1, most)
+    max_bits = min(_AXIS_BITS, _CODE_BITS // ndim)
+    return max_bits if bits is None else checks.integer(bits, f"bits, for {ndim} axes,", 1, max_bits)
 
 
-def _encode(coords: Any, bits: int | None, hilbert: bool) -> Array:
+def _encode(coords: ArrayLike, bits: int | None, hilbert: bool) -> Array:
     backend = backends.of(coords=coords)
     coords = checks.coords(coords, backend)
     bits = _bits(bits, coords.shape[1])
@@ -97,7 +196,7 @@ def _encode(coords: Any, bits: int | None, hilbert: bool) -> Array:
     return backend.order.encode(backend.arrays.astype(coords, np.int32), origin, bits, hilbert)
 
 
-def _decode(codes: Any, ndim: int, bits: int | None, hilbert: bool) -> Array:
+def _decode(codes: ArrayLike, ndim: int, bits: int | None, hilbert: bool) -> Array:
     backend, ndim = backends.of(codes=codes), checks.integer(ndim, "ndim", 1, checks.MAX_AXES)
     codes, bits = checks.integers(codes, "codes", backend), _bits(bits, ndim)
     if codes.ndim != 1:
@@ -105,8 +204,8 @@ def _decode(codes: Any, ndim: int, bits: int | None, hilbert: bool) -> Array:
     unsigned, codes = codes.dtype.kind == "u", backend.arrays.astype(codes, np.int64)
     low, high = checks.extremes(codes, backend)
     if low < 0 or high >= 2 ** (bits * ndim):
-        stray = high if low >= 0 else low + 2**64 * unsigned
+        invalid = high if low >= 0 else low + 2**64 * unsigned
         raise ValueError(
-            f"codes holds {stray:,}, but for {ndim} axes of {bits} bits they are 0 to 2**{bits * ndim} - 1"
+            f"codes holds {invalid:,}, but for {ndim} axes of {bits} bits they are 0 to 2**{bits * ndim} - 1"
         )
     return backend.order.decode(codes, ndim, bits, hilbert)

@@ -1,6 +1,9 @@
 """Deformable sampling: bilinear reads from pyramids of dense maps, at learned positions."""
 
+from __future__ import annotations
+
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,21 +11,50 @@ import numpy as np
 from .._autodiff.rules import Backward, differentiable
 from .._core import backends, checks, dtypes, memory
 from .._core.backends import Backend
-from .._interface.types import Array
+from .._interface.types import Array, ArrayLike
 
 _BYTES_PER_SAMPLE = 48  # its cell, its place in a sort and its gradients
 
 
 @differentiable("mlvl_feats", "sampling_locations", "scale_weights")
-def msmv_sampling(mlvl_feats: Any, sampling_locations: Any, scale_weights: Any) -> tuple[Array, Backward]:
-    """SparseBEV's multi-scale, multi-view sampling: `(B, Q, C, P)`, each point's weighted sum over levels.
+def msmv_sampling(
+    mlvl_feats: Sequence[ArrayLike], sampling_locations: ArrayLike, scale_weights: ArrayLike
+) -> tuple[Array, Backward]:
+    """SparseBEV's multi-scale, multi-view sampling: bilinear reads of camera feature pyramids at points.
 
-        sampled = sa.msmv_sampling([fine, coarse], sampling_locations, scale_weights)
-
-    `mlvl_feats` is a list of `L` arrays `(B, N, H, W, C)`, for `N` views. `sampling_locations` is
-    `(B, Q, P, 3)`, holding `(x, y, z)`, and `scale_weights` is `(B, Q, P, L)`. In `x` and `y`, 0 and 1 are
-    the outermost pixels' centres. A point reads view `z * (N - 1)`, with halves rounded away from zero.
     Pixels outside a map, and views that do not exist, count as 0.
+
+    Parameters
+    ----------
+    mlvl_feats : list of array_like
+        `L` levels, each `(B, N, H, W, C)` for `N` views, with an `H` and `W` of its own.
+    sampling_locations : array_like
+        `(B, Q, P, 3)`, holding `(x, y, z)` for `P` points of `Q` queries. In `x` and `y`, 0 and 1 are the
+        centres of the outermost pixels, as with `align_corners=True`. A point reads the one view nearest to
+        `z * (N - 1)`, with halves rounded away from zero.
+    scale_weights : array_like
+        `(B, Q, P, L)`. They are used as given, with no softmax.
+
+    Returns
+    -------
+    ndarray
+        `(B, Q, C, P)`: each point's weighted sum over the levels.
+
+    See Also
+    --------
+    ms_deform_attn, interpolate
+
+    Notes
+    -----
+    The pullback of `msmv_sampling.vjp` gives `(d_mlvl_feats, d_sampling_locations, d_scale_weights)`. The
+    first is a list, and the gradient of `z` is 0.
+
+    Examples
+    --------
+    >>> level = np.arange(8, dtype=np.float32).reshape(1, 2, 2, 2, 1)  # two views of 2 x 2 pixels
+    >>> points = np.float32([[[[0.5, 0, 0], [1, 1, 1]]]])
+    >>> sa.msmv_sampling([level], points, np.ones((1, 1, 2, 1), np.float32)).ravel().tolist()
+    [0.5, 7.0]
     """
     if not isinstance(mlvl_feats, list | tuple):
         raise TypeError(
@@ -42,26 +74,58 @@ def msmv_sampling(mlvl_feats: Any, sampling_locations: Any, scale_weights: Any) 
 
     levels = [(h, w, 0, views * h * w, h * w, 1) for h, w in (level.shape[2:4] for level in feats)]
     pyramid = _Pyramid(feats, levels, views, by_view=True)
-    result, pull = _sample(backend, pyramid, (*shape, 1), locations, weights)
+    result, sample_backward = _sample(backend, pyramid, (*shape, 1), locations, weights)
 
     def backward(grad: Array, wrt: frozenset[str]) -> tuple[Any, ...]:
-        return pull(grad, "mlvl_feats" in wrt, bool(wrt - {"mlvl_feats"}))
+        return sample_backward(grad, "mlvl_feats" in wrt, bool(wrt - {"mlvl_feats"}))
 
     return result.reshape(*shape[:2], channels, shape[2]), backward
 
 
 @differentiable("value", "sampling_locations", "attention_weights")
 def ms_deform_attn(
-    value: Any, sampling_locations: Any, attention_weights: Any, *, spatial_shapes: Any
+    value: ArrayLike,
+    sampling_locations: ArrayLike,
+    attention_weights: ArrayLike,
+    *,
+    spatial_shapes: ArrayLike,
 ) -> tuple[Array, Backward]:
-    """Deformable DETR's multi-scale attention: `(B, Q, M * C)`, each head's weighted sum of its samples.
+    """Deformable DETR's multi-scale deformable attention: weighted sums of bilinear samples of a pyramid.
 
-        attended = sa.ms_deform_attn(value, locations, weights, spatial_shapes=[(32, 48), (16, 24)])
+    Pixels outside a map count as 0.
 
-    `value` is `(B, S, M, C)`, for `M` heads. Its `S` pixels are those of each level in turn, row by row, and
-    `spatial_shapes` has the `L` levels' `(H, W)`. `sampling_locations` is `(B, Q, M, L, P, 2)`, holding
-    `(x, y)`, and `attention_weights` is `(B, Q, M, L, P)`. 0 and 1 are the outer edges of a map, and pixels
-    outside it count as 0.
+    Parameters
+    ----------
+    value : array_like
+        `(B, S, M, C)`, for `M` heads. The `S` pixels are those of each level in turn, row by row.
+    sampling_locations : array_like
+        `(B, Q, M, L, P, 2)`, holding `(x, y)` for `Q` queries, `L` levels and `P` points. 0 and 1 are the
+        outer edges of a map, as with `align_corners=False`.
+    attention_weights : array_like
+        `(B, Q, M, L, P)`. They are used as given, with no softmax.
+    spatial_shapes : array_like
+        The `(L, 2)` integer `(H, W)` of the levels, whose areas add up to `S`.
+
+    Returns
+    -------
+    ndarray
+        `(B, Q, M * C)`: each head's weighted sum over levels and points.
+
+    See Also
+    --------
+    msmv_sampling, deform_conv
+
+    Notes
+    -----
+    The pullback of `ms_deform_attn.vjp` gives `(d_value, d_sampling_locations, d_attention_weights)`.
+
+    Examples
+    --------
+    >>> value = np.float32([1, 3, 10]).reshape(1, 3, 1, 1)  # levels of 1 x 2 and 1 x 1 pixels
+    >>> centres = np.full((1, 1, 1, 2, 1, 2), 0.5, np.float32)
+    >>> weights = np.full((1, 1, 1, 2, 1), 0.5, np.float32)
+    >>> sa.ms_deform_attn(value, centres, weights, spatial_shapes=[(1, 2), (1, 1)]).tolist()
+    [[[6.0]]]
     """
     backend = backends.of(
         value=value, sampling_locations=sampling_locations, attention_weights=attention_weights
@@ -79,10 +143,10 @@ def ms_deform_attn(
     )
     weights = checks.shaped(attention_weights, "attention_weights", backend, locations.shape[:-1])
     pyramid = _Pyramid([value], levels, heads, by_view=False)
-    result, pull = _sample(backend, pyramid, weights.shape, locations, weights)
+    result, sample_backward = _sample(backend, pyramid, weights.shape, locations, weights)
 
     def backward(grad: Array, wrt: frozenset[str]) -> tuple[Any, ...]:
-        d_value, *others = pull(grad, "value" in wrt, bool(wrt - {"value"}))
+        d_value, *others = sample_backward(grad, "value" in wrt, bool(wrt - {"value"}))
         return d_value and d_value[0], *others
 
     return result.reshape(*weights.shape[:2], heads * channels), backward
@@ -100,7 +164,7 @@ class _Pyramid(NamedTuple):
 def _sample(
     backend: Backend, pyramid: _Pyramid, shape: tuple[int, ...], locations: Array, weights: Array
 ) -> tuple[Array, Any]:
-    """The sums of samples of this `(B, Q, G, L, K)`, and `pull(grad, for features, for the others)`."""
+    """The sums of samples of this `(B, Q, G, L, K)`, and their backward function."""
     arrays, kernels, (features, levels, slots, by_view) = backend.arrays, backend.sampling, pyramid
     floats = [array.dtype for array in (locations, weights) if dtypes.is_float(array.dtype)]
     dtype = dtypes.promote(dtypes.common(*[array.dtype for array in features]), *floats)
@@ -116,19 +180,21 @@ def _sample(
     result = kernels.gather(cells, factors, by_view)
     rows = result.shape
 
-    def like(gradient: Array, argument: Array) -> Array:
+    def as_gradient_of(gradient: Array, argument: Array) -> Array:
         return arrays.astype(gradient, dtypes.of_gradient(argument.dtype, dtype)).reshape(argument.shape)
 
-    def pull(grad: Array, for_features: bool, for_others: bool) -> tuple[Any, ...]:
+    def sample_backward(grad: Array, for_features: bool, for_others: bool) -> tuple[Any, ...]:
         grad, d_features = kernels.by_group(grad.reshape(rows), by_view), None
         others: list[Array | None] = [None, None]
         if for_features:
-            d_features = list(map(like, kernels.scatter(cells, factors, grad), features))
+            d_features = list(map(as_gradient_of, kernels.scatter(cells, factors, grad), features))
         if for_others:
-            others = list(map(like, kernels.sample_gradients(cells, factors, grad), (locations, weights)))
+            others = list(
+                map(as_gradient_of, kernels.sample_gradients(cells, factors, grad), (locations, weights))
+            )
         return d_features, *others
 
-    return result, pull
+    return result, sample_backward
 
 
 def _views(backend: Backend, locations: Array, count: int, dtype: np.dtype) -> Array:
@@ -148,7 +214,7 @@ def _require_memory(backend: Backend, pyramid: _Pyramid, shape: tuple[int, ...],
     memory.require(backend, size, f"the result for {shape[1]:,} queries", "sample fewer queries at a time")
 
 
-def _array(value: Any, name: str, backend: Backend, axes: str, **known: int) -> Array:
+def _array(value: ArrayLike, name: str, backend: Backend, axes: str, **known: int) -> Array:
     """An array with these axes, each a number or a name. Names in `known` have that size."""
     result, names = checks.array(value, name, backend), axes.split()
     sizes = [int(axis) if axis.isdecimal() else known.get(axis) for axis in names]
@@ -158,7 +224,7 @@ def _array(value: Any, name: str, backend: Backend, axes: str, **known: int) -> 
     return result
 
 
-def _sides(spatial_shapes: Any) -> list[list[int]]:
+def _sides(spatial_shapes: ArrayLike) -> list[list[int]]:
     """The levels' heights and widths, from any device."""
     backend = backends.of(spatial_shapes=spatial_shapes)
     sides = backend.arrays.to_host(checks.integers(spatial_shapes, "spatial_shapes", backend))

@@ -1,15 +1,20 @@
 """From values to colours, on one scale for all the panels of a figure."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from .._core import checks, extras
 
+ColorBy: TypeAlias = Literal["value", "label", "embedding", "rgb"]
+Names: TypeAlias = Sequence[str] | Mapping[int, str] | np.ndarray
+_Color: TypeAlias = str | Sequence[float] | np.ndarray
+Colors: TypeAlias = str | Sequence[_Color] | Mapping[int, _Color] | np.ndarray
+
 GREY = (0.72, 0.72, 0.72)
 MAX_LABELS = 20  # a legend lists no more, and integers with more values than this are a quantity
-_LONGEST_LIST = 1 << 20
+_MAX_LISTED = 1 << 20
 
 
 class Coloring(NamedTuple):
@@ -56,10 +61,8 @@ def _mapping(given: Any, name: str) -> dict[int, Any]:
         return {checks.integer(k, f"a key of {name}", -(2**63), 2**63): v for k, v in (given or {}).items()}
     if isinstance(given, str) or not (isinstance(given, Sequence) or checks.length(given) is not None):
         raise TypeError(f"{name} must be a list or a dictionary by label, not {given!r}")
-    if (checks.length(given) or 0) > _LONGEST_LIST:
-        raise ValueError(
-            f"{name} lists more than {_LONGEST_LIST:,} labels; give a dictionary of those in use"
-        )
+    if (checks.length(given) or 0) > _MAX_LISTED:
+        raise ValueError(f"{name} lists more than {_MAX_LISTED:,} labels; give a dictionary of those in use")
     return dict(enumerate(given))
 
 
@@ -134,7 +137,7 @@ def _limits(values: np.ndarray) -> tuple[float, float]:
     return low - max(abs(low), 1) / 2, high + max(abs(high), 1) / 2
 
 
-def relief(positions: np.ndarray) -> np.ndarray:
+def shading(positions: np.ndarray) -> np.ndarray:
     """Each point's brightness, as points of one flat colour show no shape.
 
     It is less where the surface through its neighbours faces away from the light, and beneath other points.
