@@ -10,6 +10,7 @@ from ._core.kernel_map import KernelMap, kernel_map
 from ._core.tensor import SparseTensor
 from ._io.npz import load, save
 from ._io.points import read_points
+from ._io.writers.mesh import write_mesh
 from ._tiles.call import map_tiles
 from .cpu.runtime.threads import get_num_threads, set_num_threads
 from .ops.activations import elu, gelu, leaky_relu, relu
@@ -101,6 +102,7 @@ __all__ = [
     "unpool",
     "unstack",
     "voxelize",
+    "write_mesh",
 ]
 
 _pickles.register(__name__)

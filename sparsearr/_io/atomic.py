@@ -5,13 +5,15 @@ import errno
 import os
 import shutil
 from collections.abc import Iterator
-from typing import Any, BinaryIO
+from typing import BinaryIO, TypeAlias
+
+FilePath: TypeAlias = str | bytes | os.PathLike
 
 TEMPORARY = ".sparsearr-{}.tmp"
 _NO_SPACE = errno.ENOSPC, errno.EDQUOT, errno.EFBIG  # these come from a write, which does not name its file
 
 
-def file_name(path: Any) -> str:
+def file_name(path: object) -> str:
     """Check a caller's path."""
     if not isinstance(path, str | bytes | os.PathLike):
         raise TypeError(f"path must be a string or a Path, not {type(path).__name__}")
@@ -19,7 +21,7 @@ def file_name(path: Any) -> str:
 
 
 @contextlib.contextmanager
-def replacing(path: Any) -> Iterator[BinaryIO]:
+def replacing(path: FilePath) -> Iterator[BinaryIO]:
     """A temporary file beside `path`, which takes its place if the block ends well and is removed if not.
 
     As with `open`, a link is followed, an existing file keeps its permissions, a new one obeys the umask,

@@ -14,8 +14,9 @@ from . import table
 from .columns import Columns, Names, checked_names, damaged, fields_of, library_errors, refuse_names
 from .dialect import shown
 
-_C_TYPES = {"char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2", "int": "i4", "uint": "u4"}
-_TYPES = {name: np.dtype(code) for name, code in (_C_TYPES | {"float": "f4", "double": "f8"}).items()}
+C_TYPES = {"char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2", "int": "i4", "uint": "u4"}
+C_TYPES |= {"float": "f4", "double": "f8"}
+_TYPES = {name: np.dtype(code) for name, code in C_TYPES.items()}
 _TYPES |= {dtype.name: dtype for dtype in [*_TYPES.values(), np.dtype("i8"), np.dtype("u8")]}
 _FORMATS = ("ascii", "binary_little_endian", "binary_big_endian")
 
