@@ -12,7 +12,7 @@ from .arrays import astype, empty, full, widen
 from .runtime.jit import In, Out, inline, kernel
 from .runtime.threads import parallel
 from .simd.exponentials import exp, log1p
-from .simd.formulas import Lanes, formula, lane_max, lane_sum, larger
+from .simd.formulas import Lanes, formula, lane_max, lane_sum, maximum
 from .simd.vectors import fma, head, lanes, load, splat, store
 
 _BLOCK = 256  # rows, or for the binary loss values
@@ -106,7 +106,7 @@ def _softmax(
         for i in range(rows):
             top = splat(x, -math.inf)
             for c in range(0, channels, lanes(x)):
-                top = larger(top, head(load(x, first + i, c, channels), channels - c, -math.inf))
+                top = maximum(top, head(load(x, first + i, c, channels), channels - c, -math.inf))
             tops[i] = lane_max(top)
         for i in range(rows):
             total = splat(x, 0)

@@ -1,4 +1,7 @@
-"""Boxes in the form that suppression reads, and the IoU of rotated ones."""
+"""Boxes in the form that suppression reads, and the IoU of rotated ones.
+
+A shape is a row that starts with the box's hull: its axis-aligned bounding box, `x1, y1, x2, y2`.
+"""
 
 from typing import Any
 
@@ -9,7 +12,7 @@ from .._interface.types import ceil_div
 from .arrays import empty, full
 from .runtime.jit import In, Out, inline, kernel
 from .runtime.threads import parallel
-from .simd.boxes import FAN, meeting
+from .simd.boxes import FANOUT, intersecting
 from .simd.scalars import clamp, greater, lesser
 from .simd.vectors import prefetch_row
 
@@ -48,23 +51,23 @@ def rotated(boxes: np.ndarray, order: np.ndarray | None, heights: bool) -> np.nd
 
 def iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     result = empty((len(a), len(b)), a.dtype)
-    hulls = full((ceil_div(len(b), FAN) * FAN, UPRIGHT), np.nan, b.dtype)  # NaN meets nothing
+    hulls = full((ceil_div(len(b), FANOUT) * FANOUT, UPRIGHT), np.nan, b.dtype)  # NaN intersects nothing
     hulls[: len(b)] = b[:, :UPRIGHT]
-    nodes = np.ascontiguousarray(hulls.reshape(len(hulls) // FAN, FAN, UPRIGHT).swapaxes(1, 2))
+    nodes = np.ascontiguousarray(hulls.reshape(len(hulls) // FANOUT, FANOUT, UPRIGHT).swapaxes(1, 2))
     parallel(_iou, len(a), a, b, nodes, result, ns=result.size)
     return result
 
 
 @inline
-def _set_hull(shape: Out, solid: bool, x1: float, y1: float, x2: float, y2: float) -> None:
-    if solid:
+def _set_hull(shape: Out, valid: bool, x1: float, y1: float, x2: float, y2: float) -> None:
+    if valid:
         shape[0], shape[1], shape[2], shape[3] = x1, y1, x2, y2
     else:
         shape[0], shape[1], shape[2], shape[3] = np.inf, np.inf, -np.inf, -np.inf
 
 
 @inline
-def _fetch_ahead(rows: In, order: In, i: int) -> None:
+def _prefetch_box(rows: In, order: In, i: int) -> None:
     """A row may begin in mid-line, so its end is fetched too."""
     if i + _AHEAD < len(order):
         prefetch_row(rows, order[i + _AHEAD], 0, rows.shape[1])
@@ -89,7 +92,7 @@ def _upright(
     one = data.dtype.type(1)
     for image in range(start, stop):
         for slot in range(shapes.shape[1]):
-            _fetch_ahead(data[image], order[image], slot)
+            _prefetch_box(data[image], order[image], slot)
             shape, row = shapes[image, slot], data[image, order[image, slot]]
             present = len(counts) == 0 or slot < counts[image]
             present = present and (score < 0 or row[score] > 0) and not (label >= 0 and row[label] < 0)
@@ -107,23 +110,23 @@ def _rotated(start: int, stop: int, boxes: In, order: In, heights: bool, shapes:
     """Fill `shapes[start:stop]`. With an empty `order`, boxes are taken as they lie."""
     size, last = boxes.shape[1] // 2, boxes.shape[1] - 1
     for i in range(start, stop):
-        _fetch_ahead(boxes, order, i)
+        _prefetch_box(boxes, order, i)
         shape, box = shapes[i], boxes[order[i] if len(order) else i]
         x, y, half_x, half_y = box[0], box[1], box[size] / 2, box[size + 1] / 2
         cos, sin = np.cos(box[last]), np.sin(box[last])
         z, half_z = (np.float64(box[2]), box[5] / 2) if heights else (0.0, 0.5)
-        solid = 0 < half_x < np.inf and 0 < half_y < np.inf and 0 < half_z < np.inf
-        solid = solid and np.isfinite(x) and np.isfinite(y) and np.isfinite(z) and np.isfinite(cos)
-        reach_x = _MARGIN * (half_x * abs(cos) + half_y * abs(sin))
-        reach_y = _MARGIN * (half_x * abs(sin) + half_y * abs(cos))
-        _set_hull(shape, solid, x - reach_x, y - reach_y, x + reach_x, y + reach_y)
+        valid = 0 < half_x < np.inf and 0 < half_y < np.inf and 0 < half_z < np.inf
+        valid = valid and np.isfinite(x) and np.isfinite(y) and np.isfinite(z) and np.isfinite(cos)
+        extent_x = _MARGIN * (half_x * abs(cos) + half_y * abs(sin))
+        extent_y = _MARGIN * (half_x * abs(sin) + half_y * abs(cos))
+        _set_hull(shape, valid, x - extent_x, y - extent_y, x + extent_x, y + extent_y)
         shape[GROUP], shape[X], shape[Y], shape[Z] = 0, x, y, z
-        shape[HALF_X], shape[HALF_Y], shape[HALF_Z] = half_x if solid else 0, half_y, half_z
+        shape[HALF_X], shape[HALF_Y], shape[HALF_Z] = half_x if valid else 0, half_y, half_z
         shape[COS], shape[SIN] = cos, sin
 
 
 @inline
-def _edge(x: Any, y: Any, to_x: Any, to_y: Any, half_x: Any, half_y: Any) -> Any:
+def _edge_area(x: Any, y: Any, to_x: Any, to_y: Any, half_x: Any, half_y: Any) -> Any:
     """The integral of x dy along an edge, once its points are clamped into a rectangle about the origin."""
     y0, y1 = clamp(y, -half_y, half_y), clamp(to_y, -half_y, half_y)
     run, rise = to_x - x, to_y - y
@@ -158,15 +161,15 @@ def rotated_iou(a: In, b: In) -> Any:
     ux, uy, vx, vy = other_w * cos, other_w * sin, -other_h * sin, other_h * cos
     height = lesser(a[HALF_Z] + b[HALF_Z] - abs(b[Z] - a[Z]), real(2) * lesser(a[HALF_Z], b[HALF_Z]))
     # Boxes that one of their four axes separates give exactly 0, which a threshold of 0 needs.
-    meet = (abs(x) < w + abs(ux) + abs(vx)) & (abs(y) < h + abs(uy) + abs(vy))
-    meet &= abs(x * cos + y * sin) < other_w + w * abs(cos) + h * abs(sin)
-    meet &= abs(y * cos - x * sin) < other_h + w * abs(sin) + h * abs(cos)
-    if not (meet & (height > 0) & (w > 0) & (other_w > 0)):
+    overlap = (abs(x) < w + abs(ux) + abs(vx)) & (abs(y) < h + abs(uy) + abs(vy))
+    overlap &= abs(x * cos + y * sin) < other_w + w * abs(cos) + h * abs(sin)
+    overlap &= abs(y * cos - x * sin) < other_h + w * abs(sin) + h * abs(cos)
+    if not (overlap & (height > 0) & (w > 0) & (other_w > 0)):
         return zero
     x0, y0, x1, y1 = x + (ux - vx), y + (uy - vy), x + (ux + vx), y + (uy + vy)
     x2, y2, x3, y3 = x - (ux - vx), y - (uy - vy), x - (ux + vx), y - (uy + vy)
-    area = _edge(x0, y0, x1, y1, w, h) + _edge(x1, y1, x2, y2, w, h)
-    area += _edge(x2, y2, x3, y3, w, h) + _edge(x3, y3, x0, y0, w, h)
+    area = _edge_area(x0, y0, x1, y1, w, h) + _edge_area(x1, y1, x2, y2, w, h)
+    area += _edge_area(x2, y2, x3, y3, w, h) + _edge_area(x3, y3, x0, y0, w, h)
     shared = area * height
     ours, theirs = four * w * h * (real(2) * a[HALF_Z]), four * other_w * other_h * (real(2) * b[HALF_Z])
     ratio = shared / (ours + theirs - shared)
@@ -175,15 +178,15 @@ def rotated_iou(a: In, b: In) -> Any:
 
 @kernel
 def _iou(start: int, stop: int, a: In, b: In, nodes: In, result: Out) -> None:
-    """Fill these rows of `result`. `nodes` has `b`'s hulls, and only pairs whose hulls meet are computed."""
+    """Fill these rows of `result`, computing only pairs whose hulls intersect. `nodes` has `b`'s hulls."""
     for i in range(start, stop):
         shape, row = a[i], result[i]
         x1, y1, x2, y2 = shape[0], shape[1], shape[2], shape[3]
         for j in range(len(row)):
             row[j] = 0
         for node in range(len(nodes)):
-            near = meeting(nodes[node], x1, y1, x2, y2)
+            near = intersecting(nodes[node], x1, y1, x2, y2)
             while near:
-                j = node * FAN + trailing_zeros(near)
+                j = node * FANOUT + trailing_zeros(near)
                 row[j] = rotated_iou(shape, b[j])
                 near &= near - 1

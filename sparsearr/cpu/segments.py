@@ -6,7 +6,7 @@ from .._interface.types import Segments
 from .arrays import astype, empty, full
 from .runtime.jit import In, Out, inline, kernel
 from .runtime.threads import parallel
-from .simd.argmax import if_beats, if_tagged, tag
+from .simd.argmax import select_better, select_row, splat_row
 from .simd.vectors import lanes, load, prefetch, prefetch_row, splat, store
 
 # Rows are fetched this many members ahead.
@@ -24,7 +24,7 @@ def group_by(index: np.ndarray, size: int) -> Segments:
     _bincount(index, starts[2:])
     np.cumsum(starts, out=starts)
     members = empty(int(starts[-1]), np.int32)
-    _place(index, starts[1:], members)  # this moves each start one segment on, into its place
+    _scatter_members(index, starts[1:], members)  # this moves each start one segment on, into its place
     return Segments(starts[:-1], members)
 
 
@@ -53,32 +53,32 @@ def segment_sum(segments: Segments, values: np.ndarray, mean: bool = False) -> n
 
 
 def segment_extremum(segments: Segments, values: np.ndarray, largest: bool) -> np.ndarray:
-    return astype(_extremes(segments, values, largest, False)[0], values.dtype)
+    return astype(_extrema(segments, values, largest, False)[0], values.dtype)
 
 
 def segment_argmax(segments: Segments, values: np.ndarray, largest: bool) -> np.ndarray:
-    return astype(_extremes(segments, values, largest, True)[1], np.int32)
+    return astype(_extrema(segments, values, largest, True)[1], np.int32)
 
 
-def _extremes(
-    segments: Segments, values: np.ndarray, largest: bool, with_winners: bool
+def _extrema(
+    segments: Segments, values: np.ndarray, largest: bool, with_argmax: bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The extremes, and if asked their rows. Those are as wide as the values, to fit the same vectors."""
+    """The extrema, and if asked their rows, in integers as wide as the values to fit the same vectors."""
     source, size = _computable(values), len(segments.starts) - 1
     best = empty((size, values.shape[1]), source.dtype)
-    won = empty((size * with_winners, values.shape[1]), f"i{source.itemsize}")
-    work, tags = (
-        (_float_extremes, won.view(best.dtype)) if best.dtype.kind == "f" else (_integer_extremes, won)
+    argmax = empty((size * with_argmax, values.shape[1]), f"i{source.itemsize}")
+    work, argmax_bits = (
+        (_float_extrema, argmax.view(best.dtype)) if best.dtype.kind == "f" else (_integer_extrema, argmax)
     )
-    parallel(work, size, *segments, source, largest, best, tags, ns=_cost(segments, values))
-    return best, won
+    parallel(work, size, *segments, source, largest, best, argmax_bits, ns=_cost(segments, values))
+    return best, argmax
 
 
 def extremum_backward(users: Segments, won: np.ndarray, grad: np.ndarray) -> np.ndarray:
     source = _computable(grad)
     result = empty((len(users.starts) - 1, grad.shape[1]), source.dtype)
-    tags = astype(won, f"i{source.itemsize}").view(source.dtype)
-    parallel(_extremum_backward, len(result), *users, tags, source, result, ns=_cost(users, grad))
+    argmax_bits = astype(won, f"i{source.itemsize}").view(source.dtype)
+    parallel(_extremum_backward, len(result), *users, argmax_bits, source, result, ns=_cost(users, grad))
     return astype(result, grad.dtype)
 
 
@@ -107,7 +107,7 @@ def _bincount(index: In, counts: Out) -> None:
 
 
 @kernel
-def _place(index: In, cursors: Out, members: Out) -> None:
+def _scatter_members(index: In, cursors: Out, members: Out) -> None:
     """Write each position at its segment's cursor, and advance that."""
     for i in range(len(index)):
         if index[i] >= 0:
@@ -130,7 +130,7 @@ def _padded_members(starts: In, members: In, result: Out) -> None:
 
 
 @inline
-def _fetch_ahead(members: In, p: int, values: In) -> None:
+def _prefetch_member(members: In, p: int, values: In) -> None:
     prefetch_row(values, members[np.uint64(min(p + _AHEAD, len(members) - 1))], 0, values.shape[1])
 
 
@@ -143,7 +143,7 @@ def _segment_sum(
         for c in range(len(sums)):
             sums[c] = 0
         for p in range(starts[s], starts[s + 1]):
-            _fetch_ahead(members, p, values)
+            _prefetch_member(members, p, values)
             row = values[members[p]]
             for c in range(len(sums)):
                 sums[c] += row[c]
@@ -155,38 +155,42 @@ def _segment_sum(
 
 
 @kernel
-def _float_extremes(
-    start: int, stop: int, starts: In, members: In, values: In, largest: bool, best: Out, won: Out
+def _float_extrema(
+    start: int, stop: int, starts: In, members: In, values: In, largest: bool, best: Out, argmax: Out
 ) -> None:
-    """Fill these segments' rows of `best`, and if `won` has rows, the tag of each first winner."""
+    """Fill these segments' rows of `best`, and of `argmax` if it has any. That is viewed as floats."""
     width, step = values.shape[1], lanes(values)
     for s in range(start, stop):
         first, last, row = starts[s], starts[s + 1], -1
         if first < last:
-            _fetch_ahead(members, first, values)
+            _prefetch_member(members, first, values)
             row = members[np.uint64(first)]
         for c in range(0, width, step):
             prefetch(best, (s + _AHEAD) * width + c)
             store(best, s, c, width, load(values, row, c, width) if first < last else splat(best, 0))
-            if len(won):
-                store(won, s, c, width, tag(won, row))
+            if len(argmax):
+                store(argmax, s, c, width, splat_row(argmax, row))
         for p in range(first + 1, last):
-            _fetch_ahead(members, p, values)
+            _prefetch_member(members, p, values)
             row = members[np.uint64(p)]
             for c in range(0, width, step):
                 new, old = load(values, row, c, width), load(best, s, c, width)
-                store(best, s, c, width, if_beats(new, old, largest, new, old))
-                if len(won):
+                store(best, s, c, width, select_better(new, old, largest, new, old))
+                if len(argmax):
                     store(
-                        won, s, c, width, if_beats(new, old, largest, tag(won, row), load(won, s, c, width))
+                        argmax,
+                        s,
+                        c,
+                        width,
+                        select_better(new, old, largest, splat_row(argmax, row), load(argmax, s, c, width)),
                     )
 
 
 @kernel
-def _integer_extremes(
-    start: int, stop: int, starts: In, members: In, values: In, largest: bool, best: Out, won: Out
+def _integer_extrema(
+    start: int, stop: int, starts: In, members: In, values: In, largest: bool, best: Out, argmax: Out
 ) -> None:
-    """Like `_float_extremes`, with plain row numbers in `won`."""
+    """Like `_float_extrema`, with plain row numbers in `argmax`."""
     for s in range(start, stop):
         for c in range(values.shape[1]):
             best[s, c], row = 0, -1
@@ -194,15 +198,15 @@ def _integer_extremes(
                 value = values[members[p], c]
                 if row < 0 or (value > best[s, c] if largest else value < best[s, c]):
                     best[s, c], row = value, members[p]
-            if len(won):
-                won[s, c] = row
+            if len(argmax):
+                argmax[s, c] = row
 
 
 @kernel
 def _extremum_backward(
-    start: int, stop: int, starts: In, members: In, won: In, grad: In, result: Out
+    start: int, stop: int, starts: In, members: In, argmax: In, grad: In, result: Out
 ) -> None:
-    """Fill these input rows of `result`, summing their users in order. `won` holds tags."""
+    """Fill these input rows of `result`, summing in order. `argmax` is viewed as floats."""
     width = grad.shape[1]
     for i in range(start, stop):
         for c in range(0, width, lanes(grad)):
@@ -210,7 +214,9 @@ def _extremum_backward(
             for p in range(starts[i], starts[i + 1]):
                 s = members[np.uint64(p)]
                 if s >= 0:
-                    total = total + if_tagged(load(won, s, c, width), tag(won, i), load(grad, s, c, width))
+                    total = total + select_row(
+                        load(argmax, s, c, width), splat_row(argmax, i), load(grad, s, c, width)
+                    )
             store(result, i, c, width, total)
 
 

@@ -1,4 +1,4 @@
-"""Maxima and minima lane by lane, and which row won each: its number rides in a float vector as a tag."""
+"""Maximum, minimum and argmax lane by lane. Row numbers travel as the bits of a float vector."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from .emitter import Emitter, Vector
 
 
 @intrinsic
-def if_beats(typing: Any, value: Any, best: Any, largest: Any, then: Any, otherwise: Any) -> Any:
+def select_better(typing: Any, value: Any, best: Any, largest: Any, then: Any, otherwise: Any) -> Any:
     """`then` where `value` replaces `best`, else `otherwise`. A tie stands, and the first NaN beats all."""
 
     def emit(context: Any, b: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
@@ -22,7 +22,7 @@ def if_beats(typing: Any, value: Any, best: Any, largest: Any, then: Any, otherw
 
 
 @intrinsic
-def tag(typing: Any, like: Any, row: Any) -> Any:
+def splat_row(typing: Any, like: Any, row: Any) -> Any:
     """A vector of `like`'s float type whose lanes hold the bits of a row number."""
 
     def emit(context: Any, b: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
@@ -33,8 +33,8 @@ def tag(typing: Any, like: Any, row: Any) -> Any:
 
 
 @intrinsic
-def if_tagged(typing: Any, tags: Any, wanted: Any, value: Any) -> Any:
-    """`value` in the lanes where two vectors of tags are equal, and 0 in the others."""
+def select_row(typing: Any, rows: Any, wanted: Any, value: Any) -> Any:
+    """`value` in the lanes where two vectors of row numbers are equal, and 0 in the others."""
 
     def emit(context: Any, b: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
         e = Emitter(context, b, value.dtype)

@@ -11,12 +11,12 @@ from numba.extending import intrinsic
 
 from .emitter import I64, Emitter
 
-FAN = 16
+FANOUT = 16
 
 
 def _operands(context: Any, builder: ir.IRBuilder, node: Any, args: Any, rows: int) -> list[list[ir.Value]]:
     """The first rows of the node in `args[0]`, and each later argument in all lanes."""
-    e = Emitter(context, builder, node.dtype, FAN)
+    e = Emitter(context, builder, node.dtype, FANOUT)
     data = e.array(node, args[0]).data
     return [[e.load(data, row) for row in range(rows)], [e.splat(value) for value in args[1:]]]
 
@@ -26,23 +26,23 @@ def _bits(builder: ir.IRBuilder, *comparisons: tuple[str, ir.Value, ir.Value]) -
     every, *others = [builder.fcmp_ordered(*comparison) for comparison in comparisons]
     for other in others:
         every = builder.and_(every, other)
-    return builder.zext(builder.bitcast(every, ir.IntType(FAN)), I64)
+    return builder.zext(builder.bitcast(every, ir.IntType(FANOUT)), I64)
 
 
 @intrinsic
-def meeting(typing: Any, node: Any, x1: Any, y1: Any, x2: Any, y2: Any) -> Any:
-    """The boxes that reach `(x1, y1)` and start no later than `(x2, y2)`."""
+def intersecting(typing: Any, node: Any, x1: Any, y1: Any, x2: Any, y2: Any) -> Any:
+    """The boxes that end no earlier than `(x1, y1)` and start no later than `(x2, y2)`."""
 
     def emit(context: Any, b: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
         theirs, ours = _operands(context, b, node, args, 4)
-        reach = [(">=", theirs[axis + 2], ours[axis]) for axis in (0, 1)]
-        return _bits(b, *reach, *[("<=", theirs[axis], ours[axis + 2]) for axis in (0, 1)])
+        ends = [(">=", theirs[axis + 2], ours[axis]) for axis in (0, 1)]
+        return _bits(b, *ends, *[("<=", theirs[axis], ours[axis + 2]) for axis in (0, 1)])
 
     return types.int64(node, *[node.dtype] * 4), emit
 
 
 @intrinsic
-def exceeding(typing: Any, node: Any, x1: Any, y1: Any, x2: Any, y2: Any, group: Any, threshold: Any) -> Any:
+def iou_above(typing: Any, node: Any, x1: Any, y1: Any, x2: Any, y2: Any, group: Any, threshold: Any) -> Any:
     """The boxes of this group whose IoU with the given one is above a threshold of at least 0."""
 
     def emit(context: Any, b: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
@@ -55,9 +55,9 @@ def exceeding(typing: Any, node: Any, x1: Any, y1: Any, x2: Any, y2: Any, group:
             return b.fmul(b.fsub(box[2], box[0]), b.fsub(box[3], box[1]))
 
         common = [pick(">", 0), pick(">", 1), pick("<", 2), pick("<", 3)]
-        shared = area(common)
-        iou = b.fdiv(shared, b.fsub(b.fadd(area(ours), area(theirs)), shared))
-        solid = [("<", common[axis], common[axis + 2]) for axis in (0, 1)]
-        return _bits(b, *solid, ("==", theirs[4], ours[4]), (">", iou, ours[5]))
+        intersection = area(common)
+        iou = b.fdiv(intersection, b.fsub(b.fadd(area(ours), area(theirs)), intersection))
+        nonempty = [("<", common[axis], common[axis + 2]) for axis in (0, 1)]
+        return _bits(b, *nonempty, ("==", theirs[4], ours[4]), (">", iou, ours[5]))
 
     return types.int64(node, *[node.dtype] * 6), emit

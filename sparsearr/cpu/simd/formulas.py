@@ -111,7 +111,7 @@ def formula(function: Callable[..., Lanes]) -> Any:
 
 
 @formula
-def larger(a: Lanes, b: Lanes) -> Lanes:
+def maximum(a: Lanes, b: Lanes) -> Lanes:
     return a.at_least(b)
 
 
