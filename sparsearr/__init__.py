@@ -12,6 +12,7 @@ from ._io.npz import load, save
 from ._io.points import read_points
 from ._io.writers.mesh import write_mesh
 from ._tiles.call import map_tiles
+from .cpu.runtime.pool import empty_cache
 from .cpu.runtime.threads import get_num_threads, set_num_threads
 from .ops.activations import elu, gelu, leaky_relu, relu
 from .ops.batches import stack, unstack
@@ -58,6 +59,7 @@ __all__ = [
     "devoxelize",
     "differentiable",
     "elu",
+    "empty_cache",
     "from_dense",
     "gelu",
     "get_num_threads",

@@ -63,7 +63,7 @@ def upright(options: Options) -> Iterator[Row]:
 
 def _peak(function: Callable[[np.ndarray], object], data: np.ndarray) -> float:
     """The most MiB that a call holds at once."""
-    pool._trim(0)  # a recycled block would not be traced
+    pool.empty_cache()  # a recycled block would not be traced
     tracemalloc.start()
     function(data)
     peak = tracemalloc.get_traced_memory()[1]

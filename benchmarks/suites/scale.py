@@ -11,8 +11,6 @@ once within a call. Time is processor time, the best of up to three turns. Memor
 `tracemalloc` sees in a call, beyond its inputs.
 """
 
-import ctypes
-import platform
 import sys
 import tempfile
 import time
@@ -23,7 +21,6 @@ from pathlib import Path
 import numpy as np
 
 import sparsearr as sa
-from sparsearr.cpu.runtime import pool
 
 from .. import fresh
 from ..harness import Count, Growth, Options, threads
@@ -174,14 +171,8 @@ def growth(options: Options) -> Iterator[Growth]:
                 yield Growth(name, tuple(np.min(turns, axis=0).tolist()), sizes, MAX_GROWTH)
 
 
-def _release() -> None:
-    pool._trim(0)
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
-
-
 def _peak(call: Callable[[], object]) -> float:
-    _release()
+    sa.empty_cache()
     tracemalloc.start()
     call()
     peak = tracemalloc.get_traced_memory()[1]
@@ -190,7 +181,7 @@ def _peak(call: Callable[[], object]) -> float:
 
 
 def _time(call: Callable[[], object], swept: np.ndarray) -> float:
-    _release()
+    sa.empty_cache()
     swept += 1
     start = time.process_time()
     call()

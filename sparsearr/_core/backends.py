@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._interface import Kernels
+from ..cpu.runtime.interrupts import uninterrupted
 from ..cuda.runtime import gpu
 
 _DLPACK_HOST = {1, 3}  # ordinary and pinned memory
@@ -42,7 +43,7 @@ class Backend(Kernels[Pairs, Cells]):
             return module
 
     def _load(self, name: str) -> Any:
-        return importlib.import_module(f"sparsearr.cpu.{name}")
+        return uninterrupted(lambda: importlib.import_module(f"sparsearr.cpu.{name}"))
 
 
 class _Cuda(Backend):

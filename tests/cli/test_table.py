@@ -13,7 +13,7 @@ from tests.support.table import SAMPLES, is_differentiable, public_name
 from tests.test_api import FRAMEWORKS, INTERNAL
 
 # The first is spoilt within other calls, and the others take nothing.
-NO_ENTRY = {"csr.CSR", "KernelMap", "nn.Layer", "get_num_threads"}
+NO_ENTRY = {"csr.CSR", "KernelMap", "nn.Layer", "get_num_threads", "empty_cache"}
 
 
 def public_modules(module=sa):

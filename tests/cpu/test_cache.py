@@ -1,14 +1,19 @@
 """Importing is free of side effects, and compiled kernels are cached on disk."""
 
 import ast
+import io
 import shutil
+import sys
+import threading
 from pathlib import Path
 
+import numba
 import numpy as np
 import pytest
 
 import sparsearr as sa
-from sparsearr.cpu.runtime import jit
+from sparsearr.cpu import arrays
+from sparsearr.cpu.runtime import cache, jit, notice, sources
 from tests.support.processes import run_python
 
 PACKAGE = Path(sa.__file__).parent
@@ -21,11 +26,11 @@ print(len(recorder.buffer) > 0)
 # A kernel two imports away from a constant, which Numba's own cache would not watch.
 PROBE = {
     "_constant.py": "VALUE = 1\n",
-    "_helper.py": """from ._constant import VALUE
+    "_helper.py": """from . import _constant
 from .runtime.jit import inline
 @inline
 def helper():
-    return VALUE
+    return _constant.VALUE
 """,
     "_probe.py": """from ._helper import helper
 from .runtime.jit import kernel
@@ -78,23 +83,113 @@ def test_a_second_process_compiles_nothing():
     assert run_python(COUNT_COMPILES.format(f"import numpy as np, sparsearr as sa; {statement}")) == "False"
 
 
-def test_an_edit_to_an_imported_module_is_never_missed(install):
+def test_the_cache_moves_with_an_install_and_follows_an_edit(install, tmp_path_factory):
     for name, text in PROBE.items():
         (install / "sparsearr/cpu" / name).write_text(text)
     statement = "from sparsearr.cpu._probe import probe; print(probe(10))"
     assert run_in(install, statement) == ["10", "True"]
-    assert run_in(install, statement) == ["10", "False"]
-    (install / "sparsearr/cpu/_constant.py").write_text("VALUE = 2\n")
-    assert run_in(install, statement) == ["20", "True"]
+    moved = tmp_path_factory.mktemp("moved")
+    shutil.copytree(install, moved, copy_function=shutil.copyfile, dirs_exist_ok=True)
+    assert run_in(moved, statement) == ["10", "False"]
+    (moved / "sparsearr/cpu/_constant.py").write_text("VALUE = 2\n")
+    assert run_in(moved, statement) == ["20", "True"]
+    assert len(list(moved.rglob("*.nb[ic]"))) == 2
 
 
-def test_every_import_between_kernel_modules_is_watched():
-    for path in (PACKAGE / "cpu").glob("[!_]*.py"):
-        for source in jit._sources(path):
-            for node in ast.walk(ast.parse(source.read_text(encoding="utf-8"))):
-                if isinstance(node, ast.ImportFrom) and node.level:
-                    stem = source.parents[node.level - 1].joinpath(*node.module.split("."))
-                    assert {stem.with_suffix(".py"), stem / "__init__.py"} & jit._sources(path), source
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "from .runtime.notice import silence",
+        "from .runtime import (\n    notice as other,\n)",
+        "from ..cpu.runtime.notice import *",
+        "from sparsearr.cpu.runtime import notice",
+        "import os, sparsearr.cpu.runtime.notice",
+        "def f():\n    try:\n        pass\n    except OSError:\n        from .runtime import notice",
+    ],
+)
+def test_every_form_of_import_is_followed(monkeypatch, tmp_path, statement):
+    (tmp_path / "probe.py").write_text(statement)
+    found = sources._path
+    monkeypatch.setattr(
+        sources, "_path", lambda m: tmp_path / "probe.py" if m.endswith("probe") else found(m)
+    )
+    assert sources._scan.__wrapped__("sparsearr.cpu.probe")[1] == {"sparsearr.cpu.runtime.notice"}
+
+
+def test_kernels_depend_on_the_shared_types_and_on_no_dynamic_import():
+    assert "sparsearr._interface.types" in sources.dependencies("sparsearr.cpu.order")
+    for path in (PACKAGE / "cpu").rglob("*.py"):
+        names = {getattr(node, "id", None) for node in ast.walk(ast.parse(path.read_bytes()))}
+        assert not names & {"importlib", "import_module", "__import__"}, path
+
+
+@pytest.fixture
+def folder(monkeypatch, tmp_path):
+    """An empty cache."""
+    monkeypatch.setattr(cache, "folders", lambda: [tmp_path])
+    return tmp_path
+
+
+def compiles():
+    """Whether a small kernel is compiled for a process that has not used it yet."""
+    source, target = np.arange(6, dtype="u4").reshape(3, 2), np.zeros((2, 2), "u4")
+    with numba.core.event.install_recorder("numba:compile") as recorder:
+        jit.kernel(arrays._gather_rows._function)(0, 2, source, np.int32([2, 0]), target)
+    assert target.tolist() == [[4, 5], [0, 1]]
+    return bool(recorder.buffer)
+
+
+def test_a_damaged_file_is_compiled_again(folder):
+    def zeros_inside(data):
+        middle = len(data) // 2
+        return data[:middle] + bytes(16) + data[middle + 16 :]
+
+    assert compiles() and not compiles()
+    for suffix, damage in [("nbi", lambda _: b""), ("nbc", lambda data: data[:999]), ("nbc", zeros_inside)]:
+        (path,) = folder.glob(f"*.{suffix}")
+        path.write_bytes(damage(path.read_bytes()))
+        assert compiles() and not compiles()
+
+
+def test_a_shared_folder_keeps_the_files_of_other_installations(folder, monkeypatch):
+    cache.save("order-f-old-a", b"ours")
+    with monkeypatch.context() as patch:
+        patch.setattr(cache, "_INSTALLATION", b"/elsewhere")
+        cache.save("order-f-other-a", b"theirs")
+    current = cache.entry_name("sparsearr.cpu.order", "f", ())
+    cache.save(current, b"new")
+    cache._remove_superseded.__wrapped__(folder)
+    assert sorted(path.stem for path in folder.iterdir()) == sorted([current, "order-f-other-a"] * 2)
+
+
+def test_kernels_compile_when_numba_is_told_not_to(folder, monkeypatch):
+    monkeypatch.setattr(numba.config, "DISABLE_JIT", 1)
+    assert compiles()
+    assert numba.config.DISABLE_JIT == 1
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
+
+
+Notebook = type("OutStream", (io.StringIO,), {"__module__": "ipykernel.iostream"})
+
+
+@pytest.mark.parametrize(("stream", "lines"), [(Terminal, 1), (Notebook, 1), (io.StringIO, 0)])
+def test_a_long_wait_is_announced_once_to_a_person(monkeypatch, stream, lines):
+    monkeypatch.setattr(sys, "stderr", stream())
+    monkeypatch.setattr(notice, "_shown", threading.Lock())
+    monkeypatch.setattr(notice, "_seconds", 0.0)
+    clock = [0.0]
+    monkeypatch.setattr(notice, "time", type("Clock", (), {"monotonic": lambda: clock[0]}))
+    for expected in (0, 0, lines, lines):  # short compilations add up, and the time between them does not
+        with notice.compiling():
+            clock[0] += 0.9
+            notice.show_if_due()
+        clock[0] += 100
+        notice.show_if_due()
+        assert sys.stderr.getvalue().count("compiling kernels") == expected
 
 
 def test_an_install_with_nowhere_to_write_still_works(install):

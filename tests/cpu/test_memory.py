@@ -1,6 +1,7 @@
 """Host memory does not grow step after step, and follows the sites."""
 
 import gc
+import sys
 import tracemalloc
 
 import numpy as np
@@ -51,7 +52,7 @@ def test_steps_leave_nothing_behind(step):
 
 
 def test_a_large_block_is_used_again_only_after_its_last_view_is_gone():
-    pool._trim(0)
+    sa.empty_cache()
     first = arrays.empty((1000, 300), np.float32)
     address, view = first.ctypes.data, np.from_dlpack(first[5:].T)
     del first
@@ -61,8 +62,54 @@ def test_a_large_block_is_used_again_only_after_its_last_view_is_gone():
     assert arrays.empty((999, 150), np.float64).ctypes.data == address
 
 
-def test_idle_blocks_are_bounded(monkeypatch):
-    monkeypatch.setattr(pool, "_MAX_IDLE", 5 << 20)
-    held = [arrays.empty(1 << 20, np.uint8) for _ in range(20)]
-    held.clear()
-    assert 0 < pool._idle_bytes() <= 5 << 20
+@pytest.fixture
+def set_limit(monkeypatch):
+    def set_limit(text):
+        monkeypatch.setenv("SPARSEARR_MEMORY_POOL_MB", text)
+        pool._limit.cache_clear()
+        sa.empty_cache()
+
+    yield set_limit
+    pool._limit.cache_clear()
+
+
+@pytest.mark.parametrize(("limit", "least", "most"), [("", 20, 24), ("5", 3, 5), ("0", 0, 0.1)])
+def test_freed_blocks_are_kept_up_to_the_limit_until_the_cache_is_emptied(set_limit, limit, least, most):
+    set_limit(limit)
+    tracemalloc.start()
+    try:
+        held = [arrays.empty(1 << 20, np.uint8) for _ in range(20)]
+        held.clear()
+        kept = tracemalloc.get_traced_memory()[0]
+        sa.empty_cache()
+        left = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+    assert least <= kept / 2**20 <= most
+    assert left < 100_000
+
+
+def test_arrays_in_use_survive_emptying_and_do_not_clog_the_pool(set_limit):
+    set_limit("5")
+    held = [arrays.full(1 << 20, i, np.uint8) for i in range(10)]
+    arrays.full(1 << 20, 99, np.uint8)
+    assert len(pool._idle) == 1
+    sa.empty_cache()
+    arrays.full(1 << 20, 99, np.uint8)
+    assert all((array == i).all() for i, array in enumerate(held))
+
+
+@pytest.mark.parametrize("text", ["-1", "1.5", "1G"])
+def test_a_bad_limit_is_named(set_limit, text):
+    set_limit(text)
+    with pytest.raises(ValueError, match="SPARSEARR_MEMORY_POOL_MB"):
+        arrays.empty(1 << 20, np.uint8)
+
+
+def test_freeing_runs_no_python_code_that_could_swallow_an_interrupt():
+    sa.empty_cache()
+    array, events = arrays.empty(1 << 20, np.uint8), []
+    sys.setprofile(lambda frame, event, _: events.append(event))
+    del array
+    sys.setprofile(None)
+    assert "call" not in events and len(pool._idle) == 1

@@ -166,7 +166,7 @@ def test_memory_is_bounded_and_threads_change_no_bit(set_threads, monkeypatch):
     sites = random_sites(np.random.default_rng(0), 3000, (20, 20, 20))
     arrays = arguments(sites, (3, 3, 3), (128, 8), np.float32)
     monkeypatch.setattr("sparsearr.cpu.interpolation.SAMPLES", 1 << 19)
-    monkeypatch.setattr("sparsearr.cpu.runtime.pool._MAX_IDLE", 0)  # a block in stock would go unseen
+    monkeypatch.setattr("sparsearr.cpu.runtime.pool._limit", lambda: 0)  # a pooled block would go unseen
     set_threads(3)
     first = run(Device(), sites, arrays)
     set_threads(1)

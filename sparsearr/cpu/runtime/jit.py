@@ -1,22 +1,24 @@
 """Turns annotated Python functions into Numba kernels that compile on first use and cache on disk."""
 
+import contextlib
 import functools
-import hashlib
 import inspect
-import os
-import re
-import threading
-from collections.abc import Callable
-from pathlib import Path
-from types import FunctionType
+import pickle
+from collections.abc import Callable, Iterator
 from typing import Annotated, Any
 
 import numba
 import numpy as np
 from numba import types
+from numba.core import serialize
+from numba.core.compiler import CompileResult
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.runtime import rtsys
 from numba.extending import register_jitable
 
 from ..._interface.types import ceil_div
+from . import cache, notice, sources
+from .interrupts import uninterrupted
 
 In = np.ndarray
 """A C-contiguous array that a kernel only reads."""
@@ -26,13 +28,6 @@ Out = Annotated[np.ndarray, "written"]
 _SCALARS = {int: types.int64, float: types.float64, bool: types.boolean}
 # Kernels allocate nothing, so they need no reference counts; those would be atomics in inner loops.
 _OPTIONS = {"error_model": "numpy", "_nrt": False}
-
-# A child forked while another thread compiles would inherit Numba's locks held for ever.
-_compiling = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling.release
-    )
 
 
 def inline(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -55,48 +50,54 @@ class kernel:
         self._kinds = [p.annotation for p in inspect.signature(function).parameters.values()]
         self._arrays = [i for i, kind in enumerate(self._kinds) if kind not in _SCALARS]
         self._compiled: dict[tuple[np.dtype, ...], Any] = {}
+        # The sources are read now, as they may be edited or upgraded before the first call.
+        self._cacheable = sources.digest(function.__module__) and function.__qualname__.isidentifier()
 
     def __call__(self, *args: Any) -> Any:
         dtypes = tuple([args[i].dtype for i in self._arrays])
-        if dtypes not in self._compiled:
-            with _compiling:
-                if dtypes not in self._compiled:
-                    self._compiled[dtypes] = self._compile(args)
-        return self._compiled[dtypes](*args)
+        dispatcher = self._compiled.get(dtypes)
+        if dispatcher is None:
+            signature = tuple(_numba_type(*pair) for pair in zip(self._kinds, args, strict=True))
+            dispatcher = uninterrupted(
+                functools.partial(self._prepare, dtypes, signature), notice.show_if_due
+            )
+        return dispatcher(*args)
 
-    def _compile(self, args: tuple[Any, ...]) -> Any:
-        signature = tuple(
-            _SCALARS.get(kind) or types.Array(numba.from_dtype(arg.dtype), arg.ndim, "C", readonly=kind is In)
-            for kind, arg in zip(self._kinds, args, strict=True)
-        )
-        try:
-            dispatcher = numba.njit(self._named_for_cache(signature), nogil=True, cache=True, **_OPTIONS)
-            dispatcher.compile(signature)
-        except (RuntimeError, OSError):  # no cache folder can be written, or there are no sources
-            dispatcher = numba.njit(self._function, nogil=True, **_OPTIONS)
-            dispatcher.compile(signature)
+    def _prepare(self, dtypes: tuple[np.dtype, ...], signature: tuple[Any, ...]) -> Any:
+        """Load or compile a variant, unless another thread just did."""
+        if dtypes in self._compiled:
+            return self._compiled[dtypes]
+        function = self._function
+        with global_compiler_lock, _jit_enabled():
+            dispatcher = numba.njit(function, nogil=True, no_cfunc_wrapper=True, **_OPTIONS)
+            name = cache.entry_name(function.__module__, function.__name__, signature)
+            if self._cacheable and (code := cache.load(name)):
+                # Numba's typing registries stay unloaded. They are half of a warm start, and only compile.
+                rtsys.initialize(dispatcher.targetctx)
+                dispatcher.add_overload(CompileResult._rebuild(dispatcher.targetctx, *pickle.loads(code)))
+            else:
+                with notice.compiling():
+                    dispatcher.compile(signature)
+                result = dispatcher.overloads[signature]
+                if self._cacheable and not result.library.has_dynamic_globals:
+                    cache.save(name, serialize.dumps(result._reduce()))
         dispatcher.disable_compile()
+        self._compiled[dtypes] = dispatcher
         return dispatcher
 
-    def _named_for_cache(self, signature: tuple[Any, ...]) -> FunctionType:
-        """A copy of the function whose name, and so whose cache file, covers all that shapes its code.
 
-        Numba watches only the kernel's own file, and ignores bounds checking. A file for each variant also
-        keeps two processes that compile different variants at once from mixing up a shared index.
-        """
-        function = self._function
-        sources = [path.read_bytes() for path in sorted(_sources(Path(function.__code__.co_filename)))]
-        target = numba.config.CPU_NAME, numba.config.CPU_FEATURES, numba.config.BOUNDSCHECK
-        digest = hashlib.sha256(repr((sources, signature, target)).encode()).hexdigest()[:16]
-        copy = FunctionType(function.__code__, function.__globals__, function.__name__)
-        copy.__qualname__ = f"{function.__name__}_{digest}"
-        return copy
+def _numba_type(kind: Any, argument: Any) -> Any:
+    if kind in _SCALARS:
+        return _SCALARS[kind]
+    return types.Array(numba.from_dtype(argument.dtype), argument.ndim, "C", readonly=kind is In)
 
 
-@functools.cache
-def _sources(path: Path) -> frozenset[Path]:
-    """A module of this back end and all of those that it imports, at any depth."""
-    imports = re.findall(r"^from (\.+)([\w.]+) import", path.read_text(encoding="utf-8"), re.MULTILINE)
-    found = [path.parents[len(dots) - 1].joinpath(*name.split(".")) for dots, name in imports]
-    files = [stem / "__init__.py" if stem.is_dir() else stem.with_suffix(".py") for stem in found]
-    return frozenset({path}).union(*map(_sources, files))
+@contextlib.contextmanager
+def _jit_enabled() -> Iterator[None]:
+    """`NUMBA_DISABLE_JIT` is for the user's own functions. Vector intrinsics cannot run as Python."""
+    numba.config.reload_config()  # or the compiler would, and undo this
+    disabled, numba.config.DISABLE_JIT = numba.config.DISABLE_JIT, 0
+    try:
+        yield
+    finally:
+        numba.config.DISABLE_JIT = disabled
