@@ -1,4 +1,4 @@
-"""mypy checks kernel calls and both back ends against the interface: it finds each planted fault."""
+"""One run of mypy finds each fault planted at the back ends' interface, and checks a user's script."""
 
 import subprocess
 import sys
@@ -6,6 +6,8 @@ import sys
 import pytest
 
 from tests.support.processes import ROOT
+
+SCRIPT = "tests/support/typed_calls.py"
 
 # The file that is spoilt, its text before and after, and the file in which mypy must complain.
 FAULTS = [
@@ -30,9 +32,9 @@ FAULTS = [
 ]
 
 
-def test_swapped_arguments_and_missing_parameters_are_found(tmp_path):
+def test_planted_faults_are_found_and_a_users_calls_are_typed(tmp_path):
     pytest.importorskip("mypy")
-    command = [sys.executable, "-m", "mypy", "--cache-dir", tmp_path / "cache"]
+    command = [sys.executable, "-m", "mypy", "sparsearr", SCRIPT, "--cache-dir", tmp_path / "cache"]
     for number, (file, before, after, _) in enumerate(FAULTS):
         text = (ROOT / "sparsearr" / file).read_text(encoding="utf-8")
         assert before in text
@@ -41,3 +43,4 @@ def test_swapped_arguments_and_missing_parameters_are_found(tmp_path):
     report = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout.splitlines()
     found = {line.partition(":")[0] for line in report if line.endswith("[arg-type]")}
     assert found >= {f"sparsearr/{file}" for *_, file in FAULTS}
+    assert [line for line in report if line.startswith(SCRIPT)] == []
