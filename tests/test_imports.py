@@ -38,9 +38,9 @@ USERS = {"nn", "_cli"}
 EAGER = {"numpy", "numba", "llvmlite", "sparsearr"}
 # These modules are loaded on first use, and only they may ask for their library.
 OWNERS = {
-    "torch": "sparsearr.interop.torch",
-    "jax": "sparsearr.interop.jax",
-    "cupy": "sparsearr.cuda.runtime.gpu",
+    "torch": ["sparsearr.interop._tensors"],
+    "jax": ["sparsearr.interop.jax"],
+    "cupy": ["sparsearr.cuda.runtime.gpu"],
 }
 
 
@@ -181,7 +181,8 @@ def test_no_module_takes_a_private_name_from_another():
 
 def test_a_framework_is_imported_only_by_its_own_module():
     found = {(name.partition(".")[0], module) for module, name, _ in imports() if within(name, *OWNERS)}
-    assert found == set(OWNERS.items())
+    assert {library for library, _ in found} == OWNERS.keys()
+    assert [(library, module) for library, module in found if not within(module, *OWNERS[library])] == []
 
 
 def test_other_libraries_are_imported_on_first_use():
@@ -190,7 +191,7 @@ def test_other_libraries_are_imported_on_first_use():
         for module, name, eager in imports()
         if eager
         and not within(name, *EAGER, *sys.stdlib_module_names)
-        and OWNERS.get(name.partition(".")[0]) != module
+        and not within(module, *OWNERS.get(name.partition(".")[0], ()))
     ]
     assert breaches == []
 

@@ -1,47 +1,112 @@
-"""Our functions inside PyTorch's autograd, on CPU and CUDA tensors.
+"""Sparse convolution, and any other function with a gradient, inside PyTorch's autograd.
 
-kmap = sa.kernel_map(grid, 3)
-y = sa.interop.torch.conv(kmap, features, weight, bias)
-y.sum().backward()
+It takes CPU and CUDA tensors. Models written for spconv or MinkowskiEngine run through `sparsearr.compat`.
 """
 
-import contextlib
 import functools
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from .._core import backends
-from .._core.extras import import_extra
+from .._autodiff.rules import Differentiable
+from .._core.kernel_map import KernelMap
 from .._interface.types import Array
 from ..ops.conv import conv_forward
-from . import _streams
-from ._calls import Call, exclusive, fill, require_vjp, split
-
-torch = import_extra("torch", "torch")
+from ._calls import Call, fill, require_vjp, split
+from ._tensors import beside, eager, to_array, to_tensors, torch
 
 __all__ = ["conv", "wrap"]
 
 
 def conv(
-    kmap: Any, features: Any, weight: Any, bias: Any = None, *, groups: int = 1, tf32: bool = False
-) -> Any:
-    """`sa.conv_forward` on tensors. `kmap` is a `KernelMap` on their device, or a table of neighbours.
+    kmap: KernelMap | torch.Tensor | Array,
+    features: torch.Tensor,
+    weight: torch.Tensor,
+    bias: torch.Tensor | None = None,
+    *,
+    groups: int = 1,
+    tf32: bool = False,
+) -> torch.Tensor:
+    """Sparse convolution of PyTorch tensors along a kernel map, which autograd can follow.
 
-    y = sa.interop.torch.conv(sa.kernel_map(grid, 3), features, weight)
+    Parameters
+    ----------
+    kmap : KernelMap or (N_out, K) integer tensor or array
+        The map, on the device of the tensors, or a table like its `neighbors()`. `kmap.T` gives the
+        transposed convolution.
+    features : (N_in, Cin) tensor
+        A row for each of the map's input sites.
+    weight : (*kernel_size, Cin // groups, Cout) or (K, Cin // groups, Cout) tensor
+        A matrix for each tap. It may be a permuted view of a parameter that is stored in another order.
+    bias : (Cout,) tensor, optional
+        Added to every output row.
+    groups : int, default 1
+        The channels are split into this many groups, which do not mix.
+    tf32 : bool, default False
+        Let a GPU's tensor cores multiply float32 values rounded to 11 bits. The CPU ignores it.
+
+    Returns
+    -------
+    (N_out, Cout) tensor
+        A row for each of the map's output sites.
+
+    Notes
+    -----
+    Gradients go to `features`, `weight` and `bias`, and only those that autograd needs are computed. The
+    result may be edited in place.
+
+    See Also
+    --------
+    sparsearr.conv_forward : The same on NumPy and CuPy arrays.
+    sparsearr.kernel_map : Builds the map.
+    wrap : Any other function.
+
+    Examples
+    --------
+    >>> import torch
+    >>> kmap = sa.kernel_map(sa.Grid([[0], [1], [5]]), 3)
+    >>> weight = torch.ones(3, 1, 1, requires_grad=True)
+    >>> y = sa.interop.torch.conv(kmap, torch.ones(3, 1), weight)
+    >>> y.tolist()
+    [[2.0], [2.0], [1.0]]
+    >>> y.sum().backward()
+    >>> weight.grad.flatten().tolist()
+    [1.0, 3.0, 1.0]
     """
     return _apply(conv_forward, (kmap, features, weight, bias), {"groups": groups, "tf32": tf32})
 
 
-def wrap(f: Any) -> Callable[..., Any]:
-    """Any array function with a `.vjp`, as one that takes and gives tensors and that autograd can follow.
+def wrap(f: Differentiable[..., Any]) -> Callable[..., Any]:
+    """Turn a function of arrays that has a gradient into one of PyTorch tensors, which autograd can follow.
 
-        loss = wrap(sa.cross_entropy)(logits, labels)
+    Parameters
+    ----------
+    f : function with a `.vjp`
+        One of ours, or one made with `sparsearr.differentiable`. It must give arrays, not sparse tensors.
 
-    Tensors may stand inside lists and tuples, and other arguments pass as they are. Of several results, only
-    the first has a gradient.
+    Returns
+    -------
+    function
+        It takes tensors where `f` takes arrays, also inside lists and tuples, and gives tensors. Other
+        arguments pass as they are.
+
+    Notes
+    -----
+    Gradients go to the arguments that `f` has them for, and any other tensor that requires one is an error.
+    Of several results, only the first has a gradient.
+
+    See Also
+    --------
+    conv : Sparse convolution.
+    sparsearr.interop.jax.wrap : The same for JAX.
+
+    Examples
+    --------
+    >>> import torch
+    >>> x = torch.tensor([[-1.0, 2.0]], requires_grad=True)
+    >>> sa.interop.torch.wrap(sa.relu)(x).sum().backward()
+    >>> x.grad.tolist()
+    [[0.0, 1.0]]
     """
     require_vjp(f)
 
@@ -52,12 +117,8 @@ def wrap(f: Any) -> Callable[..., Any]:
     return wrapped
 
 
+@eager
 def _apply(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    run = torch.compiler.disable(_eagerly) if torch.compiler.is_compiling() else _eagerly
-    return run(function, args, options)
-
-
-def _eagerly(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
     (args, options), tensors = split((args, options), torch.is_tensor)
     if any(torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors):
         raise TypeError("a tensor carries a forward-mode tangent, but there is only reverse mode")
@@ -65,23 +126,25 @@ def _eagerly(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> A
     tracked = [i for i, tensor in enumerate(tensors) if tensor.requires_grad and torch.is_grad_enabled()]
     call.require_gradients(tracked, "pass its .detach()")
     if not tracked:
-        with _on_stream(tensors):
-            arrays = [_array(tensor) for tensor in tensors]
+        with beside(*tensors):
+            arrays = [to_array(tensor) for tensor in tensors]
             template, results = call.results(call.run(arrays))
-            return fill(template, _tensors(results, (arrays, call.arguments)))
+            return fill(template, to_tensors(results, (arrays, call.arguments)))
     templates: list[Any] = []
     outputs = _Function.apply(call, templates.append, *tensors)
     return fill(templates[0], outputs)
 
 
-class _Function(torch.autograd.Function):  # type: ignore[name-defined]
+class _Function(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, call: Call, report: Callable[[Any], None], *tensors: Any) -> tuple[Any, ...]:
-        with _on_stream(tensors):
-            arrays = [_array(tensor) for tensor in tensors]
+    def forward(
+        ctx: Any, call: Call, report: Callable[[Any], None], *tensors: torch.Tensor
+    ) -> tuple[torch.Tensor, ...]:
+        with beside(*tensors):
+            arrays = [to_array(tensor) for tensor in tensors]
             result, pullback = call.vjp(arrays)
             template, results = call.results(result)
-            outputs = _tensors(results, (arrays, call.arguments))
+            outputs = to_tensors(results, (arrays, call.arguments))
         report(template)
         ctx.mark_non_differentiable(*outputs[1:])
         # The pullback holds activations. It hangs on a saved tensor, so that it is freed when those are.
@@ -94,49 +157,14 @@ class _Function(torch.autograd.Function):  # type: ignore[name-defined]
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, grad: Any, *others: Any) -> tuple[Any, ...]:
+    def backward(ctx: Any, grad: torch.Tensor, *others: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         saved = ctx.saved_tensors
         tensors, wanted = saved[: ctx.count], [i for i in range(ctx.count) if ctx.needs_input_grad[2 + i]]
-        with _on_stream([*tensors, grad]):
+        with beside(*tensors, grad):
             # After sum(), the strides of a gradient are zero.
-            arrays = [_array(tensor) for tensor in (*saved, grad.contiguous())]
+            arrays = [to_array(tensor) for tensor in (*saved, grad.contiguous())]
             # Checkpointing and offloading drop what was saved, and the pullback with it.
             pullback = ctx.pullback() or ctx.call.vjp(arrays[: ctx.count])[1]
-            found = _tensors(ctx.call.gradients(pullback, arrays[-1], wanted), (arrays, ctx.call.arguments))
+            found = to_tensors(ctx.call.gradients(pullback, arrays[-1], wanted), (arrays, ctx.call.arguments))
         gradients = {i: gradient.reshape(tensors[i].shape) for i, gradient in zip(wanted, found, strict=True)}
         return None, None, *map(gradients.get, range(ctx.count))
-
-
-@contextlib.contextmanager
-def _on_stream(tensors: Sequence[Any]) -> Iterator[None]:
-    """Queue work on PyTorch's current stream. It exports only from its current device."""
-    device = next((tensor.device for tensor in tensors if tensor.is_cuda), None)
-    if device is None:
-        yield
-        return
-    with torch.cuda.device(device), _streams.borrowed(device.index, torch.cuda.current_stream().cuda_stream):
-        yield
-
-
-def _array(tensor: Any) -> Array:
-    """The tensor's memory as a NumPy or CuPy array."""
-    if tensor.device.type not in ("cpu", "cuda") or tensor.layout != torch.strided or tensor.is_complex():
-        raise TypeError(
-            "tensors must be real, dense, and on the CPU or CUDA, but one is "
-            f"{tensor.dtype}, {tensor.layout} and on {tensor.device}"
-        )
-    tensor = tensor.detach().resolve_neg()  # DLPack would drop a pending negation
-    from_dlpack = backends.named(str(tensor.device)).arrays.from_dlpack
-    if tensor.dtype == torch.bfloat16:
-        return from_dlpack(tensor.view(torch.int16)).view(import_extra("ml_dtypes", "bfloat16").bfloat16)
-    return from_dlpack(tensor)
-
-
-def _tensors(arrays: Sequence[Array], others: Any) -> list[Any]:
-    """PyTorch ignores a read-only flag, aborts on a negative stride, and adds into gradients in place."""
-    return [
-        torch.from_dlpack(array.view(np.int16)).view(torch.bfloat16)
-        if array.dtype.name == "bfloat16"
-        else torch.from_dlpack(array)
-        for array in exclusive(arrays, others)
-    ]
