@@ -42,9 +42,10 @@ def output_grid(
             _require_int32(grid, geometry, transposed)
         _require_memory(grid, geometry, frame, transposed)
         rows, keep = backend.sites.output_coords(grid._sites, stride, taps, frame.limit, transposed)
+        derived, _ = Grid._merging(backend, rows, keep, frame, grid._box)
     else:
-        rows, keep = backend.sites.downsample(grid._sites, stride, frame.limit)
-    derived, _ = Grid._merging(backend, rows, keep, frame, grid._box)
+        sites, order, box = backend.sites.downsample(grid._sites, grid._box, stride, frame.limit)
+        derived = Grid._of(backend, sites, box, frame, order)
     return grid._adopt(key, derived)
 
 

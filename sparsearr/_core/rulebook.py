@@ -1,9 +1,8 @@
 """The pairs between a fine grid and a coarse one: finding them, and remembering them."""
 
-import math
-
 import numpy as np
 
+from .._interface.sites import OrderedSites
 from .._interface.types import Array, Segments
 from . import memory
 from .backends import Backend, Pairs
@@ -69,25 +68,6 @@ def _require_memory(fine: Grid, coarse: Grid, geometry: Geometry) -> None:
 
 
 def _search(fine: Grid, coarse: Grid, geometry: Geometry) -> Pairs:
-    """Search sorted packed keys if every site that can be asked for has one, else the hash table."""
-    maps, (stride, taps) = fine._backend.maps, geometry.with_batch
-    steps, (first, last) = stride.tolist(), coarse._box
-    low = [
-        min(f, s * c + t) for f, s, c, t in zip(fine._box[0], steps, first, (0, *geometry.low), strict=True)
-    ]
-    high = [
-        max(f, s * c + t) for f, s, c, t in zip(fine._box[1], steps, last, (0, *geometry.high), strict=True)
-    ]
-    extents = [b - a + 1 for a, b in zip(low, high, strict=True)]
-    if math.prod(extents) >= 2**62:
-        return maps.search_hashed(fine._hashed(), fine._sites, coarse._sites, coarse._sorted(), stride, taps)
-
-    # A key is a site's position in that box, so a neighbour's key is the key plus a constant.
-    scale = np.array([math.prod(extents[d + 1 :]) for d in range(len(extents))], np.int64)
-    keys = maps.pack(fine._sites, fine._sorted(), np.array(low, np.int64), scale)
-    if fine is coarse and geometry.unstrided:
-        return maps.search_sorted(keys, fine._sorted(), keys, fine._sorted(), taps @ scale)
-    corner = np.array(first, np.int64)
-    out_keys = maps.pack(coarse._sites, coarse._sorted(), corner, scale * np.where(corner < last, stride, 0))
-    offsets = (corner * stride + taps - low) @ scale
-    return maps.search_sorted(keys, fine._sorted(), out_keys, coarse._sorted(), offsets)
+    inputs = OrderedSites(fine._sites, fine._sorted(), fine._box)
+    outputs = inputs if coarse is fine else OrderedSites(coarse._sites, coarse._sorted(), coarse._box)
+    return fine._backend.maps.search(inputs, outputs, *geometry.with_batch)

@@ -2,24 +2,18 @@
 
 from typing import Protocol, TypeVar
 
+from .sites import OrderedSites
 from .types import Array, Segments
 
 PairsT = TypeVar("PairsT")
 
 
 class Maps(Protocol[PairsT]):
-    def pack(self, sites: Array, order: Array, corner: Array, scale: Array) -> Array:
-        """The int64 keys `(sites[order] - corner) @ scale`."""
+    def search(self, inputs: OrderedSites, outputs: OrderedSites, stride: Array, taps: Array) -> PairsT:
+        """Pair each output site with the input at `stride * site + tap`, for each tap.
 
-    def search_sorted(
-        self, keys: Array, order: Array, out_keys: Array, out_order: Array, offsets: Array
-    ) -> PairsT:
-        """Pair each output with the input whose key is its own plus a tap's offset. Keys come from `pack`."""
-
-    def search_hashed(
-        self, table: Array, sites: Array, out_sites: Array, out_order: Array, stride: Array, taps: Array
-    ) -> PairsT:
-        """Pair each output with the input at `stride * site + tap`, through the inputs' hash table."""
+        `stride` and the `(K, 1 + D)` taps are on the host, int64, and have a first column for the batch.
+        """
 
     def from_table(self, table: Array) -> PairsT:
         """The pairs of an `(N_out, K)` int32 table of input rows, -1 where absent."""

@@ -4,9 +4,17 @@ A box is a pair of tuples of Python integers: the least and the greatest value i
 rows is all zeros.
 """
 
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from .types import Array, Box
+
+
+class OrderedSites(NamedTuple):
+    """Distinct sites, the permutation that sorts them, and a box that holds them."""
+
+    sites: Array  # (N, 1 + D) int32
+    order: Array  # int32
+    box: Box
 
 
 class Sites(Protocol):
@@ -29,9 +37,10 @@ class Sites(Protocol):
         if it was not kept; and `bounds(rows, keep)`.
         """
 
-    def downsample(self, sites: Array, stride: Array, limit: Box) -> tuple[Array, Array]:
-        """`floor(site / stride)` of each site, and whether that lies in the box `limit`.
+    def downsample(self, sites: Array, box: Box, stride: Array, limit: Box) -> OrderedSites:
+        """The distinct `floor(site / stride)` that lie in `limit`, sorted. `box` holds `sites`.
 
+        The new box keeps column 0 of `box`, as a batch entry still exists when all its sites are dropped.
         `stride`, like the taps below, is on the host, int64, and has a first column for the batch.
         """
 

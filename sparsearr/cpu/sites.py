@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from .._interface.sites import OrderedSites
 from .._interface.types import Box
 from .arrays import arange, astype, empty, gather_rows
 from .runtime.jit import In, Out, kernel
@@ -144,10 +145,12 @@ def _number(order: In, fresh: In, first: Out, inverse: Out) -> None:
         group -= fresh[i]
 
 
-def downsample(sites: np.ndarray, stride: np.ndarray, limit: Box) -> tuple[np.ndarray, np.ndarray]:
+def downsample(sites: np.ndarray, box: Box, stride: np.ndarray, limit: Box) -> OrderedSites:
     rows, keep = empty(sites.shape, np.int32), empty(len(sites), bool)
     parallel(_downsample, len(sites), sites, stride, np.array(limit), rows, keep, ns=8 * len(sites))
-    return rows, keep
+    first, _, (low, high) = unique(rows, keep)
+    box = (box[0][0], *low[1:]), (box[1][0], *high[1:])
+    return OrderedSites(gather_rows(rows, first), arange(len(first)), box)
 
 
 def output_coords(

@@ -1,14 +1,16 @@
 """Allocating, converting and moving CuPy arrays. Beside the launcher, only this module calls CuPy."""
 
+import functools
 import math
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from .._interface.types import Array
-from .runtime.gpu import address, cupy
+from .runtime.gpu import address, cupy, current_device
 from .runtime.launch import INDICES, Kernel
 
 _WORDS = ("u8", "u16", "u32", "u64")
@@ -40,6 +42,21 @@ def from_host(array: np.ndarray) -> Array:
     return cupy().asarray(
         np.asarray(array, array.dtype.newbyteorder("=") if not array.dtype.isnative else None, "C")
     )
+
+
+def constant(make: Callable[..., np.ndarray], *args: Hashable) -> Array:
+    """The small table `make(*args)` on the device, which nothing may write to.
+
+    It is uploaded once for each stream, so no stream has to wait for another's upload. The per-thread default
+    stream has one handle in all threads.
+    """
+    stream = cupy().cuda.get_current_stream()
+    return _uploaded((cupy(), current_device(), stream, threading.get_ident()), make, args)
+
+
+@functools.lru_cache(256)
+def _uploaded(place: Hashable, make: Callable[..., np.ndarray], args: tuple[Hashable, ...]) -> Array:
+    return from_host(make(*args))
 
 
 def to_host(array: Array) -> np.ndarray:
@@ -100,6 +117,11 @@ def concatenate(parts: Sequence[Array], axis: int, dtype: DTypeLike) -> Array:
 def cumsum(counts: Array) -> Array:
     """The inclusive int64 prefix sums of a 1-D integer array."""
     return cupy().cumsum(counts, dtype=np.int64) if counts.size else empty(0, np.int64)
+
+
+def sort(keys: Array) -> None:
+    """Sort a contiguous 1-D integer array in place."""
+    keys.sort()
 
 
 def argsort(keys: Array) -> Array:

@@ -2,44 +2,37 @@
 // brings to each output row, or -1. Adjacent threads take adjacent rows, so its loads and stores coalesce.
 
 #include "common.cuh"
-#include "hashing.cuh"
 
-// keys = (sites[order] - corner) @ scale
-__global__ void pack(i64 rows, const i32* sites, i32 columns, const i32* order, Axes corner, Axes scale,
-                     i64* keys) {
-  const i64 i = item();
-  if (i >= rows) return;
-  const i32* site = sites + i64(order[i]) * columns;
-  i64 key = 0;
-  for (int d = 0; d < columns; ++d) key += (site[d] - corner[d]) * scale[d];
-  keys[i] = key;
-}
-
-// A thread makes one binary search for one output and one run of taps with consecutive offsets, and then
-// steps along. runs[r] is the first tap of run r and its offset.
-__global__ void search_sorted(i64 count, const i64* __restrict__ keys, const i32* __restrict__ order,
-                              i64 inputs, const i64* __restrict__ out_keys, const i32* __restrict__ out_order,
-                              i64 rows, const i64* __restrict__ runs, i32* __restrict__ table) {
+// A thread makes one binary search among the sorted inputs, for one output and one run of taps that are
+// adjacent along the last axis, and then steps along. A row of `runs` is the number of a run's first tap, and
+// that tap. Sites are compared whole, so their box may be of any size.
+template <int MAX_COLUMNS>
+__global__ void search(i64 count, i32 columns, const i32* __restrict__ sites, const i32* __restrict__ order,
+                       i64 inputs, const i32* __restrict__ out_sites, const i32* __restrict__ out_order,
+                       i64 rows, Axes stride, const i64* __restrict__ runs, i32* __restrict__ table) {
   if (item() >= count) return;
-  const i64 i = item() % rows, row = out_order[i];
-  const i64* run = runs + item() / rows * 2;
-  i64 wanted = out_keys[i] + run[1];
-  i64 cursor = first_where(inputs, [&](i64 at) { return keys[at] >= wanted; });
-  for (i64 tap = run[0]; tap < run[2]; ++tap, ++wanted) {
-    const bool hit = cursor < inputs && keys[cursor] == wanted;
+  const i64 row = out_order[item() % rows];
+  const i64* run = runs + item() / rows * (1 + columns);
+  i64 wanted[MAX_COLUMNS];  // the last column first
+#pragma unroll
+  for (int i = 0; i < MAX_COLUMNS; ++i) {
+    const int d = columns - 1 - i;
+    wanted[i] = d < 0 ? 0 : out_sites[row * columns + d] * stride[d] + run[1 + d];
+  }
+  const auto compare = [&](i64 place) {  // negative if that input comes before the wanted site
+    const i32* last = sites + i64(order[place]) * columns + columns - 1;
+    i64 difference = 0;
+#pragma unroll
+    for (int i = 0; i < MAX_COLUMNS; ++i)
+      if (i < columns && last[-i] != wanted[i]) difference = last[-i] - wanted[i];
+    return difference;
+  };
+  i64 cursor = first_where(inputs, [&](i64 place) { return compare(place) >= 0; });
+  for (i64 tap = run[0]; tap < run[1 + columns]; ++tap, ++wanted[0]) {
+    const bool hit = cursor < inputs && compare(cursor) == 0;
     table[tap * rows + row] = hit ? order[cursor] : -1;
     cursor += hit;
   }
-}
-
-// A thread looks up stride * out_sites[row] + taps[tap] in the inputs' hash table.
-__global__ void search_hashed(i64 count, const i32* slots, i64 mask, const i32* sites, i32 columns,
-                              const i32* out_sites, i64 rows, Axes stride, const i64* taps, i32* table) {
-  const i64 i = item();
-  if (i >= count) return;
-  const i32* site = out_sites + i % rows * columns;
-  const i64* tap = taps + i / rows * columns;
-  table[i] = find(slots, mask, sites, columns, [&](int d) -> i64 { return site[d] * stride[d] + tap[d]; });
 }
 
 // result[tap, table[tap, row]] = row, where result starts as -1. With `clash`, two rows may want one place,

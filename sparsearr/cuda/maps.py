@@ -4,24 +4,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._interface.sites import OrderedSites
 from .._interface.types import Array, Segments, ceil_div
-from .arrays import arange, argsort, copy, cumsum, empty, from_host, full, to_host
+from .arrays import arange, argsort, constant, copy, cumsum, empty, full, to_host
 from .runtime.launch import Kernel
+from .runtime.tree import FAN, ShortSegments
 
 TILE = 128
-# Sorting takes several launches, which fewer rows than this cannot win back.
-_ROWS_TO_SORT = 8192
+# Sorting by mask takes several launches, which fewer rows or taps than these cannot win back.
+_ROWS_TO_SORT, _TAPS_TO_SORT = 8192, 9
 
-_pack = Kernel("maps.cu", "pack")
-_search_sorted = Kernel("maps.cu", "search_sorted")
-_search_hashed = Kernel("maps.cu", "search_hashed")
+_search = Kernel("maps.cu", "search", MAX_COLUMNS=(4, 17))
 _reverse = Kernel("maps.cu", "reverse")
 _key_pairs = Kernel("maps.cu", "key_pairs")
 _rank_pairs = Kernel("maps.cu", "rank_pairs")
 _renumber = Kernel("maps.cu", "renumber")
 _count_by_row = Kernel("maps.cu", "count_by_row")
 _list_by_row = Kernel("maps.cu", "list_by_row")
-_rank_masks = Kernel("plans.cu", "rank_masks")
+_mask_keys = Kernel("plans.cu", "mask_keys")
 _list_tiles = Kernel("plans.cu", "list_tiles")
 _flag_pairs = Kernel("plans.cu", "flag_pairs")
 _list_pairs = Kernel("plans.cu", "list_pairs")
@@ -63,39 +63,20 @@ class Lists(NamedTuple):
     outputs: Array
 
 
-def pack(sites: Array, order: Array, corner: np.ndarray, scale: np.ndarray) -> Array:
-    keys = empty(len(sites), np.int64)
-    _pack.over(len(sites), sites, sites.shape[1], order, corner, scale, keys)
-    return keys
-
-
-def search_sorted(keys: Array, order: Array, out_keys: Array, out_order: Array, offsets: np.ndarray) -> Pairs:
-    first = np.flatnonzero(np.concatenate([[True], np.diff(offsets) != 1, [True]]))
-    runs = from_host(np.column_stack([first, np.append(offsets, 0)[first]]).astype(np.int64))
-    rows = len(out_order)
-    table = empty((len(offsets), rows), np.int32)
-    _search_sorted.over(
-        (len(first) - 1) * rows, keys, order, len(order), out_keys, out_order, rows, runs, table
-    )
+def search(inputs: OrderedSites, outputs: OrderedSites, stride: np.ndarray, taps: np.ndarray) -> Pairs:
+    (rows, columns), (sites, order, _) = outputs.sites.shape, inputs
+    runs, table = constant(_runs, taps.tobytes(), columns), empty((len(taps), rows), np.int32)
+    arguments = columns, sites, order, len(order), outputs.sites, outputs.order, rows, stride, runs, table
+    _search.over((len(runs) - 1) * rows, *arguments, MAX_COLUMNS=4 if columns <= 4 else 17)
     return Pairs(table, {})
 
 
-def search_hashed(
-    table: Array, sites: Array, out_sites: Array, out_order: Array, stride: np.ndarray, taps: np.ndarray
-) -> Pairs:
-    found = empty((len(taps), len(out_sites)), np.int32)
-    arguments = (
-        table,
-        len(table) - 1,
-        sites,
-        sites.shape[1],
-        out_sites,
-        len(out_sites),
-        stride,
-        from_host(taps),
-    )
-    _search_hashed.over(found.size, *arguments, found)
-    return Pairs(found, {})
+def _runs(data: bytes, columns: int) -> np.ndarray:
+    """The number and the offset of each tap that begins a run along the last axis, and then their count."""
+    taps = np.frombuffer(data, np.int64).reshape(-1, columns)
+    continues = (np.diff(taps, axis=0) == np.eye(columns, dtype=np.int64)[-1]).all(axis=1)
+    first = np.flatnonzero(np.concatenate([[True], ~continues, [True]]))
+    return np.column_stack([first, taps[first % len(taps)]]).astype(np.int64)
 
 
 def from_table(table: Array) -> Pairs:
@@ -156,17 +137,17 @@ def to_segments(pairs: Pairs, with_taps: bool = False) -> tuple[Segments, Array 
     starts, members = cumsum(counts), empty(table.size, np.int32)
     tap_of_pair = empty(table.size, np.int32) if with_taps else None
     _list_by_row.over(rows, table, taps, pairs.flipped, starts, members, tap_of_pair)
-    return Segments(starts, members), tap_of_pair
+    return (ShortSegments if taps < FAN else Segments)(starts, members), tap_of_pair
 
 
 def plan(pairs: Pairs) -> Plan:
     """Rows that have the same taps are brought together, so that a tile can skip the taps that all lack."""
     if "plan" not in pairs.forms:
         table, (taps, rows), order = pairs.table, pairs.table.shape, None
-        if rows >= _ROWS_TO_SORT and taps > 1 and not pairs.alike:
-            ranks = empty(rows, np.int32)
-            _rank_masks.over(rows, table, taps, ranks)
-            order = argsort(ranks)
+        if rows >= _ROWS_TO_SORT and taps >= _TAPS_TO_SORT and not pairs.alike:
+            keys = empty(rows, np.int32)
+            _mask_keys.over(rows, table, taps, keys)
+            order = argsort(keys)
         tiles = ceil_div(rows, TILE)
         shapes = (tiles,), (tiles, taps), (tiles, taps, 32, TILE // 32)
         made = Plan(order, *(empty(shape, np.int32) for shape in shapes))

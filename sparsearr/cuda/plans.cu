@@ -4,14 +4,14 @@
 
 // A sort key for each row: the place of its mask of present taps in Gray-code order, where neighbours differ
 // by one tap. Beyond 31 taps, adjacent ones share a bit.
-__global__ void rank_masks(i64 rows, const i32* table, i32 taps, i32* ranks) {
+__global__ void mask_keys(i64 rows, const i32* table, i32 taps, i32* keys) {
   const i64 row = item();
   if (row >= rows) return;
-  const int share = (taps + 30) / 31;
+  const int taps_per_bit = (taps + 30) / 31;
   u32 mask = 0;
-  for (int j = 0; j < taps; ++j) mask |= u32(table[j * rows + row] >= 0) << j / share;
+  for (int j = 0; j < taps; ++j) mask |= u32(table[j * rows + row] >= 0) << j / taps_per_bit;
   for (int shift = 1; shift < 32; shift *= 2) mask ^= mask >> shift;
-  ranks[row] = i32(mask);
+  keys[row] = i32(mask);
 }
 
 // One warp lists one tile of 128 rows. A lane has the rows lane, lane + 32, lane + 64 and lane + 96.

@@ -79,6 +79,56 @@ __device__ inline Split split(int value, int by) {
   return residue < 0 ? Split{quotient - 1, residue + by} : Split{quotient, residue};
 }
 
+// List in `keys`, in no fixed order, the distinct floor(site / stride) that lie from `low` to `high`. A key
+// is a cell's columns, less `low`, laid end to end in `bits` each and under 64 in all. `table` is a hash table
+// of keys plus 1. Like `summary` it starts as zeros. That gets two words for each column but the batch's, the
+// greatest distances of a cell from `high` and from `low`, and ends with the number of keys.
+template <typename Key>
+__global__ void insert_cells(i64 rows, i32 columns, const i32* sites, Axes stride, Axes low, Axes high,
+                             Axes bits, i64 mask, u64* table, Key* keys, u64* summary) {
+  bool is_new = item() < rows;
+  u64 key = 0;
+  for (int d = 0; is_new && d < columns; ++d) {
+    const int cell = split(sites[item() * columns + d], int(stride[d])).quotient;
+    is_new = low[d] <= cell && cell <= high[d];
+    key = key << bits[d] | u64(cell - low[d]);
+  }
+  for (i64 slot = home_slot(mask, 1, [=](int) { return key; }); is_new; slot = (slot + 1) & mask) {
+    const u64 other = atomicCAS(table + slot, u64(0), key + 1);
+    if (other == 0) break;
+    is_new = other != key + 1;
+  }
+  if (is_new) keys[atomicAdd(summary + 2 * columns, u64(1))] = Key(key);
+
+  const auto raise = [](u64* mark, u32 value) {
+    for (int step = 16; step; step /= 2) value = greater(value, __shfl_xor_sync(WHOLE_WARP, value, step));
+    if (threadIdx.x % 32 == 0 && value > *static_cast<volatile u64*>(mark)) atomicMax(mark, u64(value));
+  };
+  for (int d = columns - 1; d > 0; key >>= bits[d--]) {
+    const i64 offset = i64(key & ((u64(1) << bits[d]) - 1));
+    raise(summary + 2 * d, is_new ? u32(high[d] - low[d] - offset) : 0);
+    raise(summary + 2 * d + 1, is_new ? u32(offset) : 0);
+  }
+}
+
+// The sorted sites of those keys, and 0, 1, 2, ... in `order`. If the keys are `in_order`, each has a thread.
+// If not, each has a warp, which counts the lesser keys.
+template <typename Key>
+__global__ void unpack_cells(i64 threads, bool in_order, i32 columns, const Key* keys, Axes low, Axes bits,
+                             i32* sites, i32* order) {
+  if (item() >= threads) return;
+  u64 key = keys[in_order ? item() : item() / 32];
+  int row = in_order ? int(item()) : 0;
+  if (!in_order) {
+    for (i64 other = threadIdx.x % 32; other < threads / 32; other += 32) row += keys[other] < key;
+    for (int step = 16; step; step /= 2) row += __shfl_xor_sync(WHOLE_WARP, row, step);
+    if (threadIdx.x % 32) return;
+  }
+  order[row] = row;
+  for (int d = columns - 1; d >= 0; key >>= bits[d--])
+    sites[i64(row) * columns + d] = i32(low[d] + i64(key & ((u64(1) << bits[d]) - 1)));
+}
+
 // floor(site / stride) of each site, and whether that lies from `low` to `high`.
 __global__ void floor_divide(i64 count, i32 columns, const i32* sites, Axes stride, Axes low, Axes high,
                              i32* rows, bool* keep) {

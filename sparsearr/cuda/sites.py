@@ -5,24 +5,30 @@ the distinct rows are then sorted, by keys no wider than the box.
 """
 
 import collections
+import functools
 import itertools
 from collections.abc import Iterator
 
 import numpy as np
 
+from .._interface.sites import OrderedSites
 from .._interface.types import Array, Box, ceil_div
 from . import hashing
-from .arrays import arange, argsort, astype, empty, from_host, full, gather_rows, to_host
-from .runtime.launch import BLOCK, INDICES, Kernel
+from .arrays import arange, argsort, astype, constant, empty, full, gather_rows, sort, to_host
+from .runtime.launch import BLOCK, INDICES, WARP, Kernel
 
 _MAX_FIELDS = 17  # what `Axes` holds
 _BOUND_ROWS, _BOUND_BLOCKS = 8 * BLOCK, 256  # a block's least share of a column, and a column's most blocks
+# So few keys are put in order by counting the lesser ones, which needs no launch of its own.
+_MAX_RANK_SORT = 4096
 
 _bounds = Kernel("sites.cu", "bounds", Key=INDICES)
 _insert_distinct = Kernel("sites.cu", "insert_distinct", Key=INDICES)
 _rank_keys = Kernel("sites.cu", "rank_keys")
 _read_ranks = Kernel("sites.cu", "read_ranks")
 _pack_columns = Kernel("sites.cu", "pack_columns", Key=INDICES, Word=("u32", "u64"))
+_insert_cells = Kernel("sites.cu", "insert_cells", Key=("u32", "u64"))
+_unpack_cells = Kernel("sites.cu", "unpack_cells", Key=("u32", "u64"))
 _floor_divide = Kernel("sites.cu", "floor_divide")
 _output_coords = Kernel("sites.cu", "output_coords")
 _ravel = Kernel("sites.cu", "ravel")
@@ -104,28 +110,63 @@ def _passes(bits: list[int]) -> Iterator[tuple[int, int]]:
         stop = start
 
 
-def downsample(sites: Array, stride: np.ndarray, limit: Box) -> tuple[Array, Array]:
+def downsample(sites: Array, box: Box, stride: np.ndarray, limit: Box) -> OrderedSites:
+    """Waits for the GPU, once. A cell is packed into one key, so sorting carries no payload."""
+    (rows, columns), steps = sites.shape, stride.tolist()
+    low = [max(least // step, edge) for least, step, edge in zip(box[0], steps, limit[0], strict=True)]
+    high = [min(most // step, edge) for most, step, edge in zip(box[1], steps, limit[1], strict=True)]
+    bits = [(most - least).bit_length() for least, most in zip(low, high, strict=True)]
+    if sum(bits) >= 64:
+        return _downsample_unpacked(sites, box, stride, limit)
+    table, summary = full(1 << (2 * rows).bit_length(), 0, np.uint64), full(2 * columns + 1, 0, np.uint64)
+    keys = empty(rows, np.uint32 if sum(bits) <= 32 else np.uint64)
+    _insert_cells.over(rows, columns, sites, steps, low, high, bits, len(table) - 1, table, keys, summary)
+    *marks, count = to_host(summary).tolist()
+    if in_order := count > _MAX_RANK_SORT:
+        sort(keys[:count])
+    cells, order = empty((count, columns), np.int32), empty(count, np.int32)
+    _unpack_cells.over(count if in_order else count * WARP, in_order, columns, keys, low, bits, cells, order)
+    least = [high[d] - marks[2 * d] if count else 0 for d in range(1, columns)]
+    most = [low[d] + marks[2 * d + 1] if count else 0 for d in range(1, columns)]
+    return OrderedSites(cells, order, ((box[0][0], *least), (box[1][0], *most)))
+
+
+def _downsample_unpacked(sites: Array, box: Box, stride: np.ndarray, limit: Box) -> OrderedSites:
     rows, keep = empty(sites.shape, np.int32), empty(len(sites), bool)
     _floor_divide.over(len(sites), sites.shape[1], sites, stride, *limit, rows, keep)
-    return rows, keep
+    first, _, (low, high) = unique(rows, keep)
+    box = (box[0][0], *low[1:]), (box[1][0], *high[1:])
+    return OrderedSites(gather_rows(rows, first), arange(len(first)), box)
 
 
 def output_coords(
     sites: Array, stride: np.ndarray, taps: np.ndarray, limit: Box, transposed: bool
 ) -> tuple[Array, Array | None]:
     """Each site gets as many rows as any site can need, so nothing has to be counted first."""
-    ones = np.ones_like(stride)
-    up, down, shifts = (stride, ones, taps) if transposed else (ones, stride, -(taps // stride))
-    residues = taps % down
-    width = max(collections.Counter(map(bytes, residues)).values())
+    steps, ones, data = tuple(stride.tolist()), (1,) * len(stride), taps.tobytes()
+    up, down = (steps, ones) if transposed else (ones, steps)
+    width = _most_taps_per_residue(data, down)
     if (count := len(sites) * width) >= 2**31:
         raise ValueError(
             f"the kernel reaches up to {count:,} sites, counting repeats, and the limit is 2**31 - 1"
         )
-    table = from_host(np.stack([residues, shifts], 1)[np.lexsort(residues.T[::-1])])
+    table = constant(_residues_and_shifts, data, down, transposed)
     rows, keep = empty((count, sites.shape[1]), np.int32), empty(count, bool)
     _output_coords.over(count, sites.shape[1], width, sites, up, down, len(taps), table, *limit, rows, keep)
     return rows, keep
+
+
+@functools.lru_cache(128)
+def _most_taps_per_residue(data: bytes, down: tuple[int, ...]) -> int:
+    taps = np.frombuffer(data, np.int64).reshape(-1, len(down))
+    return max(collections.Counter(map(bytes, taps % down)).values())
+
+
+def _residues_and_shifts(data: bytes, down: tuple[int, ...], transposed: bool) -> np.ndarray:
+    """The taps as the kernel `output_coords` takes them."""
+    taps = np.frombuffer(data, np.int64).reshape(-1, len(down))
+    residues, shifts = taps % down, taps if transposed else -(taps // down)
+    return np.stack([residues, shifts], 1)[np.lexsort(residues.T[::-1])]
 
 
 def ravel(sites: Array, shape: tuple[int, ...]) -> Array:

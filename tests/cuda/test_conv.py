@@ -10,13 +10,6 @@ from tests.support.checks import assert_equal
 from tests.support.inputs import BFLOAT16, normal, random_sites, tensor_on
 
 
-@pytest.fixture
-def gpu(device):
-    if device.name == "cpu":
-        pytest.skip("about the GPU's kernels")
-    return device
-
-
 def check_exact(device, rows, channels, dtype, kernel_size=(3, 1), groups=1, **options):
     rng = np.random.default_rng(rows)
     sites = random_sites(rng, rows, (rows // 5, 10))
@@ -60,6 +53,7 @@ def test_a_small_level_splits_its_loop(gpu, dtype):
 @pytest.mark.parametrize(("dtype", "groups"), [("float16", 1), ("float32", 2), ("float32", 8)])
 def test_sorted_rows_and_several_slices(gpu, dtype, groups, monkeypatch):
     monkeypatch.setattr(maps, "_ROWS_TO_SORT", 1)
+    monkeypatch.setattr(maps, "_TAPS_TO_SORT", 2)
     check_exact(gpu, 600, (8, 8), dtype, groups=groups)
 
 

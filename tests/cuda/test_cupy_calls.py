@@ -136,6 +136,7 @@ def test_the_stand_in_has_no_keyword_that_cupy_lacks(cupy):
         "ndarray.astype": ((x,), {"dtype": f8, "copy": False}),
         "ndarray.copy": ((x,), {}),
         "ndarray.fill": ((x,), {"value": 1}),
+        "ndarray.sort": ((x,), {}),
         "ndarray.get": ((x,), {}),
         "cuda.Device": ((), {"device": 0}),
         "cuda.Stream": ((), {"non_blocking": True}),

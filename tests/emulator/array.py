@@ -218,6 +218,13 @@ class ndarray:
         copy_into(self, value)
 
     @method
+    def sort(self):
+        if not self.flags.c_contiguous:
+            raise NotImplementedError("Sorting non-contiguous array is not supported.")
+        count("routines", "sort")
+        self._write(np.sort(self._read()))
+
+    @method
     def get(self):
         with self.device:
             values = self._read().copy()

@@ -14,7 +14,7 @@ import sparsearr as sa
 
 from ..._core import backends, dtypes
 from ..._core.backends import CPU, Backend
-from ...cuda.runtime import gpu
+from ...cuda.runtime import gpu, launch
 from . import cases, system
 from .cases import Case
 
@@ -98,6 +98,7 @@ def _check_cpu() -> float:
     return _compare({"result": y.features, "d_x": d_x, "d_weight": d_weight}, expected, TOLERANCES["float32"])
 
 
+@launch.checking()
 def _check_gpu(case: Case, backend: Backend) -> float:
     """The GPU must agree with the CPU, and give the same bits again on a stream that waits for no other."""
     first = _run(case, backend)

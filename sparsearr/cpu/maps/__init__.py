@@ -1,12 +1,14 @@
 """Kernel maps: which input row each tap brings to each output row. Building and converting them."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
 
+from ..._interface.sites import OrderedSites
 from ..._interface.types import Segments, ceil_div
 from ..arrays import arange, concatenate, empty, full, gather_rows
-from ..hashing import find_slot, home_slot
+from ..hashing import find_slot, home_slot, index
 from ..runtime.jit import In, Out, kernel
 from ..runtime.threads import parallel
 from .pairs import TILE, Pairs
@@ -14,6 +16,26 @@ from .sweep import WINDOW, pack_keys, sweep, unfold
 
 # Tiles are searched in batches of about this many (row, tap) candidates, which bounds the scratch memory.
 _BATCH = 1 << 17
+
+
+def search(inputs: OrderedSites, outputs: OrderedSites, stride: np.ndarray, taps: np.ndarray) -> Pairs:
+    """Search sorted packed keys if every site that can be asked for has one, else a hash table."""
+    (sites, order, box), (out_sites, out_order, (first, last)) = inputs, outputs
+    steps, nearest, furthest = stride.tolist(), taps.min(axis=0).tolist(), taps.max(axis=0).tolist()
+    low = [min(f, s * c + t) for f, s, c, t in zip(box[0], steps, first, nearest, strict=True)]
+    high = [max(f, s * c + t) for f, s, c, t in zip(box[1], steps, last, furthest, strict=True)]
+    extents = [b - a + 1 for a, b in zip(low, high, strict=True)]
+    if math.prod(extents) >= 2**62:
+        return search_hashed(index(sites), sites, out_sites, out_order, stride, taps)
+
+    # A key is a site's position in that box, so a neighbour's key is the key plus a constant.
+    scale = np.array([math.prod(extents[d + 1 :]) for d in range(len(extents))], np.int64)
+    keys = pack(sites, order, np.array(low, np.int64), scale)
+    if inputs is outputs and max(steps) == 1:
+        return search_sorted(keys, order, keys, order, taps @ scale)
+    corner = np.array(first, np.int64)
+    out_keys = pack(out_sites, out_order, corner, scale * np.where(corner < last, stride, 0))
+    return search_sorted(keys, order, out_keys, out_order, (corner * stride + taps - low) @ scale)
 
 
 def pack(sites: np.ndarray, order: np.ndarray, corner: np.ndarray, scale: np.ndarray) -> np.ndarray:

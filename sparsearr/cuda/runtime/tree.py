@@ -4,12 +4,16 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
-from ..._interface.types import Array
+from ..._interface.types import Array, Segments
 from ..arrays import empty
 from .launch import Kernel
 
-_FAN = 64  # as FAN_BITS in tree.cuh
+FAN = 64  # as FAN_BITS in tree.cuh
 _FEWEST_NODES = 4  # a level with fewer is not worth its launch
+
+
+class ShortSegments(Segments):
+    """Segments of fewer than `FAN` members each, which no node of the tree could serve."""
 
 
 def over_tree(
@@ -19,7 +23,8 @@ def over_tree(
     starts, members = segments
     size, length, channels = len(starts) - 1, len(members), values.shape[1]
     levels: list[int] = []
-    while size and (width := length // _FAN ** (len(levels) + 1)) >= _FEWEST_NODES:
+    deep = size and not isinstance(segments, ShortSegments)
+    while deep and (width := length // FAN ** (len(levels) + 1)) >= _FEWEST_NODES:
         levels.append(width)
     arrays = starts, members, values, empty((sum(levels), channels), node_type)
     for done, tasks in enumerate([*levels, size]):

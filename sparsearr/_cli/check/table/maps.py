@@ -29,6 +29,8 @@ GROUPS = [
     ),
     Group(
         "map of far-flung sites",
-        check_only={"kernel_map, hashed": lambda on: call(sa.kernel_map, on.new_grid(spread=2**30), 3)},
+        check_only={
+            "kernel_map, far apart": lambda on: call(sa.kernel_map, on.new_grid(spread=2**30), 3, stride=2)
+        },
     ),
 ]

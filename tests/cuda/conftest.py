@@ -1,0 +1,8 @@
+import pytest
+
+
+@pytest.fixture
+def gpu(device):
+    if device.name == "cpu":
+        pytest.skip("about the GPU's kernels")
+    return device
