@@ -7,7 +7,7 @@ BENCH_CUDA ?= cuda13
 PYTEST = .venv/bin/python -m pytest -n auto --maxprocesses 4 --dist worksteal
 INSTALL = $(@D)/bin/python -m pip install --quiet --no-compile --disable-pip-version-check
 
-.PHONY: demo test test-cuda test-variants test-interop test-wheel lint bench bench-cuda
+.PHONY: demo test test-cuda test-variants test-interop test-wheel lint docs bench bench-cuda
 
 demo: .venv/.demo
 	.venv/bin/python -m sparsearr demo $(ARGS)
@@ -37,6 +37,10 @@ lint: .venv/.installed
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 
+# The manual and the docstrings as a searchable site. Open build/site/index.html.
+docs: .venv-docs/.installed
+	.venv-docs/bin/sphinx-build --quiet --fresh-env --conf-dir docs/_site . build/site $(ARGS)
+
 bench: .venv-bench/.installed
 	.venv-bench/bin/python -m benchmarks $(ARGS)
 
@@ -47,9 +51,10 @@ bench-cuda: .venv-bench-cuda/.installed
 .venv/.demo: EXTRAS = io
 .venv/.installed: EXTRAS = test,lint
 .venv-interop/.installed: EXTRAS = test-interop
+.venv-docs/.installed: EXTRAS = docs
 .venv-bench/.installed: EXTRAS = bench
 .venv-bench-cuda/.installed: EXTRAS = bench-cuda,$(BENCH_CUDA)
-.venv/.demo .venv/.installed .venv-interop/.installed .venv-bench/.installed .venv-bench-cuda/.installed: pyproject.toml
+.venv/.demo .venv/.installed .venv-interop/.installed .venv-docs/.installed .venv-bench/.installed .venv-bench-cuda/.installed: pyproject.toml
 	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
 	$(INSTALL) --editable ".[$(EXTRAS)]"
 	touch $@
