@@ -17,9 +17,10 @@ from .cpu.runtime.threads import get_num_threads, set_num_threads
 from .ops.activations import elu, gelu, leaky_relu, relu
 from .ops.batches import stack, unstack
 from .ops.conv import conv, conv_backward, conv_forward, conv_transpose
+from .ops.coo import from_coo, to_coo
 from .ops.deform import deform_conv
 from .ops.fields import correlate, label
-from .ops.interpolation import interpolate, splat
+from .ops.interpolation import deposit, interpolate, splat
 from .ops.linear import linear
 from .ops.losses import binary_cross_entropy, cross_entropy
 from .ops.norms import batch_norm, batch_stats, instance_norm, layer_norm
@@ -27,8 +28,9 @@ from .ops.order import hilbert_decode, hilbert_encode, morton_decode, morton_enc
 from .ops.points import devoxelize, group_points, segment_reduce, voxelize
 from .ops.pooling import avg_pool, broadcast, global_pool, max_pool, sum_pool, unpool
 from .ops.sampling import ms_deform_attn, msmv_sampling
-from .ops.sites import concatenate, prune, reindex, union
+from .ops.sites import align, concatenate, prune, reindex, union
 from .ops.sorting import argsort, sort, topk
+from .ops.transforms import crop, flip, shift, transpose
 from .ops.volumes import from_dense, todense
 
 __version__ = "0.1.0"
@@ -38,6 +40,7 @@ __all__ = [
     "HashTable",
     "KernelMap",
     "SparseTensor",
+    "align",
     "argsort",
     "avg_pool",
     "batch_norm",
@@ -50,16 +53,20 @@ __all__ = [
     "conv_forward",
     "conv_transpose",
     "correlate",
+    "crop",
     "cross_entropy",
     "cross_taps",
     "csr",
     "deform_conv",
     "dense",
+    "deposit",
     "detection",
     "devoxelize",
     "differentiable",
     "elu",
     "empty_cache",
+    "flip",
+    "from_coo",
     "from_dense",
     "gelu",
     "get_num_threads",
@@ -92,13 +99,16 @@ __all__ = [
     "save",
     "segment_reduce",
     "set_num_threads",
+    "shift",
     "sort",
     "spatial_order",
     "splat",
     "stack",
     "sum_pool",
+    "to_coo",
     "todense",
     "topk",
+    "transpose",
     "union",
     "unique",
     "unpool",

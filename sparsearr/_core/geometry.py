@@ -1,5 +1,7 @@
 """The one geometry of convolution and pooling: fine site `stride * o + tap` pairs with coarse site `o`."""
 
+from __future__ import annotations
+
 import functools
 import math
 from dataclasses import dataclass
@@ -7,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from .._interface.types import IntPerAxis
 from . import backends, checks
 from .checks import INT32_MAX, INT32_MIN, MAX_AXES, MAX_TAPS
 
@@ -109,12 +112,29 @@ def _require_int32(low: int, high: int) -> None:
         raise ValueError(f"the kernel's taps run from {low} to {high}, but must fit int32")
 
 
-def cross_taps(kernel_size: Any, ndim: int) -> np.ndarray:
-    """The `(K, ndim)` int32 taps of a cross: the centre, and the rest of a box's middle line along each axis.
+def cross_taps(kernel_size: IntPerAxis, ndim: int) -> np.ndarray:
+    """The offsets of a cross-shaped kernel: the centre, and the line through it along each axis.
 
-        y = sa.conv(x, weight, taps=sa.cross_taps(3, x.ndim))
+    Parameters
+    ----------
+    kernel_size : int or sequence of int
+        The odd length of each line.
+    ndim : int
+        The number of axes.
 
-    They are sorted lexicographically, like a box's. Each `kernel_size` is odd.
+    Returns
+    -------
+    ndarray
+        `(K, ndim)` int32, for the `taps` of `conv`. They are sorted lexicographically, like a box's.
+
+    See Also
+    --------
+    conv, kernel_map
+
+    Examples
+    --------
+    >>> sa.cross_taps(3, 2).tolist()
+    [[-1, 0], [0, -1], [0, 0], [0, 1], [1, 0]]
     """
     ndim = checks.integer(ndim, "ndim", 1, MAX_AXES)
     size = checks.per_axis(kernel_size, "kernel_size", ndim, 1)

@@ -1,11 +1,13 @@
 """The set of sites that features live on."""
 
+from __future__ import annotations
+
 import weakref
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
-from .._interface.types import Array, Box
+from .._interface.types import Array, ArrayLike, Box, FloatPerAxis, IntPerAxis
 from . import backends, checks, frames
 from .backends import Backend
 from .frames import Frame
@@ -18,15 +20,32 @@ _MIN_CHAIN_SITES = 1024
 
 
 class Grid:
-    """An immutable set of distinct sites, in the order given.
-
-        grid = sa.Grid([[0, 0], [2, 1]], spatial_shape=(4, 4), voxel_size=0.5)
-
-    `coords` is `(N, D)`, of any integer type, and may be negative. `batch` is `(N,)`, and all 0 by default.
-    With `spatial_shape`, sites lie in `0 <= c < spatial_shape`; without it the grid is unbounded. Site `c` is
-    the cell from `origin + c * voxel_size` to one `voxel_size` further.
+    """An immutable set of distinct voxel coordinates, or sites, in the order given.
 
     A grid remembers its kernel maps and the grids derived from it, until `clear_cache()`.
+
+    Parameters
+    ----------
+    coords : array_like
+        `(N, D)` integers, on 1 to 16 axes. They may be negative, and have no batch column.
+    batch : array_like, optional
+        The `(N,)` batch entry of each site: all 0 by default.
+    spatial_shape : int or sequence of int, optional
+        With it, sites lie in `0 <= c < spatial_shape`. Without it they may be any int32.
+    batch_size : int, optional
+        The number of batch entries: by default one more than the largest id.
+    voxel_size, origin : float or sequence of float
+        Site `c` is the cell from `origin + c * voxel_size` to one `voxel_size` further.
+
+    See Also
+    --------
+    SparseTensor : Features on a grid.
+    voxelize : The grid of a point cloud.
+
+    Examples
+    --------
+    >>> sa.Grid([[0, 0], [2, 1]], spatial_shape=(4, 4), voxel_size=0.5)
+    <Grid: 2 sites, shape (4, 4), voxel_size=0.5, cpu>
     """
 
     __slots__ = (
@@ -46,13 +65,13 @@ class Grid:
 
     def __init__(
         self,
-        coords: Any,
-        batch: Any = None,
+        coords: ArrayLike,
+        batch: ArrayLike | None = None,
         *,
-        spatial_shape: Any = None,
+        spatial_shape: IntPerAxis | None = None,
         batch_size: int | None = None,
-        voxel_size: Any = 1.0,
-        origin: Any = 0.0,
+        voxel_size: FloatPerAxis = 1.0,
+        origin: FloatPerAxis = 0.0,
     ) -> None:
         backend = backends.of(coords=coords, batch=batch)
         rows = site_rows(coords, batch, backend)
@@ -74,9 +93,7 @@ class Grid:
         self.clear_cache()
 
     @classmethod
-    def _of(
-        cls, backend: Backend, sites: Array, box: Box, frame: Frame, order: Array | None = None
-    ) -> "Grid":
+    def _of(cls, backend: Backend, sites: Array, box: Box, frame: Frame, order: Array | None = None) -> Grid:
         """A grid on trusted `(N, 1 + D)` int32 sites, which no caller holds. `order` sorts them, if known."""
         grid = object.__new__(cls)
         grid._set(backend, sites, box, frame, order)
@@ -85,7 +102,7 @@ class Grid:
     @classmethod
     def _merging(
         cls, backend: Backend, rows: Array, keep: Array | None, frame: Frame, parent: Box | None = None
-    ) -> tuple["Grid", Array]:
+    ) -> tuple[Grid, Array]:
         """The sorted grid of the distinct `rows` where `keep`, and each one's place in it, or -1.
 
         The batch entries in `parent` still exist when all their sites are dropped, or not listed at all.
@@ -97,7 +114,16 @@ class Grid:
         return cls._of(backend, sites, box, frame, backend.arrays.arange(len(sites))), inverse
 
     def clear_cache(self) -> None:
-        """Forget the index, the kernel maps and the derived grids. Maps that you hold stay valid."""
+        """Forget the index, the kernel maps and the derived grids. Maps that you hold stay valid.
+
+        Examples
+        --------
+        >>> grid = sa.Grid([[0], [1]])
+        >>> kmap = sa.kernel_map(grid, 3)
+        >>> grid.clear_cache()
+        >>> kmap.num_pairs
+        4
+        """
         self._table: Array | None = None
         self._readonly: dict[str, np.ndarray] = {}
         self._derived: dict[Any, Grid | weakref.ref[Grid]] = {}
@@ -156,8 +182,26 @@ class Grid:
     def __len__(self) -> int:
         return len(self._sites)
 
-    def lookup(self, coords: Any, batch: Any = None) -> Array:
-        """The int32 row of each of these `(M, D)` sites, or -1 where it is absent."""
+    def lookup(self, coords: ArrayLike, batch: ArrayLike | None = None) -> Array:
+        """Find the rows of sites.
+
+        Parameters
+        ----------
+        coords : array_like
+            `(M, D)` integers.
+        batch : array_like, optional
+            Their `(M,)` batch entries: all 0 by default.
+
+        Returns
+        -------
+        ndarray
+            `(M,)` int32 rows, with -1 where a site is absent.
+
+        Examples
+        --------
+        >>> sa.Grid([[0, 0], [2, 1]]).lookup([[2, 1], [9, 9]]).tolist()
+        [1, -1]
+        """
         backend = backends.of(grid=self, coords=coords, batch=batch)
         queries = site_rows(coords, batch, backend)
         if queries.shape[1] != 1 + self.ndim:
@@ -165,14 +209,36 @@ class Grid:
         return backend.hashing.lookup(self._hashed(), self._sites, queries)
 
     def centers(self) -> Array:
-        """The `(N, D)` float64 position in space of each site's centre."""
+        """The position in space of each site's centre, as `(N, D)` float64.
+
+        Examples
+        --------
+        >>> sa.Grid([[0, 2]], voxel_size=0.5, origin=10).centers().tolist()
+        [[10.25, 11.25]]
+        """
         arrays = self._backend.arrays
         lattice = arrays.apply(np.add, arrays.copy(self._sites[:, 1:], np.float64), 0.5)
         scaled = arrays.apply(np.multiply, lattice, arrays.from_host(self.voxel_size))
         return arrays.apply(np.add, scaled, arrays.from_host(self.origin))
 
-    def to_lattice(self, points: Any) -> Array:
-        """`(points - origin) / voxel_size - 0.5` in float64, which puts the centre of site `c` at `c`."""
+    def to_lattice(self, points: ArrayLike) -> Array:
+        """Convert points in space to the positions that `interpolate` takes, with site `c`'s centre at `c`.
+
+        Parameters
+        ----------
+        points : array_like
+            `(..., D)`.
+
+        Returns
+        -------
+        ndarray
+            `(points - origin) / voxel_size - 0.5`, in float64.
+
+        Examples
+        --------
+        >>> sa.Grid([[0, 2]], voxel_size=0.5, origin=10).to_lattice([[10.25, 11.5]]).tolist()
+        [[0.0, 2.5]]
+        """
         arrays = backends.of(grid=self, points=points).arrays
         points = checks.array(points, "points", self._backend)
         if points.shape[-1:] != (self.ndim,):
@@ -182,8 +248,24 @@ class Grid:
             np.subtract, arrays.apply(np.divide, shifted, arrays.from_host(self.voxel_size)), 0.5
         )
 
-    def replace(self, **options: Any) -> "Grid":
-        """The same sites with another `spatial_shape`, `batch_size`, `voxel_size` or `origin`."""
+    def replace(self, **options: Any) -> Grid:
+        """The same sites, with other options.
+
+        Parameters
+        ----------
+        **options
+            Any of `spatial_shape`, `batch_size`, `voxel_size` and `origin`.
+
+        Returns
+        -------
+        Grid
+            A new grid, which remembers no maps.
+
+        Examples
+        --------
+        >>> sa.Grid([[0, 2]]).replace(spatial_shape=3).spatial_shape
+        (3, 3)
+        """
         if unknown := options.keys() - set(Frame._fields):
             raise TypeError(f"replace() takes {', '.join(Frame._fields)}, not {', '.join(sorted(unknown))}")
         options = self._frame._asdict() | options
@@ -204,7 +286,7 @@ class Grid:
             table = self._table = self._backend.hashing.index(self._sites)
         return table
 
-    def _has_sites_of(self, other: "Grid") -> bool:
+    def _has_sites_of(self, other: Grid) -> bool:
         """Whether two grids of one device hold the same sites in the same order."""
         if self._sites is other._sites:
             return True
@@ -213,16 +295,16 @@ class Grid:
         arrays = self._backend.arrays
         return not len(arrays.nonzero(arrays.apply(np.not_equal, self._sites, other._sites)))
 
-    def _equals(self, other: "Grid") -> bool:
+    def _equals(self, other: Grid) -> bool:
         """Whether one could stand in for the other. Empty grids have nothing to share, and never do."""
         return self._frame == other._frame and len(self) > 0 and self._has_sites_of(other)
 
-    def _child(self, key: Any) -> "Grid | None":
+    def _child(self, key: Any) -> Grid | None:
         """The grid derived from this one under `key`, if it is still known."""
         known = self._derived.get(key)
         return known() if isinstance(known, weakref.ref) else known
 
-    def _adopt(self, key: Any, child: "Grid") -> "Grid":
+    def _adopt(self, key: Any, child: Grid) -> Grid:
         """Remember a newly derived grid. Gives the grid to use: this one, if the sites have not changed."""
         if self._equals(child):
             self._derived[key] = weakref.ref(self)
@@ -236,7 +318,7 @@ class Grid:
         self._derived.setdefault(key, child)
         return child if (kept := self._child(key)) is None else kept
 
-    def _to(self, backend: Backend) -> "Grid":
+    def _to(self, backend: Backend) -> Grid:
         if backend is self._backend:
             return self
         sites = backend.arrays.from_host(self._backend.arrays.to_host(self._sites))
@@ -247,7 +329,7 @@ class Grid:
         return Grid._restore, (sites[:, 1:].copy(), sites[:, 0].copy(), self._frame._asdict(), self.device)
 
     @classmethod
-    def _restore(cls, coords: np.ndarray, batch: np.ndarray, options: dict[str, Any], device: str) -> "Grid":
+    def _restore(cls, coords: np.ndarray, batch: np.ndarray, options: dict[str, Any], device: str) -> Grid:
         return Grid(coords, batch, **options)._to(backends.named(device))
 
     def _describe(self) -> str:
@@ -282,6 +364,13 @@ def batch_ids(batch: Any, rows: int, backend: Backend) -> Array:
     if batch.shape != (rows,):
         raise ValueError(f"batch must have shape ({rows},), one id for each row, not {batch.shape}")
     return batch
+
+
+class HasGrid(Protocol):
+    """A tensor, where only its sites matter."""
+
+    @property
+    def grid(self) -> Grid: ...
 
 
 def grid_of(value: Any, name: str) -> Grid:

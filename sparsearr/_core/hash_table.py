@@ -1,23 +1,38 @@
 """Finding and merging integer keys."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np
 
-from .._interface.types import Array
+from .._interface.types import Array, ArrayLike
 from . import backends, checks, reductions
 from .backends import Backend
 
 
 class HashTable:
-    """An immutable table of distinct integer keys, of shape `(N,)` or `(N, D)`. Keys are compared whole.
+    """An immutable hash table from integer keys, such as coordinates, to their row numbers.
 
-    rows = sa.HashTable([7, 3, 9]).lookup([9, 4])  # [2, -1]
+    Parameters
+    ----------
+    keys : array_like
+        `(N,)` or `(N, D)` distinct integers of any type. They are compared whole, never by digest.
+
+    See Also
+    --------
+    unique : Merge repeated keys first.
+    Grid.lookup
+
+    Examples
+    --------
+    >>> sa.HashTable([7, 3, 9]).lookup([9, 4]).tolist()
+    [2, -1]
     """
 
     __slots__ = ("_backend", "_keys", "_shape", "_table", "_unsigned")
 
-    def __init__(self, keys: Any) -> None:
+    def __init__(self, keys: ArrayLike) -> None:
         self._backend = backend = backends.of(keys=keys)
         keys = _keys(keys, backend)
         self._shape, self._unsigned = keys.shape, keys.dtype == np.uint64
@@ -35,8 +50,24 @@ class HashTable:
         """`"cpu"`, or `"cuda:0"` and so on."""
         return self._backend.device
 
-    def lookup(self, queries: Any) -> Array:
-        """The int32 row of each query among the keys, or -1 where it is absent."""
+    def lookup(self, queries: ArrayLike) -> Array:
+        """Find the rows of keys.
+
+        Parameters
+        ----------
+        queries : array_like
+            `(M,)` or `(M, D)` integers, like the keys.
+
+        Returns
+        -------
+        ndarray
+            `(M,)` int32 rows, with -1 where a key is absent.
+
+        Examples
+        --------
+        >>> sa.HashTable([[0, 1], [2, 3]]).lookup([[2, 3], [3, 2]]).tolist()
+        [1, -1]
+        """
         backend = backends.of(table=self, queries=queries)
         queries = checks.integers(queries, "queries", backend)
         if queries.ndim != len(self._shape) or queries.shape[1:] != self._shape[1:]:
@@ -51,7 +82,7 @@ class HashTable:
         return HashTable._restore, (keys.view(np.uint64) if self._unsigned else keys, self.device)
 
     @classmethod
-    def _restore(cls, keys: np.ndarray, device: str) -> "HashTable":
+    def _restore(cls, keys: np.ndarray, device: str) -> HashTable:
         return HashTable(backends.named(device).arrays.from_host(keys))
 
     def __repr__(self) -> str:
@@ -59,11 +90,31 @@ class HashTable:
 
 
 def unique(
-    keys: Any, return_index: bool = False, return_inverse: bool = False, return_counts: bool = False
+    keys: ArrayLike, return_index: bool = False, return_inverse: bool = False, return_counts: bool = False
 ) -> Any:
-    """The distinct rows of `(N,)` or `(N, D)` integer keys, sorted, as `np.unique(keys, axis=0, ...)`.
+    """Find the distinct rows of integer keys, sorted: a fast `np.unique(keys, axis=0)`.
 
-    distinct, inverse = sa.unique(coords, return_inverse=True)
+    Parameters
+    ----------
+    keys : array_like
+        `(N,)` or `(N, D)` integers.
+    return_index, return_inverse, return_counts : bool
+        Also give each distinct row's first place, each key's distinct row, or how often each occurs.
+
+    Returns
+    -------
+    ndarray or tuple of ndarray
+        The distinct rows, and then the int64 arrays asked for.
+
+    See Also
+    --------
+    HashTable, segment_reduce
+
+    Examples
+    --------
+    >>> distinct, inverse = sa.unique([7, 3, 7], return_inverse=True)
+    >>> distinct.tolist(), inverse.tolist()
+    ([3, 7], [1, 0, 1])
     """
     backend = backends.of(keys=keys)
     arrays, keys = backend.arrays, _keys(keys, backend)

@@ -1,22 +1,33 @@
 """Kernel maps, for people who hold them themselves."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np
 
-from .._interface.types import Array
+from .._interface.types import Array, ArrayLike, IntPerAxis
 from . import backends, checks, dtypes, memory
 from .backends import Backend, Pairs
 from .geometry import Geometry, geometry
-from .grid import Grid, grid_of
+from .grid import Grid, HasGrid, grid_of
 from .output_sites import output_grid
 from .rulebook import Rulebook, find_rulebook
 
 
 class KernelMap:
-    """Which input row each tap brings to each output row. It is immutable, and made by `kernel_map`.
+    """The neighbour pairs of a sparse convolution: which input row each tap brings to each output row.
 
-    inputs, outputs = sa.kernel_map(x, 3).pairs(0)
+    Other libraries call this a rulebook, or indice pairs. It is immutable, and made by `kernel_map`.
+
+    See Also
+    --------
+    kernel_map, conv_forward, conv_backward
+
+    Examples
+    --------
+    >>> sa.kernel_map(sa.Grid([[0], [1], [5]]), 2, stride=2)
+    <KernelMap: 2 taps, 3 to 2 rows, cpu>
     """
 
     __slots__ = ("_geometry", "_input", "_output", "_rulebook", "_transposed")
@@ -33,7 +44,7 @@ class KernelMap:
     @classmethod
     def _of(
         cls, source: Grid, target: Grid, shape: Geometry, transposed: bool, known: Rulebook | None = None
-    ) -> "KernelMap":
+    ) -> KernelMap:
         self = object.__new__(cls)
         self._input, self._output, self._geometry, self._transposed = source, target, shape, transposed
         self._rulebook = known or (
@@ -62,7 +73,7 @@ class KernelMap:
         return self._backend.maps.count(self._rulebook.pairs(False))
 
     @property
-    def T(self) -> "KernelMap":
+    def T(self) -> KernelMap:
         """The same pairs and taps, with inputs and outputs exchanged."""
         return KernelMap._of(self._output, self._input, self._geometry, not self._transposed, self._rulebook)
 
@@ -74,21 +85,56 @@ class KernelMap:
         return self._rulebook.pairs(self._transposed)
 
     def pairs(self, k: int) -> tuple[Array, Array]:
-        """The int32 input rows and output rows of tap `k`, in order of output row."""
+        """The rows that one tap joins.
+
+        Parameters
+        ----------
+        k : int
+            The tap's number in `taps`.
+
+        Returns
+        -------
+        inputs, outputs : ndarray
+            int32 rows, in order of output row.
+
+        Examples
+        --------
+        >>> [rows.tolist() for rows in sa.kernel_map(sa.Grid([[0], [1], [5]]), 3).pairs(0)]
+        [[0], [1]]
+        """
         return self._backend.maps.of_tap(
             self._pairs(), checks.integer(k, "k", 0, len(self._geometry.taps) - 1)
         )
 
     def neighbors(self) -> Array:
-        """A new `(N_out, K)` int32 table of input rows, with -1 where a site is absent."""
+        """A new `(N_out, K)` int32 table of input rows, with -1 where a site is absent.
+
+        Examples
+        --------
+        >>> sa.kernel_map(sa.Grid([[0], [1]]), 3).neighbors().tolist()
+        [[-1, 0, 1], [0, 1, -1]]
+        """
         rows, taps = len(self._output), len(self._geometry.taps)
         memory.require(self._backend, 4 * rows * taps, f"a table of {rows:,} by {taps:,}", "use pairs(k)")
         return self._backend.maps.to_table(self._pairs())
 
-    def to_scipy(self, values: Any = None) -> Any:
-        """The `(N_out, N_in)` SciPy CSR array, on the host, that holds `values[k]` at each pair of tap `k`.
+    def to_scipy(self, values: ArrayLike | None = None) -> Any:
+        """The map as a sparse matrix, for SciPy's solvers and graph routines.
 
-        `values` has shape `(K,)` or `kernel_size`, and is all 1.0 by default.
+        Parameters
+        ----------
+        values : array_like, optional
+            The entry at each pair of each tap, of shape `(K,)` or `kernel_size`: all 1.0 by default.
+
+        Returns
+        -------
+        scipy.sparse.csr_array
+            `(N_out, N_in)`, on the host.
+
+        Examples
+        --------
+        >>> sa.kernel_map(sa.Grid([[0], [1]]), 3).to_scipy([-1.0, 2.0, -1.0]).toarray().tolist()
+        [[2.0, -1.0], [-1.0, 2.0]]
         """
         from scipy.sparse import csr_array
 
@@ -114,7 +160,7 @@ class KernelMap:
         return KernelMap._restore, (self._input, self._output, fields, self._transposed)
 
     @classmethod
-    def _restore(cls, source: Grid, target: Grid, fields: tuple[Any, ...], transposed: bool) -> "KernelMap":
+    def _restore(cls, source: Grid, target: Grid, fields: tuple[Any, ...], transposed: bool) -> KernelMap:
         return KernelMap._of(source, target, Geometry(*fields), transposed)
 
     def __repr__(self) -> str:
@@ -123,23 +169,48 @@ class KernelMap:
 
 
 def kernel_map(
-    grid: Any,
-    kernel_size: Any = None,
+    grid: Grid | HasGrid,
+    kernel_size: IntPerAxis | None = None,
     *,
     transposed: bool = False,
-    stride: Any = 1,
-    padding: Any = None,
-    dilation: Any = 1,
-    taps: Any = None,
+    stride: IntPerAxis = 1,
+    padding: IntPerAxis | None = None,
+    dilation: IntPerAxis = 1,
+    taps: ArrayLike | None = None,
     expand: bool = False,
-    output_padding: Any = 0,
-    onto: Any = None,
+    output_padding: IntPerAxis = 0,
+    onto: Grid | HasGrid | None = None,
 ) -> KernelMap:
-    """The map that `conv`, or with `transposed` `conv_transpose`, uses on a grid or tensor.
+    """Find the neighbour pairs that a sparse convolution uses, to hold or inspect them.
 
-        kmap = sa.kernel_map(x, 3, stride=2)
+    The grid remembers the pairs, so asking again is cheap.
 
-    The arguments mean what they do there. The grid remembers the pairs, so asking again is cheap.
+    Parameters
+    ----------
+    grid : Grid or SparseTensor
+        The input's sites.
+    kernel_size : int or sequence of int, optional
+        The kernel's box. Give this or `taps`.
+    transposed : bool
+        Whether the map is `conv_transpose`'s, and not `conv`'s.
+    stride, padding, dilation, taps, expand, onto
+        As in `conv`.
+    output_padding : int or sequence of int
+        As in `conv_transpose`.
+
+    Returns
+    -------
+    KernelMap
+
+    See Also
+    --------
+    conv_forward, conv_backward : Convolve plain arrays along a map.
+
+    Examples
+    --------
+    >>> kmap = sa.kernel_map(sa.Grid([[0], [1], [5]]), 3, stride=2)
+    >>> kmap.output.coords.tolist(), kmap.num_pairs
+    ([[0], [2]], 3)
     """
     grid, transposed = grid_of(grid, "grid"), checks.flag(transposed, "transposed")
     shape = geometry(grid.ndim, kernel_size, stride, padding, dilation, taps)

@@ -1,6 +1,6 @@
 """Allocating, converting and moving arrays. Every new array is C-contiguous and 64-byte aligned."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -37,8 +37,8 @@ class Arrays(Protocol):
     def astype(self, array: Array, dtype: DTypeLike) -> Array:
         """A contiguous array in another type; the array itself if it has that type."""
 
-    def apply(self, ufunc: np.ufunc, *operands: Any, **options: Any) -> Any:
-        """A NumPy ufunc on arrays of this device and Python numbers. Like a kernel, it never warns."""
+    def apply(self, function: Callable[..., Any], *operands: Any, **options: Any) -> Any:
+        """A NumPy function on arrays of this device and Python numbers. Like a kernel, it never warns."""
 
     def concatenate(self, parts: Sequence[Array], axis: int, dtype: DTypeLike) -> Array: ...
 

@@ -14,6 +14,7 @@ from .._core.tensor import SparseTensor
 from .._io import atomic
 from ..nn import Layer
 from ..ops._quantize import as_given
+from ..ops.points import Reduction
 from . import in_memory, network, survey
 from .bins import Reading
 from .engine import Engine
@@ -32,7 +33,7 @@ def map_tiles(
     align: Any = 1,
     executor: Any = None,
     origin: Any = 0.0,
-    reduce: str = "mean",
+    reduce: Reduction = "mean",
     out: Any = None,
     classes: Sequence[int] | None = None,
     attributes: Sequence[str] | None = None,

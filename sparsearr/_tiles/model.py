@@ -14,7 +14,7 @@ from .._core import backends, checks, internal
 from .._core.grid import require_same_sites
 from .._core.tensor import SparseTensor
 from .._io import atomic
-from ..ops.points import voxelize
+from ..ops.points import Reduction, voxelize
 from .errors import step
 from .tiling import Key, Tiling
 
@@ -25,7 +25,7 @@ class Model(NamedTuple):
     fn: Callable[[SparseTensor], Any]
     features: Callable[[np.ndarray, dict[str, np.ndarray]], Any] | None
     tiling: Tiling
-    reduce: str
+    reduce: Reduction
     device: str
 
     def run(self, key: Key, sites: np.ndarray, features: Any) -> tuple[np.ndarray, np.ndarray]:

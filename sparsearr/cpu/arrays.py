@@ -2,7 +2,7 @@
 
 import ctypes
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -92,9 +92,9 @@ def widen(array: np.ndarray) -> np.ndarray:
     return astype(array, _SINGLE) if array.itemsize == 2 else array
 
 
-def apply(ufunc: np.ufunc, *operands: Any, **options: Any) -> Any:
+def apply(function: Callable[..., Any], *operands: Any, **options: Any) -> Any:
     with np.errstate(all="ignore"):
-        return ufunc(*operands, **options)
+        return function(*operands, **options)
 
 
 def concatenate(parts: Sequence[np.ndarray], axis: int, dtype: DTypeLike) -> np.ndarray:

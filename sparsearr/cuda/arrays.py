@@ -98,10 +98,10 @@ def astype(array: Array, dtype: DTypeLike) -> Array:
     return array if array.dtype == dtype else copy(array, dtype)
 
 
-def apply(ufunc: np.ufunc, *operands: Any, **options: Any) -> Any:
-    if getattr(np, ufunc.__name__, None) is not ufunc or not hasattr(cupy(), ufunc.__name__):
-        raise TypeError(f"CuPy has no ufunc {ufunc.__name__}; call its counterpart on .features")
-    return getattr(cupy(), ufunc.__name__)(*operands, **options)
+def apply(function: Callable[..., Any], *operands: Any, **options: Any) -> Any:
+    if getattr(np, function.__name__, None) is not function or not hasattr(cupy(), function.__name__):
+        raise TypeError(f"CuPy has no {function.__name__}; call its counterpart on .features")
+    return getattr(cupy(), function.__name__)(*operands, **options)
 
 
 def concatenate(parts: Sequence[Array], axis: int, dtype: DTypeLike) -> Array:

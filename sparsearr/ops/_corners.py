@@ -10,6 +10,9 @@ from .._core.backends import Backend
 from .._core.grid import Grid, batch_ids
 from .._interface.types import Array, ArrayLike
 
+# A smaller sum of weights counts as none, as its inverse would overflow.
+_TINY = 1e-300
+
 
 class Points(NamedTuple):
     """`(P, D)` positions of any type. The kernels are safe with any values.
@@ -50,9 +53,33 @@ class Points(NamedTuple):
             rows, weights = kernels.corners(internal.hash_index(grid), internal.sites(grid), at, origins)
             yield part, at, origins, rows, weights
 
-    def gather(self, grid: Grid, values: Array) -> Array:
+    def gather(self, grid: Grid, values: Array, normalize: bool = False) -> Array:
         """Interpolate float32 or float64 values on the grid's rows."""
         result = self.backend.arrays.empty((len(self.positions), values.shape[1]), values.dtype)
         for part, _, _, rows, weights in self.corners(grid):
+            if normalize:
+                self.normalize(rows, weights, None)
             self.backend.interpolation.gather(rows, weights, values, result[part])
         return result
+
+    def scatter(self, grid: Grid, values: Array) -> Array:
+        """The transpose of `gather`, in float64."""
+        sums = self.backend.arrays.full((len(grid), values.shape[1]), 0, np.float64)
+        for part, _, _, rows, weights in self.corners(grid):
+            self.backend.interpolation.scatter(rows, weights, values[part], sums)
+        return sums
+
+    def normalize(self, rows: Array, weights: Array, d_weights: Array | None) -> None:
+        """Make each point's weights of present corners sum to 1, in place, and pull their gradient back."""
+        arrays, kernels = self.backend.arrays, self.backend.interpolation
+        sums = arrays.empty((len(rows), 1), np.float64)
+        kernels.gather(arrays.apply(np.minimum, rows, 0), weights, arrays.full((1, 1), 1, np.float64), sums)
+        factors = arrays.apply(
+            np.divide, arrays.apply(np.greater, sums, _TINY), arrays.apply(np.maximum, sums, _TINY)
+        )
+        d_factors = kernels.modulate(rows, weights, factors.reshape(len(rows)), d_weights)
+        if d_weights is not None:
+            slopes = arrays.apply(
+                np.multiply, arrays.apply(np.multiply, d_factors.reshape(len(rows), 1), factors), factors
+            )
+            arrays.apply(np.subtract, d_weights, slopes, out=d_weights)

@@ -1,5 +1,7 @@
 """A tensor as a scalar field: what `scipy.ndimage` does to dense arrays."""
 
+from __future__ import annotations
+
 import itertools
 import math
 import warnings
@@ -13,7 +15,7 @@ from .._core.backends import CPU
 from .._core.grid import Grid, grid_of
 from .._core.kernel_map import kernel_map
 from .._core.tensor import SparseTensor, tensor
-from .._interface.types import Array
+from .._interface.types import Array, ArrayLike
 from .conv import conv
 
 # Half of a full neighbourhood in 7 axes. In 16 axes that is 21 million taps, so `label` turns to a k-d tree.
@@ -21,13 +23,36 @@ _MAX_LABEL_TAPS = 3**7 // 2
 
 
 @differentiable("x", "kernel")
-def correlate(x: SparseTensor, kernel: Any, *, expand: bool = False) -> tuple[SparseTensor, Backward]:
+def correlate(x: SparseTensor, kernel: ArrayLike, *, expand: bool = False) -> tuple[SparseTensor, Backward]:
     """Apply one stencil to every channel, as `scipy.ndimage.correlate` does with `mode="constant"`.
 
-        smooth = sa.correlate(x, np.full((3, 3, 3), 1 / 27))
+    Parameters
+    ----------
+    x : SparseTensor
+        Absent sites count as 0.
+    kernel : array_like
+        With an axis for each of `x`'s. Its centre is at `size // 2`.
+    expand : bool
+        Whether the result has every site whose window holds one of `x`'s, and not just `x`'s own.
 
-    `kernel` has an axis for each of `x`'s, and its centre is at `size // 2`. Absent sites count as 0. The
-    result is on the same sites, or with `expand` on all whose window holds one.
+    Returns
+    -------
+    SparseTensor
+        With the channels of `x`.
+
+    See Also
+    --------
+    conv : A weight for each pair of channels.
+
+    Notes
+    -----
+    The pullback of `correlate.vjp` gives `(d_x, d_kernel)`.
+
+    Examples
+    --------
+    >>> x = sa.SparseTensor([[0]], np.float32([4]))
+    >>> sa.correlate(x, np.float32([0.25, 0.5, 0.25]), expand=True).features.ravel().tolist()
+    [1.0, 2.0, 1.0]
     """
     backend = backends.of(x=tensor(x, "x"), kernel=kernel)
     arrays, kernel, channels = backend.arrays, checks.array(kernel, "kernel", backend), x.features.shape[1]
@@ -51,14 +76,33 @@ def correlate(x: SparseTensor, kernel: Any, *, expand: bool = False) -> tuple[Sp
     return y, backward
 
 
-def label(x: Any, connectivity: int = 1) -> tuple[Array, int]:
-    """The connected sets of a tensor's or grid's sites: `(labels, count)`, with an int32 label for each row.
+def label(x: Grid | SparseTensor, connectivity: int = 1) -> tuple[Array, int]:
+    """Number the connected components of a set of sites.
 
-        labels, count = sa.label(x, connectivity=x.ndim)
+    Every site counts, whatever its features, and batch entries never join. The work is done on the host.
 
-    Sites touch if they differ by one step on at most `connectivity` axes, whatever their features. Batch
-    entries never join. Labels run from 1, in sorted order of each set's first site, as in
-    `scipy.ndimage.label`. The work is done on the host, and `labels` is on `x`'s device.
+    Parameters
+    ----------
+    x : Grid or SparseTensor
+    connectivity : int
+        Sites touch if they differ by one step on at most this many axes: 1 for faces, `x.ndim` for corners.
+
+    Returns
+    -------
+    labels : ndarray
+        `(N,)` int32, on `x`'s device. They run from 1, in sorted order of each component's first site.
+    count : int
+        The number of components.
+
+    See Also
+    --------
+    prune : Threshold a field first.
+
+    Examples
+    --------
+    >>> labels, count = sa.label(sa.Grid([[0], [1], [5]]))
+    >>> labels.tolist(), count
+    ([1, 1, 2], 2)
     """
     from scipy.sparse.csgraph import connected_components
 

@@ -9,19 +9,20 @@ import numpy as np
 from .._autodiff.rules import Backward, differentiable
 from .._core import backends, checks, dtypes, frames, internal, memory
 from .._core.backends import Backend
-from .._core.grid import Grid
+from .._core.grid import Grid, grid_of
 from .._core.tensor import SparseTensor, tensor
 from .._interface.types import Array, ArrayLike
 from ._corners import Points
+from ._types import Sites
 
 
 @differentiable("x", "positions")
 def interpolate(
-    x: SparseTensor, positions: ArrayLike, batch: ArrayLike | None = None
+    x: SparseTensor, positions: ArrayLike, batch: ArrayLike | None = None, *, normalize: bool = False
 ) -> tuple[Array, Backward]:
     """Sample a tensor between its sites by multilinear (bilinear, trilinear) interpolation.
 
-    Absent corners count as 0, and the weights of the others are not renormalised.
+    Absent corners count as 0, unless you ask to `normalize`.
 
     Parameters
     ----------
@@ -32,6 +33,9 @@ def interpolate(
         space. A position that is not finite reads 0.
     batch : array_like, optional
         The `(P,)` batch entry of each position: 0 by default.
+    normalize : bool
+        Divide by the weight of the corners that are present, so that values do not fade beside a hole. A
+        position with no such weight still reads 0.
 
     Returns
     -------
@@ -40,7 +44,7 @@ def interpolate(
 
     See Also
     --------
-    splat : Its transpose.
+    splat, deposit : Its transpose.
     devoxelize : The row of each point's own voxel.
 
     Notes
@@ -56,8 +60,8 @@ def interpolate(
     """
     backend = backends.of(x=tensor(x, "x"), positions=positions, batch=batch)
     points, grid, features = Points.checked(backend, positions, batch), x.grid, x.features
-    if points.positions.shape[1] != x.ndim:
-        raise ValueError(f"positions has {points.positions.shape[1]} axes, but x has {x.ndim}")
+    _require_axes(points, grid, "x")
+    normalize = checks.flag(normalize, "normalize")
     arrays, kernels, dtype = backend.arrays, backend.interpolation, points.promote(x.dtype)
     shape = len(points.positions), features.shape[1]
     memory.require_array(backend, shape, dtypes.wide(dtype), "pass fewer positions at a time")
@@ -70,10 +74,12 @@ def interpolate(
             values = dtypes.widened(backend, features, dtype)
             d_positions = arrays.empty(points.positions.shape, np.float64)
         for part, at, origins, rows, weights in points.corners(grid):
+            d_weights = None if d_positions is None else kernels.weight_gradient(rows, values, grad[part])
+            if normalize:
+                points.normalize(rows, weights, d_weights)
             if d_x is not None:
                 kernels.scatter(rows, weights, grad[part], d_x)
-            if d_positions is not None:
-                d_weights = kernels.weight_gradient(rows, values, grad[part])
+            if d_positions is not None and d_weights is not None:
                 kernels.position_gradient(
                     rows, internal.sites(grid), at, origins, d_weights, d_positions[part]
                 )
@@ -82,7 +88,8 @@ def interpolate(
             _as_gradient(backend, d_positions, points.positions, dtype),
         )
 
-    return arrays.astype(points.gather(grid, dtypes.widened(backend, features, dtype)), dtype), backward
+    result = points.gather(grid, dtypes.widened(backend, features, dtype), normalize)
+    return arrays.astype(result, dtype), backward
 
 
 @differentiable("features")
@@ -111,6 +118,7 @@ def splat(
     See Also
     --------
     interpolate
+    deposit : The same on a given grid, with a gradient for the positions.
     voxelize : Each point into one voxel.
 
     Notes
@@ -129,22 +137,93 @@ def splat(
     values = checks.features(features, "features", backend, len(points.positions))
     dtype, channels = points.promote(values.dtype), values.shape[1]
     grid = _corner_grid(points, channels)
-    values, sums = (
-        dtypes.widened(backend, values, dtype),
-        backend.arrays.full((len(grid), channels), 0, np.float64),
-    )
-    for part, _, _, rows, weights in points.corners(grid):
-        backend.interpolation.scatter(rows, weights, values[part], sums)
+    sums = points.scatter(grid, dtypes.widened(backend, values, dtype))
 
     def backward(grad: Array, wrt: frozenset[str]) -> tuple[Array | None]:
         d_features = points.gather(grid, dtypes.widened(backend, grad, dtype))
-        return (_as_gradient(backend, d_features.reshape(features.shape), features, dtype),)
+        return (_as_gradient(backend, d_features, features, dtype),)
 
     return internal.new_tensor(grid, backend.arrays.astype(sums, dtype)), backward
 
 
+@differentiable("positions", "features")
+def deposit(
+    positions: ArrayLike, features: ArrayLike, onto: Sites, batch: ArrayLike | None = None
+) -> tuple[SparseTensor, Backward]:
+    """Share each point's features among the sites of a given grid around it (particle to grid).
+
+    This is the transpose of `interpolate` on that grid. What would go to an absent corner is left out.
+
+    Parameters
+    ----------
+    positions : array_like
+        `(P, D)`, in units of sites, as from `onto.to_lattice(points)`. One that is not finite adds nothing.
+    features : array_like
+        `(P, C)`, or `(P,)` for one channel.
+    onto : Grid or SparseTensor
+        The sites of the result.
+    batch : array_like, optional
+        The `(P,)` batch entry of each position: 0 by default.
+
+    Returns
+    -------
+    SparseTensor
+        The sums, on the grid of `onto`.
+
+    See Also
+    --------
+    interpolate
+    splat : The same on every corner that gets any weight.
+
+    Notes
+    -----
+    The pullback of `deposit.vjp` gives `(d_positions, d_features)`.
+
+    Examples
+    --------
+    >>> sa.deposit(np.float32([[0.25]]), np.float32([8]), sa.Grid([[1], [2]])).features.ravel().tolist()
+    [2.0, 0.0]
+    """
+    grid = grid_of(onto, "onto")
+    backend = backends.of(positions=positions, features=features, onto=grid, batch=batch)
+    points, features = Points.checked(backend, positions, batch), checks.array(features, "features", backend)
+    _require_axes(points, grid, "onto")
+    given = checks.features(features, "features", backend, len(points.positions))
+    dtype, kernels = points.promote(given.dtype), backend.interpolation
+    memory.require_array(backend, (len(grid), given.shape[1]), dtypes.FLOAT64, "use fewer sites or channels")
+    values = dtypes.widened(backend, given, dtype)
+
+    def backward(grad: Array, wrt: frozenset[str]) -> tuple[Array | None, Array | None]:
+        grad, d_positions, d_features = dtypes.widened(backend, grad, dtype), None, None
+        if "positions" in wrt:
+            d_positions = backend.arrays.empty(points.positions.shape, np.float64)
+        if "features" in wrt:
+            d_features = backend.arrays.empty(values.shape, values.dtype)
+        for part, at, origins, rows, weights in points.corners(grid):
+            if d_features is not None:
+                kernels.gather(rows, weights, grad, d_features[part])
+            if d_positions is not None:
+                d_weights = kernels.weight_gradient(rows, grad, values[part])
+                kernels.position_gradient(
+                    rows, internal.sites(grid), at, origins, d_weights, d_positions[part]
+                )
+        return (
+            _as_gradient(backend, d_positions, points.positions, dtype),
+            _as_gradient(backend, d_features, features, dtype),
+        )
+
+    return internal.new_tensor(grid, backend.arrays.astype(points.scatter(grid, values), dtype)), backward
+
+
+def _require_axes(points: Points, grid: Grid, name: str) -> None:
+    if points.positions.shape[1] != grid.ndim:
+        raise ValueError(f"positions has {points.positions.shape[1]} axes, but {name} has {grid.ndim}")
+
+
 def _as_gradient(backend: Backend, sums: Array | None, argument: Array, dtype: np.dtype) -> Array | None:
-    return None if sums is None else backend.arrays.astype(sums, dtypes.of_gradient(argument.dtype, dtype))
+    if sums is None:
+        return None
+    return backend.arrays.astype(sums, dtypes.of_gradient(argument.dtype, dtype)).reshape(argument.shape)
 
 
 def _corner_grid(points: Points, channels: int) -> Grid:

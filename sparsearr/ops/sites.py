@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from .._autodiff.rules import Backward, differentiable
 from .._core import backends, checks, dtypes, internal, memory, reductions
-from .._core.grid import grid_of, require_aligned, require_same_sites, subgrid
+from .._core.dense import with_fill_row
+from .._core.grid import Grid, grid_of, require_aligned, require_same_sites, subgrid
 from .._core.tensor import SparseTensor, tensor, tensor_list
 from .._interface.types import Array
 from ._types import Rows, Sites
@@ -51,24 +52,15 @@ def union(x: SparseTensor, y: SparseTensor, *others: SparseTensor) -> tuple[Spar
     parts = [tensor(value, name) for name, value in named.items()]
     backend = backends.of(**named)
     for part in parts[1:]:
-        require_aligned(x.grid, part.grid, "the tensors of a union")
-        if part.spatial_shape != x.spatial_shape:
-            raise ValueError(
-                f"the tensors of a union must have one spatial_shape, not {x.spatial_shape} and "
-                f"{part.spatial_shape}; change one with grid.replace(spatial_shape=)"
-            )
         if part.features.shape[1] != x.features.shape[1]:
             raise ValueError(
                 f"the tensors of a union must have equal channels, not {x.features.shape[1]} and "
                 f"{part.features.shape[1]}"
             )
     ends = list(itertools.accumulate(map(len, parts), initial=0))
-    checks.integer(ends[-1], "the number of rows", 0)
     arrays, types = backend.arrays, [part.dtype for part in parts]
     memory.require_rows(backend, x.features, ends[-1], "join fewer tensors at a time")
-    frame = internal.frame(x.grid)._replace(batch_size=max(part.batch_size for part in parts))
-    sites = arrays.concatenate([internal.sites(part.grid) for part in parts], 0, np.int32)
-    grid, index = internal.merged_grid(backend, sites, None, frame)
+    grid, index = _all_sites([part.grid for part in parts], "the tensors of a union")
     rows = arrays.concatenate([part.features for part in parts], 0, dtypes.common(*types))
     sums, _ = reductions.by_index(backend, rows, index, len(grid), "sum")
 
@@ -135,8 +127,8 @@ def prune(x: SparseTensor, mask: Rows) -> tuple[SparseTensor, Backward]:
 
 
 @differentiable("x")
-def reindex(x: SparseTensor, onto: Sites) -> tuple[SparseTensor, Backward]:
-    """Look up a tensor's features at the sites of another grid, with zeros where it has none.
+def reindex(x: SparseTensor, onto: Sites, *, fill: float = 0) -> tuple[SparseTensor, Backward]:
+    """Look up a tensor's features at the sites of another grid, with `fill` where it has none.
 
     So `y + reindex(x, y)` adds `x` on the sites of `y`.
 
@@ -146,6 +138,9 @@ def reindex(x: SparseTensor, onto: Sites) -> tuple[SparseTensor, Backward]:
         The features to read.
     onto : Grid or SparseTensor
         The sites to read them at. Its voxel size and origin must be those of `x`.
+    fill : float
+        The value at sites that `x` lacks. Where 0 would pass for a measurement, as among heights, give
+        `np.nan`. A float makes integer features float64.
 
     Returns
     -------
@@ -154,7 +149,7 @@ def reindex(x: SparseTensor, onto: Sites) -> tuple[SparseTensor, Backward]:
 
     See Also
     --------
-    union, prune, interpolate
+    align, union, prune, interpolate
 
     Notes
     -----
@@ -177,8 +172,78 @@ def reindex(x: SparseTensor, onto: Sites) -> tuple[SparseTensor, Backward]:
         rows = backend.hashing.lookup(
             internal.hash_index(source), internal.sites(source), internal.sites(target)
         )
-    y = internal.new_tensor(target, arrays.gather_rows(x.features, rows))
+    if (padded := with_fill_row(backend, x.features, fill)) is None:
+        y = internal.new_tensor(target, arrays.gather_rows(x.features, rows))
+    else:
+        y = internal.new_tensor(target, arrays.gather_rows(padded, arrays.apply(np.add, rows, 1)))
     return y, lambda grad, wrt: (arrays.scatter_rows(grad, rows, size),)
+
+
+def align(
+    x: SparseTensor,
+    y: SparseTensor,
+    *others: SparseTensor,
+    how: Literal["outer", "inner"] = "outer",
+    fill: float = 0,
+) -> tuple[SparseTensor, ...]:
+    """Put tensors on one grid, so that they can be combined row by row: an outer or inner join on sites.
+
+    Parameters
+    ----------
+    x, y, *others : SparseTensor
+        Their voxel sizes, origins and shapes must agree. Their channels and types need not.
+    how : {"outer", "inner"}
+        The sites that any of them has, or that all of them have.
+    fill : float
+        The value where a tensor lacks a site, as in `reindex`.
+
+    Returns
+    -------
+    tuple of SparseTensor
+        One for each argument, all on one sorted grid.
+
+    See Also
+    --------
+    reindex, union
+
+    Notes
+    -----
+    Each result is a `reindex` of its argument, so `sa.vjp` differentiates through it.
+
+    Examples
+    --------
+    >>> surface = sa.SparseTensor([[0], [1]], np.float32([31, 45]))
+    >>> ground = sa.SparseTensor([[1], [2]], np.float32([30, 29]))
+    >>> surface, ground = sa.align(surface, ground, how="inner")
+    >>> surface.coords.tolist(), (surface - ground).features.tolist()
+    ([[1]], [[15.0]])
+    """
+    named = {"x": x, "y": y} | {f"others[{i}]": other for i, other in enumerate(others)}
+    grids = {name: grid_of(value, name) for name, value in named.items()}
+    checks.choice(how, "how", ("outer", "inner"))
+    backend = backends.of(**grids)
+    grid, index = _all_sites(list(grids.values()), "aligned tensors")
+    if how == "inner":
+        in_all = backend.arrays.apply(np.equal, backend.segments.bincount(index, len(grid)), len(grids))
+        grid, _ = subgrid(grid, in_all)
+    return tuple(reindex(value, grid, fill=fill) for value in named.values())
+
+
+def _all_sites(grids: list[Grid], subject: str) -> tuple[Grid, Array]:
+    """The sorted grid of all these grids' sites, and the place in it of each of their rows in turn."""
+    first, backend = grids[0], internal.backend(grids[0])
+    for grid in grids[1:]:
+        require_aligned(first, grid, subject)
+        if grid.spatial_shape != first.spatial_shape:
+            raise ValueError(
+                f"{subject} must have one spatial_shape, not {first.spatial_shape} and "
+                f"{grid.spatial_shape}; change one with grid.replace(spatial_shape=)"
+            )
+    checks.integer(sum(map(len, grids)), "the number of rows", 0)
+    frame = internal.frame(first)._replace(batch_size=max(grid.batch_size for grid in grids))
+    sites = backend.arrays.concatenate([internal.sites(grid) for grid in grids], 0, np.int32)
+    merged, index = internal.merged_grid(backend, sites, None, frame)
+    return internal.reusing(first, merged), index
 
 
 @differentiable("tensors")

@@ -1,22 +1,49 @@
 """Between sparse tensors and dense arrays."""
 
+from __future__ import annotations
+
 import math
-from typing import Any
 
 from .._autodiff.rules import Backward, differentiable
 from .._core import backends, checks, frames, internal
 from .._core.dense import densify
 from .._core.tensor import SparseTensor, tensor
-from .._interface.types import Array
+from .._interface.types import Array, ArrayLike
 
 
 @differentiable("x")
-def todense(x: SparseTensor, channels_first: bool = False) -> tuple[Array, Backward]:
-    """The array `(B, *spatial_shape, C)`, or `(B, C, *spatial_shape)`, with zeros at absent sites.
+def todense(x: SparseTensor, channels_first: bool = False, *, fill: float = 0) -> tuple[Array, Backward]:
+    """Convert a sparse tensor to a dense array.
 
-    volume = sa.todense(x, channels_first=True)
+    Parameters
+    ----------
+    x : SparseTensor
+        It needs a `spatial_shape`.
+    channels_first : bool
+        Whether the shape is `(B, C, *spatial_shape)`, and not `(B, *spatial_shape, C)`.
+    fill : float
+        The value at absent sites, such as `np.nan`. A float makes integer features float64.
+
+    Returns
+    -------
+    ndarray
+        With a batch axis and a channel axis, even where there is one of each.
+
+    See Also
+    --------
+    from_dense, to_coo
+
+    Notes
+    -----
+    The pullback of `todense.vjp` gives `(d_x,)`.
+
+    Examples
+    --------
+    >>> x = sa.SparseTensor([[1]], np.float32([5]), spatial_shape=3)
+    >>> sa.todense(x, fill=np.nan)[0, :, 0].tolist()
+    [nan, 5.0, nan]
     """
-    dense, positions = densify(tensor(x, "x").grid, x.features, channels_first)
+    dense, positions = densify(tensor(x, "x").grid, x.features, channels_first, fill)
     arrays, channels, last = internal.backend(x).arrays, x.features.shape[1], x.ndim + 1
 
     def backward(grad: Array, wrt: frozenset[str]) -> tuple[Array]:
@@ -27,12 +54,35 @@ def todense(x: SparseTensor, channels_first: bool = False) -> tuple[Array, Backw
     return dense, backward
 
 
-def from_dense(array: Any, *, ndim: int | None = None) -> SparseTensor:
-    """The sites of a `(B, *spatial_shape, C)` array where some channel is not zero, sorted.
+def from_dense(array: ArrayLike, *, ndim: int | None = None) -> SparseTensor:
+    """Convert a dense array to a sparse tensor, with a site wherever some channel is not zero.
 
-        x = sa.from_dense(mask, ndim=mask.ndim)
+    For a bare volume or image, pass `ndim=array.ndim`. Without that, the first axis is taken for the batch
+    and the last for the channels.
 
-    With `ndim=array.ndim`, the array is a bare volume of scalars, with no batch or channel axis.
+    Parameters
+    ----------
+    array : array_like
+        `(B, *spatial_shape, C)`, or with `ndim=array.ndim` just `spatial_shape`.
+    ndim : int, optional
+        The number of spatial axes: `array.ndim - 2` by default.
+
+    Returns
+    -------
+    SparseTensor
+        Sorted and bounded.
+
+    See Also
+    --------
+    todense, from_coo
+
+    Examples
+    --------
+    >>> image = np.float32([[0, 2], [3, 0]])
+    >>> sa.from_dense(image, ndim=image.ndim).coords.tolist()
+    [[0, 1], [1, 0]]
+    >>> sa.from_dense(np.ones((2, 4, 4, 3), np.float32))
+    <SparseTensor: 3 float32 channels, 32 sites, shape (4, 4), batch_size=2, cpu>
     """
     backend = backends.of(array=array)
     array = checks.array(array, "array", backend)

@@ -89,6 +89,11 @@ def test_the_stand_ins_ufuncs_take_only_documented_keywords(cupy):
     assert keywords <= set(re.findall(r"^ +(\w+)(?::| \()", real.ufunc.__call__.__doc__, re.MULTILINE))
 
 
+@pytest.mark.parametrize("name", library.ROUTINES)
+def test_the_stand_ins_routines_take_only_cupys_keywords(name):
+    assert set(library.ROUTINES[name]) <= set(inspect.signature(getattr(real, name)).parameters)
+
+
 def test_every_name_that_the_source_spells_out_exists():
     files = [path for folder in ("sparsearr", "benchmarks") for path in Path(ROOT, folder).rglob("*.py")]
     names = {name for path in files for name in re.findall(r"\bcupy\(\)\.([\w.]+)", path.read_text())}

@@ -72,6 +72,30 @@ def argsort(a, *, kind=None):
 FUNCTIONS = empty, zeros, arange, asarray, asnumpy, from_dlpack, copyto, broadcast_to, cumsum, argsort
 
 
+def _routine(name, *keywords):
+    """NumPy's function of this name, on device arrays that come first and with only these keywords."""
+
+    def call(first, /, *others, **options):
+        if unknown := options.keys() - set(keywords):
+            raise TypeError(f"{name} takes no {unknown}")
+        count("routines", name)
+        values = [None if value is None else array.operand(value) for value in (_array(first), *others)]
+        with np.errstate(all="ignore"):
+            return upload(getattr(np, name)(*values, **options))
+
+    return recorded(name)(call)
+
+
+ROUTINES = {
+    **dict.fromkeys(["sum", "mean"], ("axis", "dtype", "keepdims")),
+    **dict.fromkeys(["min", "max", "any", "all"], ("axis", "keepdims")),
+    "where": (),
+    "clip": (),
+    "isclose": ("rtol", "atol", "equal_nan"),
+    "percentile": ("q", "axis", "method"),
+}
+
+
 def _array(value):
     if not isinstance(value, ndarray):
         raise TypeError(f"expected a device array, not {type(value)}")
@@ -101,6 +125,7 @@ class Library:
     def __init__(self):
         vars(self).update({f.__name__: recorded(f.__name__)(f) for f in FUNCTIONS})
         vars(self).update({name: array.ufunc(name) for name in UFUNCS})
+        vars(self).update({name: _routine(name, *keywords) for name, keywords in ROUTINES.items()})
         self.ndarray, self.RawModule = ndarray, RawModule
         self.cuda = SimpleNamespace(
             Device=state.Device,

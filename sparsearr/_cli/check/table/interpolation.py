@@ -44,6 +44,10 @@ GROUPS = [
         "interpolate and splat",
         {
             "interpolate": lambda on: call(sa.interpolate, on.tensor(5), _positions(on), on.batch()),
+            "interpolate, normalized": lambda on: call(
+                sa.interpolate, on.tensor(5), _positions(on), on.batch(), normalize=True
+            ),
+            "deposit": lambda on: call(sa.deposit, _positions(on), on.rows(5), on.grid, on.batch()),
             "splat": lambda on: call(sa.splat, _positions(on), on.rows(5), on.batch()),
         },
     ),

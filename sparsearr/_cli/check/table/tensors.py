@@ -15,7 +15,7 @@ def _merged(on: Inputs, duplicates: str) -> Call:
 
 
 def _arithmetic(x: sa.SparseTensor) -> list[Any]:
-    return [x * x + x, np.tanh(x), x > 0]
+    return [x * x + x, np.tanh(x), x > 0, np.where(x > 0, x, 1), x.sum(0), x.max(1), x[::2, 1:]]
 
 
 GROUPS = [
@@ -37,6 +37,10 @@ GROUPS = [
                 sa.SparseTensor, on.grid.coords, on.rows(), on.grid.batch, **on.frame
             ),
             "SparseTensor.with_features": lambda on: call(on.tensor().with_features, on.rows(2)),
+            "SparseTensor.sum": lambda on: call(on.tensor().sum, 1),
+            "SparseTensor.mean": lambda on: call(on.tensor().mean, 1),
+            "SparseTensor.min": lambda on: call(on.tensor().min, 1),
+            "SparseTensor.max": lambda on: call(on.tensor().max, 1),
             "SparseTensor.to": lambda on: call(on.tensor().to, "cpu"),
             "SparseTensor.todense": lambda on: call(on.tensor().todense),
         },
