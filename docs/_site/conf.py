@@ -17,7 +17,7 @@ from docutils import nodes
 from sphinx.addnodes import pending_xref
 from sphinx.application import Sphinx
 from sphinx.config import Config
-from sphinx.ext.autodoc.mock import mock
+from sphinx.ext.autodoc.mock import _MockObject, mock
 
 import sparsearr
 
@@ -37,7 +37,9 @@ root_doc, include_patterns = "README", ["*.md", "docs/**"]
 default_role = "literal"
 myst_heading_anchors = 4
 
+# The frameworks take gigabytes, so they are mocked. A mock must pass in annotations: `torch.Tensor | None`.
 autodoc_mock_imports = ["torch", "jax", "jaxlib"]
+_MockObject.__or__ = _MockObject.__ror__ = lambda self, other: self
 autodoc_typehints = "none"  # the docstrings give the types, with their shapes
 autodoc_member_order = "groupwise"
 autosummary_generate = False
@@ -58,7 +60,7 @@ def public_modules(module: ModuleType) -> Iterator[ModuleType]:
 
 
 def write_api_pages(app: Sphinx, config: Config) -> None:
-    """A page for each function and class, and one that lists them for each module."""
+    """A page for each function and class, under the first module that exports it, and one for that module."""
     folder = Path(app.srcdir, API)
     shutil.rmtree(folder, ignore_errors=True)
     (folder / "modules").mkdir(parents=True)
@@ -68,10 +70,14 @@ def write_api_pages(app: Sphinx, config: Config) -> None:
 
     with mock(autodoc_mock_imports):
         modules = list(public_modules(sparsearr))
+    seen: set[object] = set()
     for module in modules:
-        path = module.__name__
-        names = [name for name in vars(module).get("__all__", ()) if callable(getattr(module, name))]
-        table = [".. autosummary::", "   :toctree: ..", "   :signatures: none", ""] if names else []
+        path, exported = module.__name__, vars(module).get("__all__", ())
+        names = [name for name in exported if callable(value := getattr(module, name)) and value not in seen]
+        seen.update(getattr(module, name) for name in names)
+        if not names:
+            continue
+        table = [".. autosummary::", "   :toctree: ..", "   :signatures: none", ""]
         table += [f"   {name}" for name in names]
         write(folder / "modules" / f"{path}.rst", path, f".. automodule:: {path}", "", NAMES, "", *table)
         for name in names:
