@@ -78,7 +78,9 @@ def reduce(
     if dtype is not None:
         if not adds:
             raise TypeError(f"{function.__name__} of a tensor takes only axis and keepdims")
-        options["dtype"] = checks.dtype(dtype, "dtype")
+        options["dtype"] = given = checks.dtype(dtype, "dtype")
+        if not dtypes.is_number(given) or not given.isnative:
+            raise TypeError(f"dtype must be booleans, integers or floats of up to 64 bits, not {given}")
     elif adds and dtypes.is_float(a.dtype):
         options["dtype"] = dtypes.FLOAT64
     if function in (np.mean, np.min, np.max) and axis != 1 and not len(a):

@@ -248,7 +248,9 @@ def contents(value):
         return [a for item in (value.values() if isinstance(value, dict) else value) for a in contents(item)]
     if is_array(value) and value.size < 2**24:
         return [np.array(value) if isinstance(value, np.ndarray) else value.get()]
-    return [value.toarray()] if hasattr(value, "toarray") else []
+    if hasattr(value, "tocoo"):  # its dense form may not fit
+        return [np.array(value.shape), *value.tocoo().coords, value.tocoo().data]
+    return []
 
 
 def _is_deliberate(error):
