@@ -71,8 +71,10 @@ def imports():
     def walk(node, module, eager):
         for name in _imported(node, module.rpartition(".")[0]):
             yield module, name, eager
+        for_mypy = isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"
+        deferred = for_mypy or isinstance(node, ast.FunctionDef | ast.Lambda)
         for child in ast.iter_child_nodes(node):
-            yield from walk(child, module, eager and not isinstance(node, ast.FunctionDef | ast.Lambda))
+            yield from walk(child, module, eager and not deferred)
 
     return [found for module, tree in SOURCES.items() for found in walk(tree, module, True)]
 
@@ -143,7 +145,7 @@ def test_kernels_are_reached_only_through_the_choice_of_back_end():
     """What holds no kernel may be imported from above, though not by `ops`."""
     sides, plain = (
         ("sparsearr.cpu", "sparsearr.cuda"),
-        ("sparsearr.cpu.runtime", "sparsearr.cuda.runtime.gpu"),
+        ("sparsearr.cpu.runtime", "sparsearr.cuda.runtime"),
     )
     found = [
         (module, name) for module, name, _ in imports() if within(name, *sides) and not within(module, *sides)
