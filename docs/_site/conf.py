@@ -28,6 +28,7 @@ SIDEBAR = {
     "Manual": ["docs/concepts", "docs/*", "CONTRIBUTING"],
     "Reference": ["docs/reference/*"],
     "API": [f"{API}/modules/*"],
+    "API of other libraries": [f"{API}/compat/*"],
     "Benchmarks": ["docs/benchmarks/*"],
 }
 
@@ -63,9 +64,9 @@ def write_api_pages(app: Sphinx, config: Config) -> None:
     """A page for each function and class, under the first module that exports it, and one for that module."""
     folder = Path(app.srcdir, API)
     shutil.rmtree(folder, ignore_errors=True)
-    (folder / "modules").mkdir(parents=True)
 
     def write(file: Path, title: str, *lines: str) -> None:
+        file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text("\n".join([title, "=" * len(title), "", *lines, ""]), encoding="utf-8")
 
     with mock(autodoc_mock_imports):
@@ -79,7 +80,8 @@ def write_api_pages(app: Sphinx, config: Config) -> None:
             continue
         table = [".. autosummary::", "   :toctree: ..", "   :signatures: none", ""]
         table += [f"   {name}" for name in names]
-        write(folder / "modules" / f"{path}.rst", path, f".. automodule:: {path}", "", NAMES, "", *table)
+        section = "compat" if path.startswith("sparsearr.compat") else "modules"
+        write(folder / section / f"{path}.rst", path, f".. automodule:: {path}", "", NAMES, "", *table)
         for name in names:
             body = [f".. autofunction:: {name}"]
             if inspect.isclass(getattr(module, name)):
