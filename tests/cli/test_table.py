@@ -1,35 +1,23 @@
 """The table of operations leaves nothing public out."""
 
 import collections
-import importlib
 import inspect
-import pkgutil
 
 import sparsearr as sa
 from sparsearr._cli.check import cases, run, table
 from sparsearr._cli.check.entries import has_vjp
 from sparsearr._cli.check.inputs import Inputs
+from tests.support.docstrings import public_objects
 from tests.support.table import SAMPLES, is_differentiable, public_name
-from tests.test_api import FRAMEWORKS, INTERNAL
 
 # The first is spoilt within other calls, and the others take nothing.
 NO_ENTRY = {"csr.CSR", "KernelMap", "nn.Layer", "get_num_threads", "empty_cache"}
 
 
-def public_modules(module=sa):
-    yield module
-    for found in pkgutil.iter_modules(getattr(module, "__path__", []), f"{module.__name__}."):
-        if "._" not in found.name and found.name not in INTERNAL | FRAMEWORKS:
-            yield from public_modules(importlib.import_module(found.name))
-
-
 def public_callables():
     """Functions and classes by their names under `sa`."""
     return {
-        f"{module.__name__}.{name}".removeprefix("sparsearr."): getattr(module, name)
-        for module in public_modules()
-        for name in module.__all__
-        if callable(getattr(module, name))
+        name.removeprefix("sparsearr."): value for name, value in public_objects().items() if callable(value)
     }
 
 

@@ -1,53 +1,31 @@
 """Ways to spoil an argument, and what a call must then do."""
 
-import contextlib
-import dis
-import inspect
 import math
-import warnings
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 import sparsearr as sa
-from sparsearr._autodiff.rules import result_array
-from sparsearr._cli.check.entries import has_vjp
 
+# What a spoilt call must give: the valid call's result, a refusal, or either a refusal or a right result.
 SAME, REFUSED, EITHER = "same", "refused", "either"
 
 
 class Spoil(NamedTuple):
-    """`make()` gives the new value. `compiles` marks a type that a kernel may have to be compiled for."""
+    """`make()` gives the new value.
+
+    `compiles` marks a type that a kernel may have to be compiled for. `overflows` marks a value that may
+    overflow float32 on the way to a result. `rounds` marks a number that float32 cannot tell from its
+    neighbours, so that a result in float64 may rightly differ.
+    """
 
     label: str
     make: Callable
     outcome: str = EITHER
     compiles: bool = False
-
-
-class BoundCall:
-    """A call of the table, with every parameter by name in `arguments`, defaults included."""
-
-    def __init__(self, function, args, options):
-        bound = inspect.signature(function).bind(*args, **options)
-        bound.apply_defaults()
-        self.function, self.differentiable = function, has_vjp(function)
-        self.parameters, self.arguments = bound.signature.parameters, {}
-        for name, value in bound.arguments.items():
-            keywords = self.parameters[name].kind is inspect.Parameter.VAR_KEYWORD
-            self.arguments |= value if keywords else {name: value}
-
-    def __call__(self, changes):
-        """The result with some arguments changed, and its pullback if it has one."""
-        values, args = self.arguments | changes, []
-        for name, parameter in self.parameters.items():
-            if parameter.kind is parameter.VAR_POSITIONAL:
-                rest = values.pop(name)
-                args += rest if type(rest) is tuple else [rest]
-            elif parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD):
-                args.append(values.pop(name))
-        return (self.function.vjp if self.differentiable else self.function)(*args, **values)
+    overflows: bool = False
+    rounds: bool = False
 
 
 class Exporter:
@@ -77,6 +55,20 @@ OTHERS = [
     np.array(2),
 ]
 NONSENSE = [object(), 1j]
+
+
+def _constant(value, *args, **options):
+    return Spoil(f"{value!r:.40}", lambda: value, *args, **options)
+
+
+_FOR_ANY_ARGUMENT = [
+    *(
+        _constant(n, overflows=2**24 < abs(n) < math.inf, rounds=0 < abs(n) < 1e-38 or abs(n) > 2**24)
+        for n in NUMBERS
+    ),
+    *map(_constant, OTHERS),
+    *(_constant(value, REFUSED) for value in NONSENSE),
+]
 
 
 def _misaligned(a):
@@ -143,7 +135,11 @@ def _of_array(a, put):
         extremes += [(2**32, np.int64), (2**63 - 1, np.int64), (-(2**63), np.int64), (2**64 - 1, np.uint64)]
     for value, dtype in extremes:
         for label, where in ("last", -1), ("all", slice(None)):
-            add(f"{label} {value}", lambda how=(value, dtype, where): put(_with(a, *how)))
+            add(
+                f"{label} {value}",
+                lambda how=(value, dtype, where): put(_with(a, *how)),
+                overflows=2**31 <= abs(value) < np.inf,
+            )
     return spoils
 
 
@@ -194,15 +190,16 @@ def _replaced(whole, key, part):
     return whole._make(items) if hasattr(whole, "_make") else type(whole)(items)
 
 
-def spoils_of(value, device):
-    """Every way to spoil a valid argument, or one part of it."""
-    spoils = [Spoil(f"{other!r:.40}", lambda other=other: other) for other in NUMBERS + OTHERS]
-    spoils += [Spoil(type(other).__name__, lambda other=other: other, REFUSED) for other in NONSENSE]
-    spoils += [
-        Spoil("a tensor", lambda: device.tensor([[0, 0], [1, 1]], np.ones((2, 4), np.float32))),
-        Spoil("a grid", lambda: device.grid([[0, 0], [1, 1]])),
-        Spoil("a map", lambda: sa.kernel_map(device.grid([[0, 0], [1, 1]]), 3)),
-    ]
+def other_values(device):
+    """The package's own kinds of value."""
+    x = device.tensor([[0, 0], [1, 1]], np.ones((2, 4), np.float32))
+    values = {"a tensor": x, "a grid": x.grid, "a map": sa.kernel_map(x.grid, 3)}
+    return [Spoil(label, lambda value=value: value) for label, value in values.items()]
+
+
+def spoils_of(value, device, others):
+    """Every way to spoil a valid argument, or one part of it. `others` are from `other_values`."""
+    spoils = [*_FOR_ANY_ARGUMENT, *others]
     if is_array(value) and not value.ndim:
         return spoils
     if isinstance(value, np.ndarray):
@@ -227,71 +224,6 @@ def spoils_of(value, device):
             )
             for key in keys
             if value[key] is not None
-            for part in spoils_of(value[key], device)
+            for part in spoils_of(value[key], device, others)
         ]
     return spoils
-
-
-def contents(value):
-    """Host copies of all the arrays in an argument or a result."""
-    if isinstance(value, Exporter):
-        return contents(value.array)
-    if isinstance(value, sa.SparseTensor):
-        return contents((value.grid, value.features))
-    if isinstance(value, sa.Grid):
-        return contents((value.coords, value.batch, value.voxel_size, value.origin))
-    if isinstance(value, sa.KernelMap):
-        return contents((value.output, value.neighbors()))
-    if isinstance(value, sa.nn.Layer):
-        return contents(value.state())
-    if isinstance(value, dict | list | tuple):
-        return [a for item in (value.values() if isinstance(value, dict) else value) for a in contents(item)]
-    if is_array(value) and value.size < 2**24:
-        return [np.array(value) if isinstance(value, np.ndarray) else value.get()]
-    if hasattr(value, "tocoo"):  # its dense form may not fit
-        return [np.array(value.shape), *value.tocoo().coords, value.tocoo().data]
-    return []
-
-
-def _is_deliberate(error):
-    """Whether a `raise` in the package made it, and not NumPy or Python on the package's behalf."""
-    trace = error.__traceback__
-    while trace.tb_next:
-        trace = trace.tb_next
-    if "positional argument" in str(error):
-        return True
-    step = dis.opname[trace.tb_frame.f_code.co_code[trace.tb_lasti]]
-    return trace.tb_frame.f_globals["__name__"].startswith("sparsearr") and step == "RAISE_VARARGS"
-
-
-@contextlib.contextmanager
-def refusals(found):
-    """Put a refusal in `found`. It must be the package's own, unless the system refuses a path."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        warnings.filterwarnings("ignore", ".*too coarse|fn needs a halo")
-        try:
-            yield
-        except (ValueError, TypeError) as error:
-            if not _is_deliberate(error):
-                raise
-            found.append(error)
-        except OSError as error:
-            if error.filename is None:
-                raise
-            found.append(error)
-
-
-def outcome(call, changes):
-    """The arrays of the result and of its gradients, or else the refusal. No argument may change."""
-    given, found = list((call.arguments | changes).values()), []
-    before = contents(given)
-    with refusals(found):
-        if call.differentiable:
-            result, pullback = call(changes)
-            result = result, pullback(result_array(result))
-        else:
-            result = call(changes)
-    for old, new in zip(before, contents(given), strict=True):
-        assert old.tobytes() == new.tobytes(), "an argument was changed"
-    return found[0] if found else contents(result)
