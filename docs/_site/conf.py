@@ -100,6 +100,8 @@ def link_names(app: Sphinx, tree: nodes.document) -> None:
     """Link code such as `sa.conv` or `nn.Conv` to its page. In a docstring, link its module's names too."""
     folder, _, page = app.env.docname.rpartition("/")
     module = page.rpartition(".")[0] if folder == API else None
+    for reference in tree.findall(pending_xref):  # or the type `dtype` would link to any member of that name
+        reference.attributes.pop("refspecific", None)
     for code in list(tree.findall(nodes.literal)):
         name = re.fullmatch(r"([\w.]+)(\(.*\))?", code.astext())
         if name and not isinstance(code.parent, pending_xref | nodes.reference | nodes.title):
