@@ -85,7 +85,7 @@ def write_api_pages(app: Sphinx, config: Config) -> None:
         for name in names:
             body = [f".. autofunction:: {name}"]
             if inspect.isclass(getattr(module, name)):
-                body = [f".. autoclass:: {name}", "   :members:", "   :inherited-members: tuple"]
+                body = [f".. autoclass:: {name}", "   :members:", "   :inherited-members: int, tuple"]
             write(folder / f"{path}.{name}.rst", name, f".. currentmodule:: {path}", "", *body)
 
 
