@@ -16,12 +16,12 @@ _AHEAD = 56
 
 
 def find_invalid(starts: np.ndarray, indices: np.ndarray, columns: int) -> tuple[int, int]:
-    wrong, unsigned = starts > len(indices), indices.view(f"u{indices.itemsize}")
-    wrong[1:] |= starts[1:] < starts[:-1]
-    wrong[0] |= starts[0] != 0
-    wrong[-1] |= starts[-1] != len(indices)
+    invalid, unsigned = starts > len(indices), indices.view(f"u{indices.itemsize}")
+    invalid[1:] |= starts[1:] < starts[:-1]
+    invalid[0] |= starts[0] != 0
+    invalid[-1] |= starts[-1] != len(indices)
     return (
-        int(wrong.argmax()) if wrong.any() else -1,
+        int(invalid.argmax()) if invalid.any() else -1,
         int((unsigned >= columns).argmax()) if len(indices) and unsigned.max() >= columns else -1,
     )
 
@@ -63,7 +63,7 @@ def _row_at(starts: In, work: int) -> int:
 
 
 @inline
-def _offset_ahead(values: In, members: In, e: int) -> int:
+def _prefetch_offset(values: In, members: In, e: int) -> int:
     """Where the row of an entry that comes soon begins. It may begin in mid-line, so fetch its end too."""
     return members[np.uint64(min(e + _AHEAD, len(members) - 1))] * values.shape[1]
 
@@ -91,22 +91,24 @@ def _spmm(
         for c in range(0, whole, 4 * n):
             sums = splat_four(values, 0)
             for e in range(first, last):
-                later = _offset_ahead(values, members, e) + c
-                prefetch_four(values, later)
-                prefetch(values, later + 4 * n - 1)
+                ahead = _prefetch_offset(values, members, e) + c
+                prefetch_four(values, ahead)
+                prefetch(values, ahead + 4 * n - 1)
                 sums = fma_four(
                     splat(values, weights[u(e)]), load_four(values, members[u(e)], c, c + 4 * n), sums
                 )
             for k in range(4):
                 write(result, i, c + k * n, sums[k] + splat(values, offset), i + 4)
         for c in range(whole, width, n):
-            total = splat(values, 0)
+            accumulator = splat(values, 0)
             for e in range(first, last):
-                later = _offset_ahead(values, members, e)
-                prefetch(values, later + c)
-                prefetch(values, later + min(c + n, width) - 1)
-                total = fma(splat(values, weights[u(e)]), load(values, members[u(e)], c, width), total)
-            store(result, i, c, width, total + splat(values, offset))
+                ahead = _prefetch_offset(values, members, e)
+                prefetch(values, ahead + c)
+                prefetch(values, ahead + min(c + n, width) - 1)
+                accumulator = fma(
+                    splat(values, weights[u(e)]), load(values, members[u(e)], c, width), accumulator
+                )
+            store(result, i, c, width, accumulator + splat(values, offset))
     flush()
 
 
@@ -115,9 +117,11 @@ def _sddmm(start: int, stop: int, left: In, left_rows: In, right: In, right_rows
     """Fill `result[start:stop]`. Each lane sums its own columns, and then the lanes are added."""
     u, width = np.uint64, left.shape[1]
     for e in range(start, stop):
-        total, later = splat(left, 0), _offset_ahead(right, right_rows, e)
+        accumulator, ahead = splat(left, 0), _prefetch_offset(right, right_rows, e)
         for c in range(0, width, lanes(left)):
-            prefetch(right, later + c)
-            total = fma(load(left, left_rows[u(e)], c, width), load(right, right_rows[u(e)], c, width), total)
-        prefetch(right, later + width - 1)
-        result[u(e)] = lane_sum(total)
+            prefetch(right, ahead + c)
+            accumulator = fma(
+                load(left, left_rows[u(e)], c, width), load(right, right_rows[u(e)], c, width), accumulator
+            )
+        prefetch(right, ahead + width - 1)
+        result[u(e)] = lane_sum(accumulator)

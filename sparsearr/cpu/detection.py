@@ -49,8 +49,8 @@ def decode_anchors(
 ) -> np.ndarray:
     batch, classes, count = scores.shape
     result = full((batch, count, 6), -1, scores.dtype)
-    best, chosen = full((batch, count), -np.inf, scores.dtype), full((batch, count), -1, np.int32)
-    arguments = scores, deltas, anchors, threshold, np.array(variances, scores.dtype), clip, best, chosen
+    best, argmax = full((batch, count), -np.inf, scores.dtype), full((batch, count), -1, np.int32)
+    arguments = scores, deltas, anchors, threshold, np.array(variances, scores.dtype), clip, best, argmax
     blocks = batch * ceil_div(count, _BLOCK)
     parallel(_decode_anchors, blocks, *arguments, result, ns=best.size * (10 + classes / 4))
     return result
@@ -78,11 +78,11 @@ def _valid_rows(
 ) -> None:
     """Fill these images' `rows` and `counts`. Every row is written, and only a valid one advances."""
     for image in range(start, stop):
-        own, found, count = data[image], rows[image], 0
-        for i in range(len(own)):
+        boxes, found, count = data[image], rows[image], 0
+        for i in range(len(boxes)):
             found[count] = i
-            count += (score < 0 or own[i, score] > threshold) & (label < 0 or own[i, label] >= 0)
-        for i in range(count, len(own)):
+            count += (score < 0 or boxes[i, score] > threshold) & (label < 0 or boxes[i, label] >= 0)
+        for i in range(count, len(boxes)):
             found[i] = -1
         counts[image] = count
 
@@ -91,12 +91,12 @@ def _valid_rows(
 def _take_rows(start: int, stop: int, data: In, rows: In, result: Out) -> None:
     """`result[image, i] = data[image, rows[image, i]]`. Where that is -1, `result` is left alone."""
     for image in range(start, stop):
-        own, target = data[image], result[image]
-        for i in range(len(own)):
+        boxes, target = data[image], result[image]
+        for i in range(len(boxes)):
             row = rows[image, i]
             if row >= 0:
-                for column in range(own.shape[1]):
-                    target[i, column] = own[row, column]
+                for column in range(boxes.shape[1]):
+                    target[i, column] = boxes[row, column]
 
 
 @kernel
@@ -110,18 +110,18 @@ def _decode_anchors(
     variances: In,
     clip: bool,
     best: Out,
-    chosen: Out,
+    argmax: Out,
     result: Out,
 ) -> None:
     """A task owns `_BLOCK` anchors of one image, and writes the rows that pass. Class 0 is background.
 
-    `best` and `chosen` come filled with -inf and -1. Of classes that tie, the first wins.
+    `best` and `argmax` come filled with -inf and -1. Of classes that tie, the first wins.
     """
     real, blocks = scores.dtype.type, ceil_div(len(anchors), _BLOCK)
     for block in range(start, stop):
         image, first = block // blocks, block % blocks * _BLOCK
         last = min(first + _BLOCK, len(anchors))
-        top, label = best[image, first:last], chosen[image, first:last]
+        top, label = best[image, first:last], argmax[image, first:last]
         for c in range(1, scores.shape[1]):
             values = scores[image, c, first:last]
             for i in range(len(values)):
@@ -172,8 +172,8 @@ def _decode_proposals(
                     if corners:
                         low, high = centre - (size - one) * half + near, centre + (size - one) * half + far
                     else:
-                        centre, reach = centre + near * size, (size * np.exp(far) - one) * half
-                        low, high = centre - reach, centre + reach
+                        centre, half_size = centre + near * size, (size * np.exp(far) - one) * half
+                        low, high = centre - half_size, centre + half_size
                     low, high = clamp(low, real(0), extent - one), clamp(high, real(0), extent - one)
                     row[axis + 1], row[axis + 3] = low, high
                     outside |= cell >= np.trunc(extent / step)

@@ -13,8 +13,8 @@ CHUNK = 1 << 18
 SAMPLES = 1 << 22
 
 _NO_ORIGINS = np.empty((0, 0), np.int64)
-_LEAST, _MOST = -(2**31), 2**31 - 1
-_RECENT = 1 << 14  # how many cells are remembered, so that points which share one share its search
+_INT32_MIN, _INT32_MAX = -(2**31), 2**31 - 1
+_CELL_CACHE = 1 << 14  # how many cells are remembered, so that points which share one share its search
 
 
 def corners(
@@ -26,25 +26,26 @@ def corners(
 
     def search(start: int, stop: int) -> None:
         cells, cell_of = empty((stop - start, 1 + axes), np.int64), empty(stop - start, np.int64)
-        recent = full(min(_RECENT, 2 << len(cells).bit_length()), -1, np.int32)
-        cells = cells[: _locate(start, positions, origins, recent, cells, cell_of, weights)]
+        cell_cache = full(min(_CELL_CACHE, 2 << len(cells).bit_length()), -1, np.int32)
+        cells = cells[: _locate(start, positions, origins, cell_cache, cells, cell_of, weights)]
         queries = empty((len(cells) << axes, 1 + axes), np.int32)
         _list_corners(cells, queries)
         np.take(lookup(table, sites, queries).reshape(-1, 1 << axes), cell_of, 0, rows[start:stop], "clip")
 
     if len(sites) < 1 << axes:
-        parallel(_try_sites, count, sites, positions, origins, rows, weights, ns=4 * weights.size)
+        parallel(
+            _corners_by_brute_force, count, sites, positions, origins, rows, weights, ns=4 * weights.size
+        )
     else:
         parallel(search, count, ns=8 * weights.size)
     return rows, weights
 
 
 def gather(rows: np.ndarray, weights: np.ndarray, values: np.ndarray, result: np.ndarray) -> None:
-
     def work(start: int, stop: int) -> None:
-        starts, room = empty(stop - start + 1, np.int64), (stop - start) * rows.shape[1]
-        members, factors = empty(room, np.int32), empty(room, values.dtype)
-        used = slice(_compress(rows[start:stop], weights[start:stop], starts, members, factors))
+        starts, capacity = empty(stop - start + 1, np.int64), (stop - start) * rows.shape[1]
+        members, factors = empty(capacity, np.int32), empty(capacity, values.dtype)
+        used = slice(_to_csr(rows[start:stop], weights[start:stop], starts, members, factors))
         spmm(Segments(starts, members[used]), factors[used], values, None, result[start:stop])
 
     parallel(work, len(rows), ns=_cost(rows, values))
@@ -109,28 +110,28 @@ def _axis_weight(site: float, position: float) -> float:
 
 @kernel
 def _locate(
-    first: int, positions: In, origins: In, recent: Out, cells: Out, cell_of: Out, weights: Out
+    first: int, positions: In, origins: In, cell_cache: Out, cells: Out, cell_of: Out, weights: Out
 ) -> int:
     """Weigh the corners of the points from `first` on, and list and count their cells, with few repeats."""
     u, count = np.uint64, 0
     for i in range(first, first + len(cell_of)):
-        cell, shares = cells[u(count)], weights[u(i)]
-        cell[0], shares[0] = _origin(origins, i, 0), 1.0
+        cell, corner_weights = cells[u(count)], weights[u(i)]
+        cell[0], corner_weights[0] = _origin(origins, i, 0), 1.0
         for d in range(positions.shape[1]):
             position = positions[u(i), d] if abs(positions[u(i), d]) < 2.0**40 else 2.0**40
             low = np.floor(position)
             cell[u(d + 1)] = np.int64(low) + _origin(origins, i, d + 1)
             for j in range((1 << d) - 1, -1, -1):
-                share = shares[u(j)]
-                shares[u(2 * j)], shares[u(2 * j + 1)] = (
-                    share * ((low + 1.0) - position),
-                    share * (position - low),
+                weight = corner_weights[u(j)]
+                corner_weights[u(2 * j)], corner_weights[u(2 * j + 1)] = (
+                    weight * ((low + 1.0) - position),
+                    weight * (position - low),
                 )
-        slot = u(home_slot(recent, cell))
-        known, earlier = recent[slot] >= 0, cells[u(max(recent[slot], 0))]
+        slot = u(home_slot(cell_cache, cell))
+        known, earlier = cell_cache[slot] >= 0, cells[u(max(cell_cache[slot], 0))]
         for d in range(len(cell)):
             known &= earlier[d] == cell[d]
-        cell_of[u(i - first)] = recent[slot] = recent[slot] if known else count
+        cell_of[u(i - first)] = cell_cache[slot] = cell_cache[slot] if known else count
         count += not known
     return count
 
@@ -141,15 +142,17 @@ def _list_corners(cells: In, queries: Out) -> None:
     u, axes = np.uint64, cells.shape[1] - 1
     for i in range(len(cells)):
         for j in range(1 << axes):
-            query, fits = queries[u((i << axes) + j)], 0 <= cells[i, 0] <= _MOST
+            query, fits = queries[u((i << axes) + j)], 0 <= cells[i, 0] <= _INT32_MAX
             for d in range(1, axes + 1):
                 query[u(d)] = corner = cells[i, u(d)] + (j >> (axes - d) & 1)
-                fits &= (corner >= _LEAST) & (corner <= _MOST)
+                fits &= (corner >= _INT32_MIN) & (corner <= _INT32_MAX)
             query[0] = cells[i, 0] if fits else -1
 
 
 @kernel
-def _try_sites(start: int, stop: int, sites: In, positions: In, origins: In, rows: Out, weights: Out) -> None:
+def _corners_by_brute_force(
+    start: int, stop: int, sites: In, positions: In, origins: In, rows: Out, weights: Out
+) -> None:
     """Fill these points' rows of both tables, with a column for each site."""
     for i in range(start, stop):
         for j in range(len(sites)):
@@ -163,7 +166,7 @@ def _try_sites(start: int, stop: int, sites: In, positions: In, origins: In, row
 
 
 @kernel
-def _compress(rows: In, weights: In, starts: Out, members: Out, factors: Out) -> int:
+def _to_csr(rows: In, weights: In, starts: Out, members: Out, factors: Out) -> int:
     """List and count the entries that add something. No branch hangs on them, as none could be predicted."""
     count = starts[0] = 0
     for i in range(len(rows)):
@@ -231,8 +234,8 @@ def _corner_cells(start: int, stop: int, positions: In, origins: In, rows: Out, 
     for i in range(start, stop):
         inside, spans = True, 0
         for d in range(positions.shape[1]):
-            fits = _LEAST - 1.0 < positions[i, d] < _MOST + 1.0
-            position = min(max(positions[i, d], _LEAST), _MOST) if fits else 0.0
+            fits = _INT32_MIN - 1.0 < positions[i, d] < _INT32_MAX + 1.0
+            position = min(max(positions[i, d], _INT32_MIN), _INT32_MAX) if fits else 0.0
             rows[i, d + 1] = np.int64(np.floor(position))
             spans |= 1 << d if rows[i, d + 1] < position else 0
             inside &= fits

@@ -45,8 +45,8 @@ def cross_entropy_backward(
 def binary_cross_entropy(logits: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, int]:
     sums = _run_binary(logits, labels, 1.0, empty((0, logits.size), labels.dtype))
     with np.errstate(all="ignore"):
-        loss, strays = sums.sum(0)
-    return full((), loss, np.float64), int(strays)
+        loss, invalid = sums.sum(0)
+    return full((), loss, np.float64), int(invalid)
 
 
 def binary_cross_entropy_backward(logits: np.ndarray, labels: np.ndarray, grad: np.ndarray) -> np.ndarray:
@@ -100,37 +100,37 @@ def _softmax(
 
     Each step is taken for all of a block's rows in turn, so that their long chains of results overlap.
     """
-    channels, tops, totals = x.shape[1], scratch[0], scratch[1]
+    channels, maxima, exp_sums = x.shape[1], scratch[0], scratch[1]
     for block in range(start, stop):
         first, rows = block * _BLOCK, min(_BLOCK, len(x) - block * _BLOCK)
         for i in range(rows):
-            top = splat(x, -math.inf)
+            row_max = splat(x, -math.inf)
             for c in range(0, channels, lanes(x)):
-                top = maximum(top, head(load(x, first + i, c, channels), channels - c, -math.inf))
-            tops[i] = lane_max(top)
+                row_max = maximum(row_max, head(load(x, first + i, c, channels), channels - c, -math.inf))
+            maxima[i] = lane_max(row_max)
         for i in range(rows):
             total = splat(x, 0)
             for c in range(0, channels, lanes(x)):
-                odds = _exp(
-                    head(load(x, first + i, c, channels) - splat(x, tops[i]), channels - c, -math.inf)
+                exponential = _exp(
+                    head(load(x, first + i, c, channels) - splat(x, maxima[i]), channels - c, -math.inf)
                 )
-                total = total + odds
+                total = total + exponential
                 if len(d_x):
-                    store(d_x, first + i, c, channels, odds)
-            totals[i] = lane_sum(total)
+                    store(d_x, first + i, c, channels, exponential)
+            exp_sums[i] = lane_sum(total)
         loss = weights = 0.0
         for i in range(rows):
             row, label = first + i, labels[first + i]
             w = _weight_of(label, ignored, weight)
             if len(d_x):
-                factor = splat(x, w * scale / totals[i])
-                own = (d_x[row, label] / np.float64(totals[i]) - 1) * w * scale if w else 0.0
+                factor = splat(x, w * scale / exp_sums[i])
+                d_label = (d_x[row, label] / np.float64(exp_sums[i]) - 1) * w * scale if w else 0.0
                 for c in range(0, channels, lanes(x)):
                     store(d_x, row, c, channels, load(d_x, row, c, channels) * factor if w else splat(x, 0))
                 if w:
-                    d_x[row, label] = own
+                    d_x[row, label] = d_label
             elif w:
-                loss += w * (np.float64(tops[i]) - x[row, label] + math.log(totals[i]))
+                loss += w * (np.float64(maxima[i]) - x[row, label] + math.log(exp_sums[i]))
                 weights += w
         sums[block, 0], sums[block, 1] = loss, weights
 
@@ -142,28 +142,31 @@ def _binary_loss(x: Lanes, y: Lanes) -> Lanes:
 
 
 @formula
-def _binary_slope(x: Lanes, y: Lanes) -> Lanes:
-    odds = exp(-abs(x))
-    lesser = odds / (odds + 1)
-    return (x > 0).choose(1 - y - lesser, lesser - y)
+def _binary_gradient(x: Lanes, y: Lanes) -> Lanes:
+    exponential = exp(-abs(x))
+    sigmoid = exponential / (exponential + 1)
+    return (x > 0).choose(1 - y - sigmoid, sigmoid - y)
 
 
 @formula
-def _stray(y: Lanes) -> Lanes:
-    """0 from 0 to 1, and else 1, as for NaN."""
+def _is_invalid(y: Lanes) -> Lanes:
+    """1 for a label outside 0 to 1, or NaN, and else 0."""
     return (y < 2).choose((y < 0).choose(1, (y > 1).choose(1, 0)), 1)
 
 
 @kernel
 def _binary(start: int, stop: int, x: In, labels: In, scale: float, sums: Out, d_x: Out) -> None:
-    """On one long row: each block's loss and stray labels; or if `d_x` has a row, the gradient."""
+    """On one long row: each block's loss and invalid labels; or if `d_x` has a row, the gradient."""
     factor = splat(x, scale)
     for block in range(start, stop):
-        end, loss, strays = min((block + 1) * _BLOCK, x.size), splat(x, 0), splat(x, 0)
+        end, loss, invalid = min((block + 1) * _BLOCK, x.size), splat(x, 0), splat(x, 0)
         for i in range(block * _BLOCK, end, lanes(x)):
             logit, y = load(x, 0, i, end), load(labels, 0, i, end)
             if len(d_x):
-                store(d_x, 0, i, end, _binary_slope(logit, y) * factor)
+                store(d_x, 0, i, end, _binary_gradient(logit, y) * factor)
             else:
-                loss, strays = fma(head(_binary_loss(logit, y), end - i, 0), factor, loss), strays + _stray(y)
-        sums[block, 0], sums[block, 1] = lane_sum(loss), lane_sum(strays)
+                loss, invalid = (
+                    fma(head(_binary_loss(logit, y), end - i, 0), factor, loss),
+                    invalid + _is_invalid(y),
+                )
+        sums[block, 0], sums[block, 1] = lane_sum(loss), lane_sum(invalid)

@@ -1,7 +1,8 @@
 """Morton and Hilbert codes.
 
-A Hilbert code is the Morton code of turned coordinates, read as a Gray code (Skilling, "Programming the
-Hilbert curve", 2004). Sites go through in batches, with a row for each axis, so that every step vectorises.
+A Hilbert code is the Morton code of rotated and reflected coordinates, read as a Gray code (Skilling,
+"Programming the Hilbert curve", 2004). Sites go through in batches, with a row for each axis, so that every
+step vectorises.
 """
 
 import numpy as np
@@ -34,7 +35,7 @@ def decode(codes: np.ndarray, ndim: int, bits: int, hilbert: bool) -> np.ndarray
 
 
 @inline
-def _turn(axes: Out, count: int, d: int, bit: int) -> None:
+def _reflect_or_swap(axes: Out, count: int, d: int, bit: int) -> None:
     """Below `bit`: mirror axis 0 where axis `d` has that bit, and else exchange the two. It undoes itself."""
     first, other, below = axes[0], axes[d], np.int32((1 << bit) - 1)
     if d == 0:
@@ -63,7 +64,7 @@ def _encode(
                 for i in range(len(codes)):
                     codes[i] = codes[i] << 1 | axes[d, i] >> bit & 1
                 if hilbert:
-                    _turn(axes, len(codes), d, bit)
+                    _reflect_or_swap(axes, len(codes), d, bit)
         for step in range(6 if hilbert else 0):
             for i in range(len(codes)):
                 codes[i] ^= codes[i] >> (1 << step)
@@ -84,7 +85,7 @@ def _decode(start: int, stop: int, source: In, bits: int, hilbert: bool, axes: O
                     code = codes[i] ^ codes[i] >> 1 if hilbert else codes[i]
                     axes[d, i] |= (code >> place & 1) << bit
                 if hilbert:
-                    _turn(axes, len(codes), d, bit)
+                    _reflect_or_swap(axes, len(codes), d, bit)
         for i in range(len(codes)):
             for d in range(len(axes)):
                 coords[first + i, d] = axes[d, i]

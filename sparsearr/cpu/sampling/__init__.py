@@ -10,7 +10,7 @@ from ..runtime.threads import parallel
 from ..segments import group_by
 from ..simd.addresses import addresses
 from .cells import locate_samples
-from .sums import gather_samples, sample_slopes, scatter_samples, transpose_each
+from .sums import gather_backward, gather_samples, scatter_samples, transpose_each
 
 
 class Cells(NamedTuple):
@@ -89,7 +89,7 @@ def sample_gradients(cells: Cells, weights: np.ndarray, grad: np.ndarray) -> tup
     d_locations = empty(3 * len(weights) if cells.shared else 2 * weights.size, weights.dtype)
     d_weights = empty(weights.shape, weights.dtype)
     arguments = addresses(maps), cells.levels, cells.codes, cells.fractions, weights, grad, cells.shared
-    parallel(sample_slopes, len(weights), *arguments, d_locations, d_weights, ns=cells.cost())
+    parallel(gather_backward, len(weights), *arguments, d_locations, d_weights, ns=cells.cost())
     return d_locations, d_weights.reshape(-1)
 
 

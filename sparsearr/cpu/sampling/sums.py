@@ -34,7 +34,7 @@ def _corner(code: int, corner: int, right: int, down: int) -> int:
 
 
 @inline
-def _fetch(matrix: In, code: int, right: int, down: int, c: int, width: int) -> None:
+def _prefetch_cell(matrix: In, code: int, right: int, down: int, c: int, width: int) -> None:
     """Start to load a cell's corners. In an array that is not aligned, the last value needs a line more."""
     first, across, below = (code >> 4) * matrix.shape[1] + c, right * matrix.shape[1], down * matrix.shape[1]
     offset, line = 0, CACHE_LINE // matrix.itemsize
@@ -46,7 +46,7 @@ def _fetch(matrix: In, code: int, right: int, down: int, c: int, width: int) -> 
 
 
 @inline
-def _shares(fractions: In, weights: In, row: int, level: int, k: int) -> tuple[Any, ...]:
+def _corner_weights(fractions: In, weights: In, row: int, level: int, k: int) -> tuple[Any, ...]:
     """What each corner of a sample is multiplied by."""
     a, b, weight = fractions[row, level, k, 0], fractions[row, level, k, 1], weights[row, level, k]
     one = weights.dtype.type(1)
@@ -69,19 +69,21 @@ def transpose_each(start: int, stop: int, source: In, target: Out) -> None:
 
 
 @inline
-def _sum(samples: tuple[In, ...], group: int, next_group: int, c: int, width: int) -> tuple[Any, ...]:
+def _weighted_sum(
+    samples: tuple[In, ...], group: int, next_group: int, c: int, width: int
+) -> tuple[Any, ...]:
     """Up to four vectors of a group's channels, summed in registers while a later group's are fetched."""
     table, levels, codes, fractions, weights = samples
     sums, row, later = splat_four(weights, 0), np.uint64(group), np.uint64(next_group)
     for level in range(codes.shape[1]):
         matrix, right, down = _level(table, levels, level, weights)
         for k in range(codes.shape[2]):
-            _fetch(matrix, codes[later, level, k], right, down, c, width)
-            code, shares = codes[row, level, k], _shares(fractions, weights, row, level, k)
+            _prefetch_cell(matrix, codes[later, level, k], right, down, c, width)
+            code, factors = codes[row, level, k], _corner_weights(fractions, weights, row, level, k)
             for corner in range(4):
                 if code >> corner & 1:
                     pixel = load_four(matrix, _corner(code, corner, right, down), c, c + width)
-                    sums = fma_four(splat(weights, shares[corner]), pixel, sums)
+                    sums = fma_four(splat(weights, factors[corner]), pixel, sums)
     return sums
 
 
@@ -108,24 +110,24 @@ def gather_samples(
             for c in range(0, channels, 4 * n):
                 # With a constant width, the inner loop has no tests of its own.
                 if channels - c >= 4 * n:
-                    store_four(target, g, c, c + 4 * n, _sum(samples, row, later, c, 4 * n))
+                    store_four(target, g, c, c + 4 * n, _weighted_sum(samples, row, later, c, 4 * n))
                 elif channels - c == 2 * n:
-                    store_four(target, g, c, c + 2 * n, _sum(samples, row, later, c, 2 * n))
+                    store_four(target, g, c, c + 2 * n, _weighted_sum(samples, row, later, c, 2 * n))
                 else:
-                    store_four(target, g, c, channels, _sum(samples, row, later, c, channels - c))
+                    store_four(target, g, c, channels, _weighted_sum(samples, row, later, c, channels - c))
         if groups_last:
             _transpose(scratch, result[query])
 
 
 @inline
-def _read(matrix: In, code: int, corner: int, right: int, down: int, c: int) -> Any:
+def _load_corner(matrix: In, code: int, corner: int, right: int, down: int, c: int) -> Any:
     if code >> corner & 1:
         return load(matrix, _corner(code, corner, right, down), c, matrix.shape[1])
     return splat(matrix, 0)
 
 
 @kernel
-def sample_slopes(
+def gather_backward(
     start: int,
     stop: int,
     table: In,
@@ -147,16 +149,16 @@ def sample_slopes(
             matrix, right, down = _level(table, levels, level, weights)
             x_scale, y_scale = real(levels[level, WIDTH] - shared), real(levels[level, HEIGHT] - shared)
             for k in range(points):
-                _fetch(matrix, codes[later, level, k], right, down, 0, channels)
+                _prefetch_cell(matrix, codes[later, level, k], right, down, 0, channels)
                 code, value, dx, dy = codes[row, level, k], real(0), real(0), real(0)
                 if code & 15:
                     d0 = d1 = d2 = d3 = splat(grad, 0)
                     for c in range(0, channels, lanes(grad)):
                         g = load(grad, row, c, channels)
-                        d0 = fma(g, _read(matrix, code, 0, right, down, c), d0)
-                        d1 = fma(g, _read(matrix, code, 1, right, down, c), d1)
-                        d2 = fma(g, _read(matrix, code, 2, right, down, c), d2)
-                        d3 = fma(g, _read(matrix, code, 3, right, down, c), d3)
+                        d0 = fma(g, _load_corner(matrix, code, 0, right, down, c), d0)
+                        d1 = fma(g, _load_corner(matrix, code, 1, right, down, c), d1)
+                        d2 = fma(g, _load_corner(matrix, code, 2, right, down, c), d2)
+                        d3 = fma(g, _load_corner(matrix, code, 3, right, down, c), d3)
                     a, b = splat(grad, fractions[row, level, k, 0]), splat(grad, fractions[row, level, k, 1])
                     top, bottom = fma(a, d1, (one - a) * d0), fma(a, d3, (one - a) * d2)
                     value, weight = lane_sum(fma(b, bottom, (one - b) * top)), weights[row, level, k]
@@ -206,11 +208,11 @@ def scatter_samples(
             row, later = members[p], members[min(p + ahead, last)]
             prefetch_row(grad, later, 0, channels)
             for k in range(points):
-                _fetch(matrix, codes[later, level, k], right, down, 0, channels)
-                code, shares = codes[row, level, k], _shares(fractions, weights, row, level, k)
+                _prefetch_cell(matrix, codes[later, level, k], right, down, 0, channels)
+                code, factors = codes[row, level, k], _corner_weights(fractions, weights, row, level, k)
                 for corner in range(4):
                     if code >> corner & 1:
-                        pixel, share = _corner(code, corner, right, down), splat(grad, shares[corner])
+                        pixel, factor = _corner(code, corner, right, down), splat(grad, factors[corner])
                         for c in range(0, channels, n):
                             old = load(matrix, pixel, c, channels)
-                            store(matrix, pixel, c, channels, fma(share, load(grad, row, c, channels), old))
+                            store(matrix, pixel, c, channels, fma(factor, load(grad, row, c, channels), old))
