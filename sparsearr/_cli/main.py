@@ -1,4 +1,4 @@
-"""The command line: `python -m sparsearr demo [FILE]` and `python -m sparsearr check`."""
+"""The command line: `python -m sparsearr` with `demo [FILE]`, `check` or `compile`."""
 
 import argparse
 import math
@@ -10,7 +10,9 @@ import sparsearr as sa
 
 from .._core import backends
 from .._io.points import SUFFIXES
+from .check.entries import FLOATS
 from .check.run import check
+from .compile import compile_kernels
 from .demo import clouds, run, street
 
 
@@ -47,6 +49,19 @@ def main(argv: Sequence[str] | None = None) -> int:
     checker.add_argument("--only", default="", metavar="TEXT", help="the operations whose names hold this")
     checker.set_defaults(command=lambda arguments: 0 if check(arguments.device, arguments.only) else 1)
 
+    about = "compile the CPU's kernels into the cache now, as for a container image or a cluster"
+    compiler = commands.add_parser("compile", help=about, description=about)
+    compiler.add_argument(
+        "--dtype",
+        nargs="+",
+        choices=FLOATS,
+        default=["float32"],
+        metavar="TYPE",
+        help=f"the types of features, among {', '.join(FLOATS)} (default: float32)",
+    )
+    compiler.add_argument("--only", default="", metavar="TEXT", help="the families whose names hold this")
+    compiler.set_defaults(command=_compile)
+
     arguments = parser.parse_args(argv)
     try:
         status = arguments.command(arguments)
@@ -72,6 +87,11 @@ def _demo(arguments: argparse.Namespace) -> int:
     else:
         points = clouds.read_cloud(arguments.file, arguments.columns)
         run.run(points, arguments.file, arguments.voxel_size, backend)
+    return 0
+
+
+def _compile(arguments: argparse.Namespace) -> int:
+    compile_kernels(arguments.dtype, arguments.only)
     return 0
 
 

@@ -10,6 +10,7 @@ import sparsearr as sa
 from sparsearr import nn
 
 from ..._core.backends import CPU, Backend
+from ...cpu.runtime.notice import silence
 from . import net
 from .probe import Probe, probed
 
@@ -47,6 +48,7 @@ def run(points: np.ndarray, source: str, voxel_size: float, backend: Backend) ->
     points, voxel_size = _prepare(points, voxel_size)
     features = (points / max(np.abs(points).max(), voxel_size)).astype(np.float32)
 
+    silence()
     notice = _CompileNotice()
     with event.install_listener("numba:compile", notice):
         few = _WARM_UP_POINTS if backend is CPU else None  # a GPU's kernels are chosen by the sizes too
