@@ -7,7 +7,7 @@ BENCH_CUDA ?= cuda13
 PYTEST = .venv/bin/python -m pytest -n auto --maxprocesses 4 --dist worksteal
 INSTALL = $(@D)/bin/python -m pip install --quiet --no-compile --disable-pip-version-check
 
-.PHONY: demo test test-cuda test-variants test-interop test-wheel lint docs bench bench-cuda
+.PHONY: demo test test-cuda test-variants test-arm test-interop test-wheel lint docs bench bench-cuda
 
 demo: .venv/.demo
 	.venv/bin/python -m sparsearr demo $(ARGS)
@@ -23,6 +23,10 @@ test-cuda: .venv/.cuda
 # This fails where CuPy is missing.
 test-variants: .venv/.cuda
 	SPARSEARR_ALL_VARIANTS=1 $(PYTEST) tests/cpu/test_targets.py tests/cuda/test_compile.py $(ARGS)
+
+# A sample of every family's tests on an emulated Arm CPU, or the tests in ARGS. It is slow, so CI leaves it out.
+test-arm: .venv/.installed
+	.venv/bin/python tests/arm.py $(ARGS)
 
 # The adapters for PyTorch and JAX, and a network ported from spconv.
 test-interop: .venv-interop/.installed
