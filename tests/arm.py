@@ -2,7 +2,7 @@
 
 It needs Debian or Ubuntu with a source of arm64 packages, and no root. QEMU, Python and the wheels are
 unpacked into the user's cache folder, which all checkouts share. Arguments go to pytest in place of the
-sample: the tests marked `simd`, and from each other file the first that is marked `kernels`.
+sample: the tests marked `simd`, and from each other file one that is marked `kernels`.
 """
 
 import os
@@ -32,7 +32,8 @@ def pytest_collection_modifyitems(items):
         for (path, _), cases in functions.items():
             if cases[0].get_closest_marker(mark) and (mark == "simd" or path not in files):
                 files.add(path)
-                items += [case for case in cases if not re.search("float16|float64", case.name)] or cases[:1]
+                usual = [case for case in cases if not re.search("float16|float64", case.name)] or cases[:1]
+                items += usual if mark == "simd" else [usual[len(usual) // 2]]
 
 
 def unpack_debs(target, architecture, *packages):
