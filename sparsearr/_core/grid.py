@@ -11,6 +11,7 @@ from .._interface.types import Array, ArrayLike, Box, FloatPerAxis, IntPerAxis
 from . import backends, checks, frames
 from .backends import Backend
 from .frames import Frame
+from .weak_cache import WeakCache
 
 # A chain of derived grids, each owned by the one before, may hold this many times its first grid's sites.
 # That covers the levels of a network, and keeps a simulation from holding on to every step.
@@ -128,7 +129,7 @@ class Grid:
         self._readonly: dict[str, np.ndarray] = {}
         self._derived: dict[Any, Grid | weakref.ref[Grid]] = {}
         # Keyed weakly by the coarser grid, and holding arrays only, so that there are no cycles.
-        self._rulebooks: weakref.WeakKeyDictionary[Grid, dict[Any, Any]] = weakref.WeakKeyDictionary()
+        self._rulebooks = WeakCache()
 
     @property
     def coords(self) -> Array:

@@ -43,7 +43,7 @@ def find_rulebook(fine: Grid, coarse: Grid, geometry: Geometry) -> Rulebook:
 
     Two threads may both search. They find the same pairs, and one result is kept.
     """
-    known = fine._rulebooks.setdefault(coarse, {})
+    known = fine._rulebooks.of(coarse)
     if geometry.key not in known:
         _require_memory(fine, coarse, geometry)
         backend, down = fine._backend, _search(fine, coarse, geometry)

@@ -109,6 +109,18 @@ def test_an_interrupt_at_every_call_and_return_leaves_the_pool_working(set_threa
     assert moment > 20
 
 
+def test_freeing_grids_runs_no_python_code_that_could_swallow_an_interrupt():
+    fine, coarse, events = sa.Grid([[0], [1]]), sa.Grid([[1], [2]]), []
+    sa.kernel_map(fine, 3), sa.kernel_map(fine, 3, onto=coarse)
+    assert len(fine._rulebooks) == 2
+    sys.setprofile(lambda frame, event, _: events.append(event))
+    del coarse
+    left = len(fine._rulebooks)
+    del fine
+    sys.setprofile(None)
+    assert "call" not in events and left == 1
+
+
 @posix
 def test_interrupts_during_the_wait_are_raised_once_the_workers_are_done(set_threads):
     set_threads(2)
