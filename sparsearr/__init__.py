@@ -11,7 +11,8 @@ from ._core.tensor import SparseTensor
 from ._io.npz import load, save
 from ._io.points import read_points
 from ._io.writers.mesh import write_mesh
-from ._tiles.call import map_tiles
+from ._io.writers.points import write_points
+from ._tiles.map_tiles import map_tiles
 from .cpu.runtime.pool import empty_cache
 from .cpu.runtime.threads import get_num_threads, set_num_threads
 from .ops.activations import elu, gelu, leaky_relu, relu
@@ -115,6 +116,7 @@ __all__ = [
     "unstack",
     "voxelize",
     "write_mesh",
+    "write_points",
 ]
 
 _pickles.register(__name__)

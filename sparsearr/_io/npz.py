@@ -7,6 +7,7 @@ import math
 import os
 import struct
 import tokenize
+import warnings
 import zipfile
 from typing import Any, BinaryIO
 
@@ -17,7 +18,8 @@ from .._core.backends import CPU
 from .._core.frames import Frame
 from .._core.grid import Grid, grid_of
 from .._core.tensor import SparseTensor
-from .atomic import file_name, replacing
+from .atomic import FilePath, file_name, replacing
+from .points import SUFFIXES
 
 _VERSION = 1
 _HEADER = "sparsearr"
@@ -42,16 +44,39 @@ class _Unreadable(Exception):
     """A file that may be sound, but is not for this version to read."""
 
 
-def save(path: Any, x: SparseTensor | Grid) -> None:
-    """Write a tensor or a grid, from any device, to a `.npz` file at exactly `path`.
-
-        sa.save("scan.npz", x)
+def save(path: FilePath, x: SparseTensor | Grid) -> None:
+    """Save a sparse tensor or a grid in sparsearr's own ``.npz`` format, for `load`.
 
     The file is written under another name and then renamed, so a failure leaves an earlier one as it was.
+
+    Parameters
+    ----------
+    path : str or path-like
+        The file's exact name. The ending of another format, such as ``.laz``, gives a warning.
+    x : SparseTensor or Grid
+        From any device. Kernel maps and other caches are not saved.
+
+    See Also
+    --------
+    load : Read it back.
+    write_points : Write the cells' centres for other programs.
+
+    Examples
+    --------
+    >>> sa.save("scan.npz", sa.SparseTensor([[4, -1]], np.float32([1.5])))
+    >>> sa.load("scan.npz").coords.tolist()
+    [[4, -1]]
     """
     if isinstance(path, SparseTensor | Grid):
         raise TypeError("the path comes first: save(path, x)")
     grid = grid_of(x, "x")
+    if (suffix := os.path.splitext(file_name(path))[1].lower()) in set(SUFFIXES) - {".npz", ".bin"}:
+        warnings.warn(
+            f"save writes sparsearr's own .npz format, which no program opens as {suffix}; use write_points "
+            "for other programs, or a name that ends in .npz",
+            RuntimeWarning,
+            stacklevel=2,
+        )
     to_host = internal.backend(grid).arrays.to_host
     sites = to_host(internal.sites(grid))
     header = {"version": _VERSION, "kind": "grid", **internal.frame(grid)._asdict()}
@@ -65,13 +90,36 @@ def save(path: Any, x: SparseTensor | Grid) -> None:
         np.savez(file, **arrays)
 
 
-def load(path: Any, *, device: str = "cpu") -> Any:
-    """The tensor or grid that `save` wrote, on `device`.
+def load(path: FilePath, *, device: str = "cpu") -> SparseTensor | Grid:
+    """Load the sparse tensor or grid that `save` wrote. Nothing in the file is run or trusted.
 
-        x = sa.load("scan.npz")
+    Parameters
+    ----------
+    path : str or path-like
+        A file from `save`, of this version or any earlier one.
+    device : str
+        ``"cpu"``, ``"cuda"`` or such as ``"cuda:1"``.
 
-    Nothing in the file is run or trusted. One that is damaged, foreign or from a newer format raises a
-    `ValueError` that names it.
+    Returns
+    -------
+    SparseTensor or Grid
+        What was saved, with the same bits, row order and options.
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged, foreign or of a newer format.
+
+    See Also
+    --------
+    save : Write such a file.
+    read_points : Read another program's point cloud.
+
+    Examples
+    --------
+    >>> sa.save("grid.npz", sa.Grid([[4, -1]], voxel_size=0.5))
+    >>> sa.load("grid.npz").centers().tolist()
+    [[2.25, -0.25]]
     """
     name, backend = file_name(path), backends.named(device)
     with open(name, "rb") as file:
@@ -87,7 +135,7 @@ def load(path: Any, *, device: str = "cpu") -> Any:
 
 
 def _read(file: BinaryIO) -> SparseTensor | Grid:
-    foreign = _Unreadable("is not a file that sparsearr.save wrote; read it with the library that made it")
+    foreign = _Unreadable("is not a file that sparsearr.save wrote; for a point cloud, use read_points")
     if not b"PK\x03\x04".startswith(file.read(4)):
         raise foreign
     size = os.fstat(file.fileno()).st_size

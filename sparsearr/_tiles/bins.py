@@ -23,12 +23,13 @@ from .tiling import Key, Tiling
 _AXES = ("x", "y", "z")
 
 
-class Reading(NamedTuple):
+class ReadOptions(NamedTuple):
     """What to keep of a file: these `attributes`, or all. With no function, they are the features."""
 
     columns: Sequence[str] | None
     attributes: Sequence[str] | None
     classes: Sequence[int] | None
+    encoding: str | None
 
 
 class Piece(NamedTuple):
@@ -71,12 +72,12 @@ def record_of(fields: Sequence[Sequence[Any]]) -> np.dtype:
     return np.dtype([("row", "<i4"), ("site", "<i4", (3,)), point, ("attributes", attributes)])
 
 
-def bin_file(source: Path, path: Path, tiling: Tiling, reading: Reading) -> None:
+def bin_file(source: Path, path: Path, tiling: Tiling, options: ReadOptions) -> None:
     chunks: list[int] = []
     pieces, written, fields = [], 0, []
     with atomic.replacing(path) as file:
-        for points, attributes in read_chunks(source, tiling.chunk, columns=reading.columns):
-            kept = _chosen(source, points, attributes, reading)
+        for points, attributes in read_chunks(source, tiling.chunk, options.columns, options.encoding):
+            kept = _kept_attributes(source, points, attributes, options)
             fields = [(name, a.dtype.str, a.shape[1:]) for name, a in [("point", points), *kept.items()]]
             rows, sites = tiling.sites(points, sum(chunks))
             records = np.empty(len(rows), record_of(fields))
@@ -89,20 +90,22 @@ def bin_file(source: Path, path: Path, tiling: Tiling, reading: Reading) -> None
                 pieces.append(Piece(key, len(chunks), written, len(chosen), owned))
                 written += file.write(whole[chosen].tobytes()) // records.itemsize
             if not chunks:  # the reader has the better messages for a damaged file, so it goes first
-                reclassify.require_writable(source, reading.classes)
+                reclassify.require_writable(source, options.classes)
             chunks.append(len(points))
     with atomic.replacing(index_of(path)) as file:
         file.write(json.dumps({"fields": fields, "chunks": chunks, "pieces": pieces}).encode())
 
 
-def _chosen(source: Path, points: np.ndarray, attributes: dict[str, Any], reading: Reading) -> dict[str, Any]:
-    if reading.attributes is None:
+def _kept_attributes(
+    source: Path, points: np.ndarray, attributes: dict[str, Any], options: ReadOptions
+) -> dict[str, Any]:
+    if options.attributes is None:
         return {name: values for name, values in attributes.items() if not values.dtype.hasobject}
     available = dict(zip(_AXES, points.T, strict=True)) | attributes
-    for name in reading.attributes:
+    for name in options.attributes:
         if name not in available:
             raise ValueError(f"{source} has no attribute {name!r}; it has {', '.join(available)}")
-    return {name: available[name] for name in reading.attributes}
+    return {name: available[name] for name in options.attributes}
 
 
 def run_tile(
@@ -110,7 +113,7 @@ def run_tile(
     key: Key,
     pieces: Sequence[tuple[Path, np.dtype, int, int]],
     record: np.dtype,
-    reading: Reading,
+    options: ReadOptions,
     path: Path,
 ) -> None:
     """`record` has the attributes that all files have, each in a type that holds any file's."""
@@ -128,14 +131,14 @@ def run_tile(
     del parts
     if model.features is not None:
         features = model.features(points, attributes)
-    elif reading.attributes:
-        columns = [attributes[name] for name in reading.attributes]
+    elif options.attributes:
+        columns = [attributes[name] for name in options.attributes]
         features = np.column_stack(columns).astype(np.result_type(np.float32, *columns))
     else:
         features = np.ones(len(points), np.float32)
     owned, values = model.run(key, sites, features)
-    if reading.classes is not None:
-        values = _classified(values, reading.classes)
+    if options.classes is not None:
+        values = _classified(values, options.classes)
     elif values.dtype.name == "bfloat16":  # which a .npy file cannot name
         values = values.astype(dtypes.FLOAT32)
     results = np.empty(len(values), [("row", "<i4"), ("value", values.dtype, values.shape[1:])])

@@ -98,17 +98,17 @@ class Folder:
     def model(self) -> Path:
         return self._work / "model"
 
-    def knows(self, source: Path) -> bool:
+    def has_source(self, source: Path) -> bool:
         return source.name in self._stamps
 
-    def note(self, source: Path, stamp: dict[str, Any]) -> None:
+    def add_source(self, source: Path, stamp: dict[str, Any]) -> None:
         """Record that a source has been binned. Saving after each of thousands would be slow."""
         self._stamps[source.name] = stamp
         if (start := time.monotonic()) >= self._due:
             self.save()
             self._due = start + 10 * (time.monotonic() - start)
 
-    def seal(self) -> None:
+    def mark_binned(self) -> None:
         """Record that all have been, so that results of these names are this run's."""
         self._record["binned"] = True
         self.save()
@@ -126,13 +126,13 @@ class Folder:
 def stamp_of(source: Path) -> dict[str, Any]:
     """What tells a file from any other. Its contents are read again only if it has been moved or touched."""
     with source.open("rb") as file:
-        return _outside(source) | {"sha256": hashlib.file_digest(file, "sha256").hexdigest()}
+        return _file_status(source) | {"sha256": hashlib.file_digest(file, "sha256").hexdigest()}
 
 
-def _outside(source: Path) -> dict[str, Any]:
+def _file_status(source: Path) -> dict[str, Any]:
     status = source.stat()
     return {"path": str(source), "bytes": status.st_size, "modified": status.st_mtime_ns}
 
 
 def _matches(source: Path, stamp: dict[str, Any]) -> bool:
-    return _outside(source).items() <= stamp.items() or stamp_of(source)["sha256"] == stamp["sha256"]
+    return _file_status(source).items() <= stamp.items() or stamp_of(source)["sha256"] == stamp["sha256"]

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from .._core import backends, dtypes
-from .engine import Engine
 from .errors import raise_with_context
 from .model import Model, require_alike
+from .scheduler import Scheduler
 from .tiling import Key
 
 
-def run(model: Model, engine: Engine, points: np.ndarray, features: np.ndarray | None) -> np.ndarray:
+def run(model: Model, scheduler: Scheduler, points: np.ndarray, features: np.ndarray | None) -> np.ndarray:
     """A row of the result for each point. A task is sent its own tile's points, and nothing else."""
     tiling = model.tiling
     sites = np.zeros(points.shape, np.int32)
@@ -50,9 +50,9 @@ def run(model: Model, engine: Engine, points: np.ndarray, features: np.ndarray |
         result[0][rows[owned]] = values
 
     with tempfile.TemporaryDirectory(prefix="sparsearr-") as folder:
-        sent = engine.send(model, Path(folder))
+        sent = scheduler.send(model, Path(folder))
         tasks = (task(sent, key) for key in keys)
-        engine.run(
+        scheduler.run(
             "tiles",
             len(keys),
             run_tile,

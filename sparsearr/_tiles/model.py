@@ -13,17 +13,21 @@ import numpy as np
 from .._core import backends, checks, internal
 from .._core.grid import require_same_sites
 from .._core.tensor import SparseTensor
+from .._interface.types import ArrayLike
 from .._io import atomic
 from ..ops.points import Reduction, voxelize
 from .errors import step
 from .tiling import Key, Tiling
+
+FeatureFunction = Callable[[np.ndarray, dict[str, np.ndarray]], ArrayLike]
+"""From a tile's points and attributes to its features."""
 
 
 class Model(NamedTuple):
     """`fn`, and all that goes into its input. `features` is the caller's function for those, if any."""
 
     fn: Callable[[SparseTensor], Any]
-    features: Callable[[np.ndarray, dict[str, np.ndarray]], Any] | None
+    features: FeatureFunction | None
     tiling: Tiling
     reduce: Reduction
     device: str

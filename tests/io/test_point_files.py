@@ -233,8 +233,9 @@ REFUSED = [
     ("a.ply", ply("ascii", 0, "float x,float y"), "no column is named z"),
     ("a.pcd", PCD + b"ascii\n1 2 3 0\n1 two 3 0\n", "line 7: y is 'two'"),
     ("a.pcd", PCD + b"binary\n" + b"\1" * 39, "more points than its header counts"),
-    ("a.las", b"1 2 3\n", "not a LAS or LAZ file"),
-    ("a.e57", b"ASTM-E57", "expected one ending in .las, .laz"),
+    ("a.las", b"1 2 3\n", "not a .las file"),
+    ("a.obj", b"v 1 2 3\n", "expected one ending in .las, .laz"),
+    ("a.ply", ply("binary_big_endian", 1) + b"\1" * 52, "more points than its header counts"),
 ]
 
 
@@ -253,8 +254,6 @@ def test_bad_arguments_are_refused(tmp_path, monkeypatch):
         sa.read_points(path, columns=["x", "y"])
     with pytest.raises(TypeError, match="columns must be a list of names"):
         sa.read_points(path, columns=4)
-    with pytest.raises(ValueError, match="rows"):
-        read_chunks(path, 0)
     with pytest.raises(FileNotFoundError):
         sa.read_points(tmp_path / "absent.las")
     monkeypatch.setitem(sys.modules, "laspy", None)

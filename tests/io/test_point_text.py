@@ -40,6 +40,8 @@ SAME = {
     "bom and crlf": "\ufeffx,y,z\r\n" + ROWS.replace("\n", "\r\n"),
     "carriage returns": ROWS.replace("\n", "\r"),
     "utf-16": ("x,y,z\n" + ROWS).encode("utf-16"),
+    "utf-16 with no mark": ("x,y,z\n" + ROWS).encode("utf-16-be"),
+    "ParaView's names": '"Points:0","Points:1","Points:2"\n' + ROWS,
     "windows title": ("Relevé n° 3\nx;y;z\n" + EUROPEAN).encode("cp1252"),
     "empty rows": "\n,,\nx,y,z\n\n" + ROWS.replace("\n", "\n,,\n \n"),
     "trailing delimiters": "x,y,z\n" + ROWS.replace("\n", ",\n"),
@@ -91,7 +93,16 @@ REFUSED = {
     "x,y,z,a,A\n1,2,3,4,5\n": "line 1: two columns are named 'a'",
     "1,2,3\nx,y,z\n4,5,6\n": "line 2: x is 'x'",
     "3\n1 2 3\n4 5 6\n": "line 1: it announces 3 points, but 2 follow",
-    "1 2 3.50\n1 2 3.25\n1 2 3.75\n1 2 3.2": "line 4: the file seems truncated",
+    "1,.5,.5,.5\n9,.5,.5,.5\n": "line 1: the first column may be x or the points' numbers",
+    "0 0 1.5 2.5 3.5\n0 1 1.5 2.5 3.5\n": "line 1: the first column may be x",
+    "".join(f"{n} {7 * n} {n % 3} 5\n" for n in range(1, 13)): "line 1: the first column may be x",
+    "991587364520 0 0 0 1.5 2.5 3.5\n": "line 1: the first column looks like times",
+    "1700000000.25 1.5 2.5 3.5\n": "line 1: the first column looks like times",
+    "# time, ring, u, v, w\n5.5, 1, 1.5, 2.5, 3.5\n": "line 1: the header, ",
+    "range;a;b;c\nScan one\n5.5 1.5 2.5 3.5\n": "line 1: the header, ",
+    "# 1: time\n# 2: x\n# 3: y\n# 4: z\n5.5 1.5 2.5 3.5\n": "line 4: the header, ",
+    "X1,Y1,Z1,X2,Y2,Z2\n1,2,3,4,5,6.5\n": "line 1: both 'X1' and 'X2' may be x",
+    "ncols 3\nnrows 1\ncellsize 1\n5 6 7\n": "line 1: the header, ",
     "1 2 3\n4 5 6\n\0\0\0": "line 3: it holds a zero byte",
     "Dear reader,\nthese are no points.\n": "line 1: expected 3 values",
 }
@@ -114,6 +125,34 @@ def test_other_columns_are_attributes(read):
     assert attributes["code"].tolist() == ["tree, tall", "roof"]
     np.testing.assert_array_equal(attributes["intensity"], [np.nan, 7.5])
     assert attributes["time"].tolist() == [1700000000000000001, 1700000000000000003]
+
+
+def test_a_last_number_may_have_fewer_decimals(read):
+    assert read("1 2 3.50\n1 2 3.25\n1 2 3.75\n1 2 3.2")[0][:, 2].tolist() == [3.5, 3.25, 3.75, 3.2]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("word", ["€", "Bâtiment", "±0.5 µm ©"])
+def test_the_usual_encodings_are_recognised(read, encoding, word):
+    text = f"Relevé n° 3\r\nx;y;z;Höhe\r\n803.712;-297.439;104.6960;{word}\r\n"
+    assert read(text.encode(encoding))[1]["höhe"].tolist() == [word]
+
+
+def test_another_encoding_is_named(read, monkeypatch):
+    data = "x,y,z,вид\n1,2,3,дом\n".encode("cp1251")
+    assert read(data, encoding="cp1251")[1]["вид"].tolist() == ["дом"]
+    with pytest.raises(ValueError, match=r"cloud\.txt: .*name its `encoding`"):
+        read(data, encoding="utf-8")
+    with pytest.raises(ValueError, match="encoding must be a name"):
+        read(data, encoding="russian")
+    monkeypatch.setattr("sparsearr._io.points.text._ENCODING_BYTES", 31)
+    for encoding in "utf-8", "utf-16-le", "utf-16-be":
+        assert read(("x,y,z,a\n" + "1,2,3,é\n" * 9).encode(encoding))[1]["a"].tolist() == ["é"] * 9
+
+
+def test_whole_coordinates_stay_coordinates(read):
+    assert read("1 2 3 0.5 0.5 0.5\n2 2 3 0.5 0.5 0.5\n")[0].tolist() == [[1, 2, 3], [2, 2, 3]]
+    assert len(read("".join(f"{n} 0 {n % 3} 5\n" for n in range(20)))[0]) == 20
 
 
 def test_columns_names_a_headerless_file(read):

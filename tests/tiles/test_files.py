@@ -13,6 +13,7 @@ import pytest
 import sparsearr as sa
 from sparsearr._tiles import bins, tiling
 from tests.support.checks import assert_close, assert_equal, assert_same_bits
+from tests.support.las import by_laszip, records_of
 from tests.support.surveys import CORNER, SIZE, merged, network, survey, tiled, whole, write_las
 
 
@@ -242,6 +243,22 @@ def test_a_copy_differs_only_in_its_classes(tmp_path, point_format, minor):
     path.write_bytes(data)
     (copy,) = classify([path], tmp_path / "out")
     assert [(a, b) for a, b in zip(data, copy.read_bytes(), strict=True) if a != b] == [(0, 9)] * 3
+
+
+@pytest.mark.parametrize("name", ["copy_format_4.laz", "copy_loses_range.las", "two_extra_records.las"])
+def test_a_copy_keeps_its_records_and_opens_in_laszip(tmp_path, name):
+    source = Path(__file__).parents[1] / "data/points" / name
+    (copy,) = classify([source], tmp_path)
+    assert records_of(copy) == records_of(source)
+    want = by_laszip(source)
+    want.classification = [9] * 3
+    assert by_laszip(copy).points.array.tobytes() == want.points.array.tobytes()
+
+
+def test_text_may_name_its_encoding(tmp_path):
+    (tmp_path / "a.csv").write_text("x,y,z,вес\n1,2,3,4\n", "cp1251")
+    options = {"tile": 8, "halo": 0, "out": tmp_path / "out", "encoding": "cp1251"}
+    assert merged(sa.map_tiles(sa.relu, tmp_path / "a.csv", 1, ["вес"], **options)).tolist() == [[4]]
 
 
 def test_waveforms_are_kept_or_refused(tmp_path):

@@ -1,24 +1,12 @@
 """Plain arrays: .npy, .npz and raw float32."""
 
-import math
 from collections.abc import Iterator
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 
-from .columns import (
-    AXES,
-    Columns,
-    Names,
-    blocks,
-    by_name,
-    damaged,
-    fields_of,
-    library_errors,
-    positional_names,
-    refuse_names,
-    size_of,
-)
+from .binary import damaged, library_errors, size_of
+from .columns import AXES, Columns, Names, blocks, by_name, positional_names, refuse_names
 
 _USUAL_NAMES = ("points", "pc", "xyz")
 # A (3, N) array with more columns than this is a cloud on its side, not three points with attributes.
@@ -39,38 +27,26 @@ def read_raw(file: BinaryIO, names: Names | None) -> Iterator[Columns]:
             "either `columns` is wrong or the file is truncated"
         )
     for _, rows in blocks(count):
-        yield by_name(names, _take(file, np.dtype("<f4"), rows, len(names)).T)
+        yield by_name(names, np.fromfile(file, "<f4", rows * len(names)).reshape(rows, len(names)).T)
 
 
 def read_npy(file: BinaryIO, names: Names | None) -> Iterator[Columns]:
-    _check_signature(file, b"\x93NUMPY")
-    formats = np.lib.format
     with library_errors():
-        short = formats.read_magic(file) == (1, 0)
-        shape, fortran, dtype = (formats.read_array_header_1_0 if short else formats.read_array_header_2_0)(
-            file
-        )
-    if not _is_cloud(dtype, shape, names):
-        raise ValueError(f"it holds {dtype} of shape {shape}; {_EXPECTED}")
-    body = file.tell()
-    if min(shape) < 0 or math.prod(shape) * dtype.itemsize != size_of(file) - body:
-        raise damaged(f"it claims {dtype} of shape {shape}, but holds {size_of(file) - body:,} bytes")
-    for start, rows in blocks(shape[0]):
-        if fortran and len(shape) == 2:
-            block = np.empty((rows, shape[1]), dtype, order="F")
-            for column in range(shape[1]):
-                file.seek(body + (column * shape[0] + start) * dtype.itemsize)
-                block[:, column] = _take(file, dtype, rows)
-        else:
-            block = _take(file, dtype, rows, *shape[1:])
-        yield _columns(block, names)
+        array = np.load(file.name, mmap_mode="r")
+    if not _is_cloud(array, names):
+        raise ValueError(f"it holds {array.dtype} of shape {array.shape}; {_EXPECTED}")
+    if array.offset + array.nbytes != size_of(file):
+        raise damaged("it holds more than its header counts")
+    for start, rows in blocks(len(array)):
+        yield _columns(np.asarray(array[start : start + rows]), names)
 
 
 def read_npz(file: BinaryIO, names: Names | None) -> Iterator[Columns]:
     """The cloud is one member, or the members x, y and z. Others with a row for each point are attributes."""
-    _check_signature(file, b"PK")
     with library_errors(), np.load(file, allow_pickle=False) as archive:
         members = {key: np.asarray(archive[key]) for key in archive.files}
+    if "sparsearr" in members and "coords" in members:
+        raise ValueError("sparsearr.save wrote it, so it holds sites, not points; use sparsearr.load")
     axes = [key for key in members if key.lower() in AXES and members[key].ndim == 1]
     if len(axes) == len(AXES):
         refuse_names(names)
@@ -86,7 +62,7 @@ def read_npz(file: BinaryIO, names: Names | None) -> Iterator[Columns]:
 
 
 def _cloud_key(members: Columns, names: Names | None) -> str:
-    clouds = [key for key, array in members.items() if _is_cloud(array.dtype, array.shape, names)]
+    clouds = [key for key, array in members.items() if _is_cloud(array, names)]
     if not clouds:
         found = ", ".join(f"{array.dtype} of shape {array.shape}" for array in members.values())
         raise ValueError(f"it holds {found or 'no array'}; {_EXPECTED}")
@@ -96,27 +72,15 @@ def _cloud_key(members: Columns, names: Names | None) -> str:
     return keys[0]
 
 
-def _is_cloud(dtype: np.dtype[Any], shape: tuple[int, ...], names: Names | None) -> bool:
-    if dtype.names is not None:
-        return len(shape) == 1 and not dtype.hasobject
-    if dtype.kind not in "fiu" or len(shape) != 2:
-        return False
-    rows, width = shape
-    return width >= 3 and (names is not None or rows != 3 or width <= _MAX_ATTRIBUTES)
+def _is_cloud(array: np.ndarray, names: Names | None) -> bool:
+    if array.dtype.names is not None:
+        return array.ndim == 1
+    on_its_side = names is None and array.shape[:1] == (3,) and array.size > 3 * _MAX_ATTRIBUTES
+    return array.dtype.kind in "fiu" and array.ndim == 2 and array.shape[1] >= 3 and not on_its_side
 
 
 def _columns(array: np.ndarray, names: Names | None) -> Columns:
     if array.dtype.names is None:
         return by_name(positional_names(array.shape[1], names), array.T)
     refuse_names(names)
-    return fields_of(array)
-
-
-def _check_signature(file: BinaryIO, signature: bytes) -> None:
-    if file.read(len(signature)) != signature:
-        raise ValueError("not a .npy or .npz file")
-    file.seek(0)
-
-
-def _take(file: BinaryIO, dtype: np.dtype[Any], *shape: int) -> np.ndarray:
-    return np.frombuffer(file.read(math.prod(shape) * dtype.itemsize), dtype).reshape(shape)
+    return by_name(array.dtype.names, (array[name] for name in array.dtype.names))

@@ -1,9 +1,7 @@
 """What the readers share: naming a file's columns, and making a cloud of them."""
 
-import contextlib
-import os
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -33,12 +31,9 @@ def given_names(columns: Sequence[str] | str | None) -> Names | None:
 def checked_names(names: Iterable[str]) -> Names:
     """The names in lower case. They must be distinct, and hold x, y and z."""
     lower = [str(name).strip().lower() for name in names]
-    seen = set()
-    for name in lower:
-        if name in seen and name != SKIP:
-            raise ValueError(f"two columns are named {name!r}")
-        seen.add(name)
-    if missing := [axis for axis in AXES if axis not in seen]:
+    if repeated := [name for name, count in Counter(lower).items() if count > 1 and name != SKIP]:
+        raise ValueError(f"two columns are named {repeated[0]!r}")
+    if missing := [axis for axis in AXES if axis not in lower]:
         raise ValueError(f"no column is named {' or '.join(missing)} (the names are {', '.join(lower)})")
     return lower
 
@@ -62,10 +57,11 @@ def by_name(names: Iterable[str], arrays: Iterable[np.ndarray]) -> Columns:
     return {name: array for name, array in zip(checked_names(names), arrays, strict=True) if name != SKIP}
 
 
-def fields_of(records: np.ndarray) -> Columns:
-    """The columns of a structured array."""
-    names = records.dtype.names or ()
-    return by_name(names, (records[name] for name in names))
+def numbered(name: str, count: int) -> Names:
+    """The names of a field that has `count` values for each point."""
+    if not 0 <= count <= 1 << 16:
+        raise ValueError(f"{name} claims {count:,} values for each point")
+    return [name if count == 1 or name == SKIP else f"{name}_{index}" for index in range(count)]
 
 
 def to_cloud(columns: Columns) -> Cloud:
@@ -77,34 +73,11 @@ def to_cloud(columns: Columns) -> Cloud:
     single = all(axis.dtype.type is np.float32 for axis in axes)
     with np.errstate(invalid="ignore"):  # a signalling NaN
         points = np.stack(axes, axis=1, dtype=np.float32 if single else np.float64)
-    return points, {name: _plain(values) for name, values in columns.items() if name not in AXES}
-
-
-def _plain(values: np.ndarray) -> np.ndarray:
-    dtype = values.dtype if values.dtype.isnative else values.dtype.newbyteorder("=")
-    return np.array(values, dtype, order="C")
+    types = {name: a.dtype if a.dtype.isnative else a.dtype.newbyteorder() for name, a in columns.items()}
+    return points, {name: a.astype(types[name], "C") for name, a in columns.items() if name not in AXES}
 
 
 def blocks(count: int) -> Iterator[tuple[int, int]]:
     """The start and the length of each block of `count` rows. No rows make one block."""
     for start in range(0, max(count, 1), BLOCK_ROWS):
         yield start, min(BLOCK_ROWS, count - start)
-
-
-def size_of(file: BinaryIO) -> int:
-    return os.fstat(file.fileno()).st_size
-
-
-def damaged(cause: Any) -> ValueError:
-    return ValueError(f"it is truncated or damaged ({cause}); copy or export it again")
-
-
-@contextlib.contextmanager
-def library_errors() -> Iterator[None]:
-    """Another library's parser meets bad bytes with errors of any type. Rust's panic is no `Exception`."""
-    try:
-        yield
-    except BaseException as error:
-        if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
-            raise
-        raise damaged(" ".join(str(error).split()) or type(error).__name__) from error

@@ -9,16 +9,13 @@ SPACES = " "
 # In order of precedence. Commas come last, as they may be decimal marks.
 DELIMITERS = (";", "\t", "|", ", ", SPACES, ",")
 MISSING = frozenset(["", "-", "na", "n/a", "#n/a", "null", "none"])
+# Text that a spreadsheet would take for a formula, a number or a date, unless an apostrophe goes before it.
+NOT_PLAIN_TEXT = r"(?i:[-=+@]|(?![^']+'$)(?:[\W\d]|[a-z]{3,9}[-/ .]*\d+\s*$|(?:%s)\s*$))"
+NOT_PLAIN_TEXT %= "|".join(["true", "false", "nan", "inf", "infinity", *sorted(MISSING)])
+# A blank line or a comment. A spreadsheet's error in the first column, such as #N/A or ###, is neither.
+NO_CONTENT = re.compile(r'[\s,;|"]*$|\s*"?(?:#(?!N/A|[A-Z/0]+[!?]|#+[,;\t]-?\d)|//)')
 
-_WORD = re.compile(r'"[^"]*"(?![^ \t])|[^ \t]+')
-_NOTHING = re.compile(r'[\s,;|"\x1a\ufeff]*')
-# A spreadsheet's error in the first column, such as #N/A or ###, is not a comment.
-_COMMENT = re.compile(r'\s*"?(?:#(?!N/A|[A-Z/0]+[!?]|#+[,;\t]-?\d)|//)')
 _GAP = "[ '\u00a0\u2009\u202f\u2019]"  # between thousands, whatever the decimal mark
-_PLAIN = {
-    mark: re.compile(rf"[+-]?(?:(?:{digits})(?:e[+-]?\d+)?|nan|inf|infinity)", re.I | re.A)
-    for mark, digits in ((".", r"\d+(?:\.\d*)?|\.\d+"), (",", r"\d+(?:,\d+)?|,\d+"))
-}
 _GROUPED = {
     mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}([{other}]|{_GAP})\d{{3}}(?:\1\d{{3}})*(?:[{mark}]\d+)?", re.A)
     for mark, other in (".,", ",.")
@@ -26,14 +23,6 @@ _GROUPED = {
 _EITHER = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # 1.234 is about one, or about a thousand
 
 Line = tuple[int, str]  # its number, from 1, and its text
-
-
-def is_blank(line: str) -> bool:
-    return _NOTHING.fullmatch(line) is not None
-
-
-def is_comment(line: str) -> bool:
-    return _COMMENT.match(line) is not None
 
 
 def shown(text: str) -> str:
@@ -44,26 +33,40 @@ def shown(text: str) -> str:
 def split(line: str, delimiter: str) -> list[str]:
     """The fields, without their quotes and padding. A line with an unclosed quote has none."""
     if delimiter == SPACES:
-        fields = [word[1:-1] if word[0] == word[-1] == '"' else word for word in _WORD.findall(line)]
-    elif '"' not in line or len(delimiter) > 1:
-        fields = line.split(delimiter)
-    elif line.count('"') % 2 and re.search(rf'(?:^|[{delimiter}]) *"[^"]*$', line):
+        line = line.replace("\t", " ").strip()
+    elif len(delimiter) > 1:
+        line, delimiter = line.replace(delimiter, "\0"), "\0"
+    try:
+        fields = next(csv.reader([line + "\n"], delimiter=delimiter, skipinitialspace=True)) or [""]
+    except csv.Error:  # a field of over 128 KiB
         return []
-    else:
-        try:
-            fields = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-        except csv.Error:  # a field of over 128 KiB
-            return []
-    return [field.strip().replace("\u2212", "-") for field in fields]
+    return [] if fields[-1].endswith("\n") else [field.strip().replace("\u2212", "-") for field in fields]
+
+
+def plain(field: str, mark: str, thousands: bool = True) -> str | None:
+    """The number as Python spells it, if the field is one under this decimal mark."""
+    if (grouped := _GROUPED[mark].fullmatch(field)) and (thousands or not _EITHER.fullmatch(field)):
+        field = field.replace(grouped[1], "")
+    if "_" in field or ("," if mark == "." else ".") in field or field.endswith(",") or not field.isascii():
+        return None
+    try:
+        float(field := field.replace(",", "."))
+    except ValueError:
+        return None
+    return field
 
 
 def marks_of(field: str) -> str:
     """The decimal marks under which the field is a number."""
-    return "".join(mark for mark in ".," if _PLAIN[mark].fullmatch(field) or _GROUPED[mark].fullmatch(field))
+    return "".join(mark for mark in ".," if plain(field, mark))
 
 
 def count_numbers(fields: Iterable[str]) -> int:
     return sum(bool(marks_of(field)) for field in fields)
+
+
+def is_whole(column: Iterable[str]) -> bool:
+    return all(re.fullmatch(r"[+-]?\d{1,20}", field, re.A) for field in column)
 
 
 def find_delimiter(lines: list[str]) -> str:
@@ -76,60 +79,28 @@ def find_delimiter(lines: list[str]) -> str:
 
 def _delimiter_of(line: str) -> str | None:
     for delimiter in DELIMITERS:
-        fields = split(line, delimiter)
-        if count_numbers(fields) < 3:
+        if count_numbers(fields := split(line, delimiter)) < 3:
             continue
         if delimiter == ", " and not any("," in field and marks_of(field) for field in fields):
             return ","
-        if delimiter == "\t" and any(
-            not marks_of(f) and count_numbers(f.split()) == len(f.split()) > 1 for f in fields
-        ):
-            continue  # tabs and spaces both separate
-        return delimiter
+        spaced = (not marks_of(f) and count_numbers(f.split()) == len(f.split()) > 1 for f in fields)
+        if not (delimiter == "\t" and any(spaced)):  # or else tabs and spaces both separate
+            return delimiter
     return None
 
 
-class Spelling:
-    """A file's decimal mark, which is unknown until a number shows one, and its use of thousands marks."""
-
-    def __init__(self, mark: str | None = None) -> None:
-        self.mark = mark
-        self._grouped = False
-
-    def settle(self, columns: list[list[tuple[int, str]]], delimiter: str) -> None:
-        """Choose the mark from a sample of each numeric column, as line numbers and fields."""
-        cells = sorted(cell for column in columns for cell in column)
-        sure = [(marks, field) for _, field in cells if len(marks := marks_of(field)) == 1]
-        unsure = {
-            mark: [cell for cell in cells if mark in cell[1] and _EITHER.fullmatch(cell[1])] for mark in ".,"
-        }
-        if sure:
-            self.mark = Counter(mark for mark, _ in sure).most_common(1)[0][0]
-            other = "," if self.mark == "." else "."
-            self._grouped = any(mark == self.mark and other in field for mark, field in sure)
-        elif unsure[","]:
-            # 987 beside 1,234 is how thousands look, and so is a comma that had to be quoted.
-            mixed = any(
-                any(re.fullmatch(r"[+-]?\d+", field) for _, field in column)
-                and any("," in field for _, field in column)
-                for column in columns
-            )
-            if mixed or unsure["."] or delimiter == ",":
-                number, field = unsure[","][0]
-                raise ValueError(
-                    f"line {number}: the comma in {field!r} may mark decimals or thousands; "
-                    "save the numbers with decimal points and no thousands marks"
-                )
-            self.mark = ","
-        elif unsure["."]:
-            self.mark = "."
-
-    def plain(self, field: str) -> str | None:
-        """The number as Python spells it, or None if it is not one in this file."""
-        mark = self.mark or "."
-        if _PLAIN[mark].fullmatch(field):
-            return field.replace(",", ".")
-        grouped = _GROUPED[mark].fullmatch(field)
-        if grouped and (self._grouped or not _EITHER.fullmatch(field)):
-            return field.replace(grouped[1], "").replace(",", ".")
-        return None
+def decimal_mark(columns: list[list[Line]], delimiter: str) -> tuple[str | None, bool]:
+    """From a sample of each numeric column: the mark if any shows, and whether the other marks thousands."""
+    cells = sorted(cell for column in columns for cell in column)
+    if sure := [(marks, field) for _, field in cells if len(marks := marks_of(field)) == 1]:
+        mark = Counter(mark for mark, _ in sure).most_common(1)[0][0]
+        return mark, any(own == mark and ".,".replace(mark, "") in field for own, field in sure)
+    unsure = {field[-4]: (number, field) for number, field in reversed(cells) if _EITHER.fullmatch(field)}
+    # 987 beside 1,234 is how thousands look, and so is a comma that had to be quoted.
+    mixed = (any(is_whole([f]) for _, f in column) and any("," in f for _, f in column) for column in columns)
+    if "," in unsure and ("." in unsure or delimiter == "," or any(mixed)):
+        raise ValueError(
+            f"line {unsure[','][0]}: the comma in {unsure[','][1]!r} may mark decimals or thousands; "
+            "save the numbers with decimal points and no thousands marks"
+        )
+    return next(iter(unsure), None), False

@@ -7,64 +7,86 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from ..._core.extras import import_extra
-from .columns import Columns, Names, blocks, by_name, damaged, library_errors, refuse_names, size_of
+from .binary import damaged, library_errors, size_of
+from .columns import AXES, Columns, blocks
 
 _SHORTEST_HEADER = 227
 _RECORD_HEADER = 54  # of a variable-length record
 _EMPTY_LAZ = 64  # more than the bytes that follow the header when there are no points: a table of no chunks
 
 
-def read(file: BinaryIO, names: Names | None) -> Iterator[Columns]:
-    refuse_names(names)
+def read(file: BinaryIO) -> Iterator[Columns]:
+    reader, fields = open_reader(file)
+    for _, rows in blocks(reader.header.point_count):
+        with library_errors(), np.errstate(over="raise"):
+            records = reader.read_points(rows)
+            columns = {name: np.asarray(records[field]) for name, field in fields.items()}
+        if len(records) != rows:
+            raise damaged(f"it ends before the last of its {reader.header.point_count:,} points")
+        yield columns
+
+
+def open_reader(file: BinaryIO) -> tuple[Any, dict[str, str]]:
+    """laspy's reader of a checked file, and its name for each of our columns."""
     laspy = import_extra("laspy", "io")
-    _check_opening(file)
+    opening = file.read(_SHORTEST_HEADER)
+    # laspy reads a header that ends early as zeros, and as many records as it claims.
+    start, records = struct.unpack_from("<II", opening.ljust(_SHORTEST_HEADER, b"\xff"), 96)
+    if not max(_SHORTEST_HEADER, records * _RECORD_HEADER) <= start <= size_of(file):
+        raise damaged("it ends before its points start")
+    file.seek(0)
     with library_errors():
         # The parallel decoder takes every core, and its threads do not survive a fork.
         reader = laspy.open(file, closefd=False, laz_backend=laspy.LazBackend.Lazrs, read_evlrs=False)
-    header = reader.header
-    if header.are_points_compressed:
-        import_extra("lazrs", "io")
-        _check_chunk_table(file, header.offset_to_point_data)
-    _check_header(header, size_of(file))
-    # The first three dimensions are the unscaled integers.
-    dimensions = ["x", "y", "z", *list(header.point_format.dimension_names)[3:]]
-    for _, rows in blocks(header.point_count):
-        with library_errors(), np.errstate(over="raise"):
-            records = reader.read_points(rows)
-            arrays = [np.asarray(records[name]) for name in dimensions]
-        if len(records) != rows:
-            raise damaged(f"it ends before the last of its {header.point_count:,} points")
-        yield by_name(dimensions, arrays)
+        fields = named_fields(reader.header)
+    if reader.header.are_points_compressed:
+        _check_chunks(file, reader.header)
+    _check_header(reader.header, size_of(file))
+    return reader, fields
 
 
-def _check_opening(file: BinaryIO) -> None:
-    """laspy reads a header that ends early as zeros, and as many records as it claims."""
-    opening = file.read(_SHORTEST_HEADER)
-    file.seek(0)
-    if not opening.startswith(b"LASF"):
-        raise ValueError("not a LAS or LAZ file, which would start with LASF")
-    if len(opening) < _SHORTEST_HEADER:
-        raise damaged("it ends inside its header")
-    start, records = struct.unpack_from("<II", opening, 96)
-    if not records * _RECORD_HEADER <= start <= size_of(file):
-        raise damaged("it ends before its points start")
+def named_fields(header: Any) -> dict[str, str]:
+    """Lay out the header's extra fields anew: laspy reads only their first record, and fails on a clash."""
+    layout, extras = header.point_format, list[Any]()
+    left = layout.num_extra_bytes
+    for record in header.vlrs.get("ExtraBytesVlr"):
+        if (size := sum(extra.type.itemsize for extra in record.type_of_extra_dims())) <= left:
+            extras, left = extras + record.type_of_extra_dims(), left - size
+    if left:
+        extras.append(import_extra("laspy", "io").ExtraBytesParams("extrabytes", f"{left}u1"))
+    layout.dimensions = list(layout.standard_dimensions)
+    fields = {
+        name: name for name in [*AXES, *list(layout.dimension_names)[3:]]
+    }  # not the unscaled X, Y and Z
+    for number, extra in enumerate(extras):
+        name, extra.name = extra.name.strip().lower(), f"extra {number}"
+        while name in fields:
+            name += "_"
+        fields[name] = extra.name
+        layout.add_extra_dimension(extra)
+    return fields
 
 
-def _check_chunk_table(file: BinaryIO, start: int) -> None:
+def _check_chunks(file: BinaryIO, header: Any) -> None:
     """lazrs allocates for as many chunks as the table claims, and ends the process if it cannot."""
+    import_extra("lazrs", "io")
+    for record in header.vlrs.get("LasZipVlr"):
+        if record.record_data.startswith(b"\1\0"):  # an old LAZ is one chunk, but lazrs panics at a size of 0
+            record.record_data = (
+                record.record_data[:12] + struct.pack("<I", 2**32 - 2) + record.record_data[16:]
+            )
+            return
 
     def integer(offset: int, length: int) -> int:
         file.seek(offset)
         return int.from_bytes(file.read(length), "little")
 
-    position, size = file.tell(), size_of(file)
+    start, size = header.offset_to_point_data, size_of(file)
     # A writer that could not seek gives the table's place in the file's last bytes.
-    for table in (integer(start, 8), integer(size - 8, 8)):
-        if start < table < size:
-            if (chunks := integer(table + 4, 4)) > table - start:
-                raise damaged(f"it claims {chunks:,} chunks of points in {table - start:,} bytes")
-            break
-    file.seek(position)
+    table = next((at for at in (integer(start, 8), integer(size - 8, 8)) if start < at < size), None)
+    if table and (chunks := integer(table + 4, 4)) > table - start:
+        raise damaged(f"it claims {chunks:,} chunks of points in {table - start:,} bytes")
+    file.seek(start)
 
 
 def _check_header(header: Any, size: int) -> None:

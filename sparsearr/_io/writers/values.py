@@ -1,20 +1,24 @@
 """What the writers share: checking the caller's arrays, and that a format's types can hold them."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 import numpy as np
 import numpy.typing as npt
 
 from ..._core import checks
+from ..._core.backends import CPU
 from ..._interface.types import ArrayLike
-from ..points.columns import AXES, SKIP, Columns
+from ..points.columns import AXES, SKIP, Columns, numbered
 
 TEXT_KINDS = "SUTO"
 
 
 def on_host(value: ArrayLike, name: str) -> np.ndarray:
     """Numbers from any device, in a type that every format has a name for or can widen."""
-    array = checks.host(value, name) if isinstance(value, np.ndarray) else checks.host_copy(value, name)
+    if isinstance(value, np.ndarray) and value.dtype.isnative:  # a column of a table need not be copied
+        array = checks.strided_array(value, name, CPU)
+    else:
+        array = checks.host_copy(value, name)
     return array.astype(np.float32) if array.dtype.name in ("float16", "bfloat16") else array
 
 
@@ -48,13 +52,14 @@ def checked_attributes(attributes: Mapping[str, ArrayLike], rows: int) -> Column
     return columns
 
 
-def flattened(columns: Columns) -> Columns:
-    """An `(N, C)` attribute `h` becomes `h_0`, `h_1` and so on, or stays `h` if it has one column."""
-    pairs = [
-        (name if array.shape[1:] in ((), (1,)) else f"{name}_{index}", column)
-        for name, array in columns.items()
-        for index, column in enumerate([array] if array.ndim == 1 else array.T)
-    ]
+def flattened(columns: Columns, whole: Container[str] = ()) -> Columns:
+    """An `(N, C)` attribute `h` becomes `h_0`, `h_1` and so on, unless `whole` has its lower-case name."""
+    pairs = []
+    for name, array in columns.items():
+        if array.ndim == 1 or name.strip().lower() in whole:
+            pairs.append((name, array))
+        else:
+            pairs += zip(numbered(name, array.shape[1]), array.T, strict=True)
     _require_distinct([name for name, _ in pairs])
     return dict(pairs)
 

@@ -1,5 +1,7 @@
 """Reading and writing files."""
 
+import numpy as np
+
 import sparsearr as sa
 
 from ..entries import Call, Group, call
@@ -23,6 +25,12 @@ GROUPS = [
             "save": lambda on: call(sa.save, on.folder / "saved.npz", on.tensor()),
             "load": _load,
             "read_points": _read_points,
+            "write_points": lambda on: call(
+                sa.write_points, on.folder / "written.csv", on.put(np.eye(3)), {"label": on.put(np.arange(3))}
+            ),
+            "write_mesh": lambda on: call(
+                sa.write_mesh, on.folder / "mesh.ply", on.put(np.eye(3)), on.put(np.array([[0, 1, 2]]))
+            ),
         },
     ),
 ]

@@ -7,7 +7,7 @@ import queue
 import sys
 from collections.abc import Callable, Generator, Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from .._core import checks, extras
 from ..cpu.runtime import threads
@@ -15,15 +15,21 @@ from .model import Model, ModelHandle, ModelNotCached
 
 Task = tuple[Any, tuple[Any, ...]]
 """A label, and the arguments of the work."""
-_Endings = Generator[tuple[Any, Any, Any], None, None]
+_Outcomes = Generator[tuple[Any, Any, Any], None, None]
 """Each task's label, result and error."""
+
+
+class DaskClient(Protocol):
+    """A `dask.distributed.Client`, which need not be installed."""
+
+    def get_executor(self, **options: Any) -> futures.Executor: ...
 
 
 class ExecutorClosed(futures.CancelledError, RuntimeError):
     """A caller catches either of these, by whether the closing met a task or came between two."""
 
 
-class Engine:
+class Scheduler:
     """Runs tasks on `executor`, each on its share of the CPUs, with at most `in_flight` unfinished."""
 
     def __init__(self, executor: Any, in_flight: int | None, task_threads: int | None, progress: Any) -> None:
@@ -59,7 +65,11 @@ class Engine:
         """
         with contextlib.ExitStack() as stack:
             bar = stack.enter_context(self._bar(desc=title, total=count)) if self._bar and count else None
-            ended = self._here(work, tasks) if self._executor is None else self._spread(work, tasks)
+            ended = (
+                self._run_inline(work, tasks)
+                if self._executor is None
+                else self._run_on_executor(work, tasks)
+            )
             for label, result, error in stack.enter_context(contextlib.closing(ended)):
                 if error is None:
                     done(label, result)
@@ -68,7 +78,7 @@ class Engine:
                 if bar is not None:
                     bar.update()
 
-    def _here(self, work: Callable[..., Any], tasks: Iterable[Task]) -> _Endings:
+    def _run_inline(self, work: Callable[..., Any], tasks: Iterable[Task]) -> _Outcomes:
         for label, arguments in tasks:
             try:
                 result = _Call(self._threads, work, arguments)()
@@ -77,7 +87,7 @@ class Engine:
             else:
                 yield label, result, None
 
-    def _spread(self, work: Callable[..., Any], tasks: Iterable[Task]) -> _Endings:
+    def _run_on_executor(self, work: Callable[..., Any], tasks: Iterable[Task]) -> _Outcomes:
         waiting, running = iter(tasks), dict[futures.Future[Any], tuple[Task, bool]]()
         # `futures.wait` never returns for the tasks that an executor's shutdown cancels, but callbacks run.
         ended = queue.SimpleQueue[futures.Future[Any]]()
@@ -87,7 +97,7 @@ class Engine:
                 a if whole or not isinstance(a, ModelHandle) else a._replace(data=None) for a in task[1]
             ]
             try:
-                with self._open():
+                with self._reporting_closure():
                     future = self._executor.submit(_Call(self._threads, work, arguments))
             except futures.BrokenExecutor as error:
                 future = futures.Future()
@@ -97,7 +107,7 @@ class Engine:
 
         try:
             while True:
-                for task in itertools.islice(waiting, max(0, self._most() - len(running))):
+                for task in itertools.islice(waiting, max(0, self._in_flight_limit() - len(running))):
                     start(task, False)
                 if not running:
                     return
@@ -119,7 +129,7 @@ class Engine:
                 future.cancel()
 
     @contextlib.contextmanager
-    def _open(self) -> Iterator[None]:
+    def _reporting_closure(self) -> Iterator[None]:
         """Tell an executor that has been closed from any other failure to reach it."""
         try:
             yield
@@ -135,11 +145,11 @@ class Engine:
                 ) from error
             raise
 
-    def _most(self) -> int:
+    def _in_flight_limit(self) -> int:
         """Two for each worker, so that none waits for its next. A cluster may grow meanwhile."""
         if self._in_flight:
             return self._in_flight
-        with self._open():
+        with self._reporting_closure():
             workers = self._workers if self._client is None else max(1, sum(self._client.nthreads().values()))
         return 2 * (workers or threads.get_num_threads())
 

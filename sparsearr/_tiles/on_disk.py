@@ -8,36 +8,42 @@ from typing import Any
 import numpy as np
 
 from . import bins, reclassify
-from .bins import Bins, Piece, Reading
-from .engine import Engine
+from .bins import Bins, Piece, ReadOptions
 from .errors import raise_with_context
 from .folder import Folder, stamp_of
 from .model import Model
+from .scheduler import Scheduler
 from .tiling import Key, Tiling
 
 
 def run(
-    model: Model, engine: Engine, files: Sequence[Path], out: Path, reading: Reading, identity: dict[str, Any]
+    model: Model,
+    scheduler: Scheduler,
+    files: Sequence[Path],
+    out: Path,
+    options: ReadOptions,
+    identity: dict[str, Any],
 ) -> list[Path]:
     """Do what is not yet done of each step, and give the results' paths."""
-    sources = _by_result(files, reading)
-    binning = model.tiling._asdict() | {"columns": reading.columns, "attributes": reading.attributes}
+    sources = _by_result(files, options)
+    binning = model.tiling._asdict() | {"columns": options.columns, "attributes": options.attributes}
+    binning["encoding"] = options.encoding
     settings = identity | {
         "reduce": model.reduce,
-        "classes": reading.classes,
-        "named features": model.features is None and bool(reading.attributes),
+        "classes": options.classes,
+        "named features": model.features is None and bool(options.attributes),
     }
     folder = Folder(out, sources, binning, settings)
     if missing := [name for name in sources if not (out / name).exists()]:
         folder.open()
-        indexes = _bin_files(engine, folder, sources, model.tiling, reading)
-        slices, sample = _run_tiles(model, engine, folder, indexes, missing, reading)
-        classified = reading.classes is not None
+        indexes = _bin_files(scheduler, folder, sources, model.tiling, options)
+        slices, sample = _run_tiles(model, scheduler, folder, indexes, missing, options)
+        classified = options.classes is not None
         tasks = [
             (name, (sources[name], out / name, indexes[name].chunks, slices[name], sample, classified))
             for name in missing
         ]
-        engine.run(
+        scheduler.run(
             "writing",
             len(tasks),
             bins.write_file,
@@ -49,11 +55,11 @@ def run(
     return [out / name for name in sources]
 
 
-def _by_result(files: Sequence[Path], reading: Reading) -> dict[str, Path]:
+def _by_result(files: Sequence[Path], options: ReadOptions) -> dict[str, Path]:
     sources: dict[str, Path] = {}
     taken: dict[str, int] = {}  # whatever the case, as some file systems ignore it
     for place, file in enumerate(files):
-        name = file.name if reading.classes is not None and reclassify.is_las(file) else f"{file.stem}.npy"
+        name = file.name if options.classes is not None and reclassify.is_las(file) else f"{file.stem}.npy"
         if (first := taken.setdefault(name.casefold(), place)) != place:
             raise ValueError(f"{files[first]} and {file} would both give {name}; rename one, or list it once")
         sources[name] = file
@@ -61,20 +67,24 @@ def _by_result(files: Sequence[Path], reading: Reading) -> dict[str, Path]:
 
 
 def _bin_files(
-    engine: Engine, folder: Folder, sources: dict[str, Path], tiling: Tiling, reading: Reading
+    scheduler: Scheduler, folder: Folder, sources: dict[str, Path], tiling: Tiling, options: ReadOptions
 ) -> dict[str, Bins]:
     """A file that cannot be read stops the tiles, which may need its points, but not the other files."""
     tasks = [
-        (source, (source, folder.bins(source), tiling, reading))
+        (source, (source, folder.bins(source), tiling, options))
         for source in sources.values()
-        if not (folder.knows(source) and bins.index_of(folder.bins(source)).exists())
+        if not (folder.has_source(source) and bins.index_of(folder.bins(source)).exists())
     ]
     errors: dict[Path, Exception] = {}
-    if reading.classes is not None:  # which may have changed since these were binned
-        checks = [(source, (source, reading.classes)) for source in sources.values() if folder.knows(source)]
-        engine.run("checking", len(checks), reclassify.require_writable, checks, _ignore, errors.__setitem__)
+    if options.classes is not None:  # which may have changed since these were binned
+        checks = [
+            (source, (source, options.classes)) for source in sources.values() if folder.has_source(source)
+        ]
+        scheduler.run(
+            "checking", len(checks), reclassify.require_writable, checks, _ignore, errors.__setitem__
+        )
     try:
-        engine.run("reading", len(tasks), bin_and_stamp, tasks, folder.note, errors.__setitem__)
+        scheduler.run("reading", len(tasks), bin_and_stamp, tasks, folder.add_source, errors.__setitem__)
     finally:
         folder.save()
     if errors:
@@ -82,7 +92,7 @@ def _bin_files(
         more = f" and {len(others) - 9} more" * (len(others) > 9)
         also = f" (and {', '.join(map(str, others[:9]))}{more})" * bool(others)
         raise_with_context(f"reading {first}{also}", errors[first])
-    folder.seal()
+    folder.mark_binned()
     return {name: Bins.read(folder.bins(source)) for name, source in sources.items()}
 
 
@@ -94,11 +104,11 @@ def bin_and_stamp(source: Path, *arguments: Any) -> dict[str, Any]:
 
 def _run_tiles(
     model: Model,
-    engine: Engine,
+    scheduler: Scheduler,
     folder: Folder,
     indexes: dict[str, Bins],
     missing: list[str],
-    reading: Reading,
+    options: ReadOptions,
 ) -> tuple[dict[str, list[tuple[int, Path, int, int]]], Path]:
     """Run the tiles that the missing results need. Gives each result's slices of them, and one's file."""
     pieces: dict[Key, list[tuple[Bins, Piece]]] = defaultdict(list)
@@ -114,16 +124,16 @@ def _run_tiles(
                 slices[name].append((piece.chunk, path, start, start + piece.owned))
     needed = needed or {(0, 0, 0): folder.tile((0, 0, 0))}  # an empty tile still tells the channels and type
     keys = sorted(key for key, path in needed.items() if not path.exists())
-    sent, record = engine.send(model, folder.model), _common_record(list(indexes.values()))
+    sent, record = scheduler.send(model, folder.model), _common_record(list(indexes.values()))
 
     def task(key: Key) -> Any:
         parts = [(index.path, index.dtype, piece.start, piece.length) for index, piece in pieces[key]]
-        return key, (sent, key, parts, record, reading, needed[key])
+        return key, (sent, key, parts, record, options, needed[key])
 
     def failed(key: Key, error: Exception) -> None:
         raise_with_context(model.tiling.describe(key), error)
 
-    engine.run("tiles", len(keys), bins.run_tile, map(task, keys), _ignore, failed)
+    scheduler.run("tiles", len(keys), bins.run_tile, map(task, keys), _ignore, failed)
     return slices, next(iter(needed.values()))
 
 

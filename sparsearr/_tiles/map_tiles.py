@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, Executor
 from pathlib import Path
 from typing import Any
 
@@ -11,60 +11,97 @@ import numpy as np
 
 from .._core import backends, checks, reductions
 from .._core.tensor import SparseTensor
+from .._interface.types import Array, ArrayLike, FloatPerAxis, IntPerAxis
 from .._io import atomic
+from .._io.atomic import FilePath
 from ..nn import Layer
 from ..ops._quantize import as_given
 from ..ops.points import Reduction
-from . import in_memory, network, survey
-from .bins import Reading
-from .engine import Engine
-from .model import Model
+from . import in_memory, network, on_disk
+from .bins import ReadOptions
+from .model import FeatureFunction, Model
+from .scheduler import DaskClient, Scheduler
 from .tiling import Tiling
 
 
 def map_tiles(
-    fn: Callable[[SparseTensor], Any],
-    source: Any,
-    voxel_size: Any,
-    features: Any = None,
+    fn: Callable[[SparseTensor], SparseTensor | ArrayLike],
+    source: ArrayLike | FilePath | Iterable[FilePath],
+    voxel_size: FloatPerAxis,
+    features: ArrayLike | Sequence[str] | FeatureFunction | None = None,
     *,
-    tile: Any,
-    halo: Any = None,
-    align: Any = 1,
-    executor: Any = None,
-    origin: Any = 0.0,
+    tile: IntPerAxis | Sequence[int | None] | None,
+    halo: IntPerAxis | None = None,
+    align: IntPerAxis = 1,
+    executor: Executor | DaskClient | None = None,
+    origin: FloatPerAxis = 0.0,
     reduce: Reduction = "mean",
-    out: Any = None,
+    out: FilePath | None = None,
     classes: Sequence[int] | None = None,
     attributes: Sequence[str] | None = None,
     columns: Sequence[str] | None = None,
+    encoding: str | None = None,
     tag: str | None = None,
     device: str | None = None,
     threads: int | None = None,
     in_flight: int | None = None,
     progress: bool | None = None,
-) -> Any:
-    """`devoxelize(fn(x), voxel_of_point)` for a cloud too large for one call: one row for each point.
+) -> Array | list[Path]:
+    """Run a network on a point cloud of any size, one tile at a time, with one row of result for each point.
 
-        logits = sa.map_tiles(net, points, 0.5, features, tile=256)
-        sa.map_tiles(net, files, 0.5, ["intensity"], tile=256, out="done", classes=[2, 6])
+    With a wide enough halo it equals ``devoxelize(fn(x), voxel_of_point)`` on the whole cloud, to rounding.
 
-    `fn` gets the voxels of one tile and of `halo` more on each side, and gives a tensor or an array on the
-    same rows. `tile`, rounded up to a multiple of `align`, counts voxels too. Each is one integer or one for
-    each axis, and an axis whose `tile` is None is not cut. `origin` and `reduce` are as in `voxelize`.
-    If `fn` is a network of `sa.nn` layers, it knows its own `halo` and `align`, so both may be left out.
+    Parameters
+    ----------
+    fn : callable
+        From the tensor of one tile and its halo to a tensor or an array on the same rows.
+    source : (P, D) array_like or list of paths
+        Points, or files for `read_points`.
+    voxel_size, origin, reduce
+        As in `voxelize`.
+    features : (P, C) array_like, list of str or callable, optional
+        An array for points, and the names of attributes for files. For either it may be a function of a
+        tile's ``(points, attributes)``. By default there is one channel of ones.
+    tile : int or one for each axis
+        In voxels, rounded up to a multiple of `align`. None leaves an axis uncut.
+    halo : int or one for each axis, optional
+        The voxels around a tile that its results depend on. A network of `sparsearr.nn` layers knows its own.
+    align : int or one for each axis
+        The total stride of `fn`, which such a network also knows.
+    executor : concurrent.futures.Executor or dask.distributed.Client, optional
+        Where the tasks run. By default they run in this process.
+    out : path, for files
+        The folder of the results. Another call with the same folder does only what is missing.
+    classes : sequence of int, optional, for files
+        The class of each of `fn`'s channels. A point gets that of its greatest, and LAS and LAZ files are
+        copied with that classification.
+    attributes : sequence of str, optional, for files
+        Those that a `features` function needs. By default it gets all that the files share.
+    columns, encoding : optional, for files
+        As in `read_points`.
+    tag : str, optional, for files
+        A name for this version of `fn`. Going on with another is refused.
+    device : str, optional
+        Where `fn` runs: by default where the points are, and on the CPU for files.
+    threads, in_flight : int, optional
+        The threads of each task, and the most tasks that are unfinished at once.
+    progress : bool, optional
+        Whether to show a bar. By default there is one in a terminal or a notebook.
 
-    `source` is a `(P, D)` array, with `features` `(P, C)`, and the result is then an array. Or it is a list
-    of point files, with `features` a list of their attributes' names. Each then gets a `.npy` file in the
-    folder `out`, and the result is the list of those. Running it again does only what is missing. For either,
-    `features` may be a function of a tile's `(points, attributes)`.
+    Returns
+    -------
+    (P, C_out) array or list of pathlib.Path
+        For points, a row for each, with zeros for one that is not finite. For files, each one's result.
 
-    For files only: `classes` has the class of each of `fn`'s channels, and each point gets that of its
-    greatest; LAS and LAZ files are then copied with that classification. `attributes` names those that a
-    `features` function needs, `columns` is as in `read_points`, and a rerun with another `tag` is refused.
+    See Also
+    --------
+    voxelize, devoxelize, read_points
 
-    `executor` is a `concurrent.futures.Executor` or a `dask.distributed.Client`. A task runs `fn` on `device`
-    with `threads` threads, and at most `in_flight` tasks are unfinished. `progress` shows or hides the bar.
+    Examples
+    --------
+    >>> points = np.float32([[0, 0, 0], [0.5, 0, 0], [90, 0, 0]])
+    >>> sa.map_tiles(sa.relu, points, 1.0, np.float32([1, 3, -5]), tile=32, halo=0).tolist()
+    [[2.0], [2.0], [0.0]]
     """
     if not callable(fn):
         raise TypeError(f"fn must be a function of a SparseTensor, such as a network, not {fn!r}")
@@ -90,10 +127,11 @@ def map_tiles(
     if device is not None and (executor is None or not isinstance(device, str)):
         backends.named(device)  # workers may have a GPU where this process has none
     model = Model(fn, function, tiling, reduce, backend.device if device is None else device)
-    engine = Engine(executor, in_flight, threads, progress)
+    scheduler = Scheduler(executor, in_flight, threads, progress)
 
     if files is None:
         given = {"out": out, "classes": classes, "attributes": attributes, "columns": columns, "tag": tag}
+        given["encoding"] = encoding
         if names := [name for name, value in given.items() if value is not None]:
             raise ValueError(f"{names[0]} is only for a source that is a list of files")
         rows = None
@@ -101,7 +139,7 @@ def map_tiles(
             rows = _on_host(features, "features", backend)
             if rows.ndim not in (1, 2) or len(rows) != len(points) or 0 in rows.shape[1:]:
                 raise ValueError(f"features must have shape ({len(points)}, channels), not {rows.shape}")
-        return backend.arrays.from_host(in_memory.run(model, engine, points, rows))
+        return backend.arrays.from_host(in_memory.run(model, scheduler, points, rows))
 
     if out is None:
         raise TypeError("the results for files go to a folder; name it with out=")
@@ -113,10 +151,10 @@ def map_tiles(
     kept = _names(attributes, "attributes") if function else _names(features, "features") if named else []
     if named and not kept:
         raise ValueError("features names no attribute; leave it out for one channel of ones")
-    reading = Reading(_names(columns, "columns"), kept, _classes(classes))
+    options = ReadOptions(_names(columns, "columns"), kept, _classes(classes), encoding)
     folder = Path(atomic.file_name(out)).absolute()
     try:
-        return survey.run(model, engine, files, folder, reading, {"tag": tag} | network.fingerprint(fn))
+        return on_disk.run(model, scheduler, files, folder, options, {"tag": tag} | network.fingerprint(fn))
     except CancelledError as error:
         raise type(error)(f"{error}. Finished work is kept in {folder}; call again to go on") from error
 
