@@ -21,6 +21,7 @@ PyObject* transfer() { ++transfers; Py_RETURN_NONE; }
 PyObject* synchronize() { ++waits; Py_RETURN_NONE; }
 PyObject* none() { Py_RETURN_NONE; }
 PyObject* success() { return PyLong_FromLong(0); }
+PyObject* properties() { return Py_BuildValue("{s:i}", "warpSize", 32); }
 int zero() { return 0; }
 int one() { return 1; }
 int device_memory() { return 2; }

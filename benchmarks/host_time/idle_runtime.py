@@ -25,6 +25,7 @@ _RUNTIME = {
     "version": "driverGetVersion runtimeGetVersion",
     "major_version": "_getCUDAMajorVersion",
     "attribute": "deviceGetAttribute",
+    "properties": "getDeviceProperties",
     "allocate": "malloc hostAlloc",
     "handle": "eventCreate eventCreateWithFlags streamCreateWithPriority",
 }
@@ -45,7 +46,6 @@ def install() -> ctypes.PyDLL:
     _redirect(driver, library, _DRIVER)
     runtime.getDevice, runtime.setDevice, runtime.getDeviceCount = int, id, lambda: 1
     runtime.runtimeGetVersion = runtime.driverGetVersion = library.version
-    runtime.getDeviceProperties = lambda device: {"warpSize": 32}
     runtime.deviceGetAttribute = lambda which, device: library.attribute(which)
 
     from cupy.cuda import compiler, function, thrust

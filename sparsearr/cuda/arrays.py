@@ -47,16 +47,31 @@ def from_host(array: np.ndarray) -> Array:
 def constant(make: Callable[..., np.ndarray], *args: Hashable) -> Array:
     """The small table `make(*args)` on the device, which nothing may write to.
 
-    It is uploaded once for each stream, so no stream has to wait for another's upload. The per-thread default
-    stream has one handle in all threads.
+    It is uploaded once for each stream, so no stream has to wait for another's upload.
     """
-    stream = cupy().cuda.get_current_stream()
-    return _uploaded((cupy(), current_device(), stream, threading.get_ident()), make, args)
+    return _uploaded(_queue(), make, args)
+
+
+def counters(count: int) -> Array:
+    """uint32 zeros for one launch, which must leave them zeros. The stream's next launch gets the same."""
+    if cupy().cuda.get_current_stream().is_capturing():  # a graph may be launched on any stream
+        return full(count, 0, np.uint32)
+    return _counters(_queue(), count)
+
+
+def _queue() -> Hashable:
+    """What work runs in order on. The per-thread default stream has one handle in all threads."""
+    return cupy(), current_device(), cupy().cuda.get_current_stream(), threading.current_thread()
 
 
 @functools.lru_cache(256)
-def _uploaded(place: Hashable, make: Callable[..., np.ndarray], args: tuple[Hashable, ...]) -> Array:
+def _uploaded(queue: Hashable, make: Callable[..., np.ndarray], args: tuple[Hashable, ...]) -> Array:
     return from_host(make(*args))
+
+
+@functools.lru_cache(64)
+def _counters(queue: Hashable, count: int) -> Array:
+    return full(count, 0, np.uint32)
 
 
 def to_host(array: Array) -> np.ndarray:

@@ -80,9 +80,9 @@ __device__ inline Split split(int value, int by) {
 }
 
 // List in `keys`, in no fixed order, the distinct floor(site / stride) that lie from `low` to `high`. A key
-// is a cell's columns, less `low`, laid end to end in `bits` each and under 64 in all. `table` is a hash table
-// of keys plus 1. Like `summary` it starts as zeros. That gets two words for each column but the batch's, the
-// greatest distances of a cell from `high` and from `low`, and ends with the number of keys.
+// is a cell's columns, less `low`, laid end to end in `bits` each and under 64 in all. `table` is a hash
+// table of keys plus 1. Like `summary` it starts as zeros. That has two words for each column, which but for
+// the batch's get the greatest distances of a cell from `high` and from `low`, and then the number of keys.
 template <typename Key>
 __global__ void insert_cells(i64 rows, i32 columns, const i32* sites, Axes stride, Axes low, Axes high,
                              Axes bits, i64 mask, u64* table, Key* keys, u64* summary) {

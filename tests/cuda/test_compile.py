@@ -38,9 +38,11 @@ def covering(names):
 
 
 def architectures(file):
-    """A short run has sm_80 and one other for each file, and all for the matrix products."""
-    if EVERYTHING or file in GEMMS:
+    """A short run has sm_80 and one other for each file, and four for the matrix products."""
+    if EVERYTHING:
         return nvrtc.ARCHITECTURES
+    if file in GEMMS:
+        return 75, 80, 90, 120
     others = [architecture for architecture in nvrtc.ARCHITECTURES if architecture != 80]
     return 80, others[FILES.index(file) % len(others)]
 

@@ -37,6 +37,7 @@ inline T __ldg(const T* address) { return *address; }
 #define __syncthreads_count(vote) emulator::barrier(__LINE__, vote)
 #define __syncthreads_or(vote) int(__syncthreads_count(vote) > 0)
 #define __syncthreads_and(vote) int(__syncthreads_count(!(vote)) == 0)
+inline void __threadfence() {}  // blocks run one at a time, so there is no order to keep
 inline void __syncwarp(unsigned mask = ~0u) { emulator::warp_barrier(mask); }
 
 inline unsigned __ballot_sync(unsigned mask, int vote) { return emulator::ballot(mask, vote); }

@@ -102,6 +102,9 @@ class Stream:
     def __exit__(self, *error):
         current.streams[self.device_id].pop()
 
+    def is_capturing(self):
+        return False
+
     def synchronize(self):
         count("synchronisations")
         self._finished = self._queued

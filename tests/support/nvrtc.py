@@ -26,7 +26,7 @@ import sparsearr.cuda
 from sparsearr.cuda.runtime import sources
 from sparsearr.cuda.runtime.launch import OPTIONS, Kernel
 
-ARCHITECTURES = (75, 80, 90, 120)
+ARCHITECTURES = (75, 80, 86, 89, 90, 100, 120)
 FOLDER = Path(sparsearr.cuda.__file__).parent
 
 

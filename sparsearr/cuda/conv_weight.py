@@ -1,9 +1,9 @@
 """The weight gradient of sparse convolution. Slices of pairs are cut by shape, and added in order."""
 
 from .._interface.types import Array, ceil_div
-from ._operands import TENSOR_CAPABILITY, TENSOR_TYPES, arithmetic, in_pieces, wide
 from .arrays import astype, empty, full
 from .maps import Pairs, lists
+from .operands import TENSOR_CAPABILITY, TENSOR_TYPES, arithmetic, in_pieces, wide
 from .runtime.gpu import card
 from .runtime.launch import FLOATS, Kernel
 
