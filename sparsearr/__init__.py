@@ -15,7 +15,7 @@ from ._io.writers.points import write_points
 from ._tiles.map_tiles import map_tiles
 from .cpu.runtime.pool import empty_cache
 from .cpu.runtime.threads import get_num_threads, set_num_threads
-from .ops.activations import elu, gelu, leaky_relu, relu
+from .ops.activations import elu, gelu, leaky_relu, log_softmax, relu, sigmoid, silu, softmax
 from .ops.batches import stack, unstack
 from .ops.conv import conv, conv_backward, conv_forward, conv_transpose
 from .ops.coo import from_coo, to_coo
@@ -85,6 +85,7 @@ __all__ = [
     "leaky_relu",
     "linear",
     "load",
+    "log_softmax",
     "map_tiles",
     "max_pool",
     "morton_decode",
@@ -101,6 +102,9 @@ __all__ = [
     "segment_reduce",
     "set_num_threads",
     "shift",
+    "sigmoid",
+    "silu",
+    "softmax",
     "sort",
     "spatial_order",
     "splat",

@@ -1,4 +1,4 @@
-"""Elementwise activations and their gradients."""
+"""Activations and their gradients."""
 
 from typing import Protocol
 
@@ -13,4 +13,10 @@ class Activations(Protocol):
         """`grad` where `x > 0`, else 0."""
 
     def activate(self, x: Array, grad: Array | None, kind: str, parameter: float) -> Array:
-        """`"leaky_relu"`, `"elu"` or `"gelu"` of `x`; or with `grad`, that times the slope at `x`."""
+        """An elementwise function of `x`; or with `grad`, that times its slope at `x`.
+
+        `kind` is `"leaky_relu"`, `"elu"`, `"gelu"`, `"sigmoid"` or `"silu"`.
+        """
+
+    def softmax(self, x: Array, grad: Array | None, logarithm: bool) -> Array:
+        """The softmax of each row, or its logarithm; or with that result's `grad`, the gradient of `x`."""

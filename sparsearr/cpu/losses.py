@@ -8,11 +8,12 @@ import math
 import numpy as np
 
 from .._interface.types import ceil_div
+from .activations import row_max
 from .arrays import astype, empty, full, widen
 from .runtime.jit import In, Out, inline, kernel
 from .runtime.threads import parallel
 from .simd.exponentials import exp, log1p
-from .simd.formulas import Lanes, formula, lane_max, lane_sum, maximum
+from .simd.formulas import Lanes, formula, lane_sum
 from .simd.vectors import fma, head, lanes, load, splat, store
 
 _BLOCK = 256  # rows, or for the binary loss values
@@ -104,10 +105,7 @@ def _softmax(
     for block in range(start, stop):
         first, rows = block * _BLOCK, min(_BLOCK, len(x) - block * _BLOCK)
         for i in range(rows):
-            row_max = splat(x, -math.inf)
-            for c in range(0, channels, lanes(x)):
-                row_max = maximum(row_max, head(load(x, first + i, c, channels), channels - c, -math.inf))
-            maxima[i] = lane_max(row_max)
+            maxima[i] = row_max(x, first + i)
         for i in range(rows):
             total = splat(x, 0)
             for c in range(0, channels, lanes(x)):

@@ -1,13 +1,15 @@
-"""Elementwise activations and their gradients."""
+"""Activations and their gradients."""
 
 from .._interface.types import Array, ceil_div
 from .arrays import empty
 from .runtime.gpu import address
 from .runtime.launch import FLOATS, PIECE, Kernel
+from .runtime.rows import over_rows
 
-_KINDS = ("relu", "leaky_relu", "elu", "gelu")  # as in activations.cu
+_KINDS = ("relu", "leaky_relu", "elu", "gelu", "sigmoid", "silu")  # as in activations.cu
 
 _activate = Kernel("activations.cu", "activate", T=FLOATS)
+_softmax = Kernel("activations.cu", "softmax", T=FLOATS)
 
 
 def relu(x: Array) -> Array:
@@ -22,4 +24,10 @@ def activate(x: Array, grad: Array | None, kind: str, parameter: float) -> Array
     y, pieces = empty(x.shape, x.dtype), ceil_div(x.size * x.dtype.itemsize, PIECE)
     aligned = all(address(array) % PIECE == 0 for array in (x, grad, y) if array is not None)
     _activate.over(pieces, x.size, aligned, _KINDS.index(kind), parameter, x, grad, y)
+    return y
+
+
+def softmax(x: Array, grad: Array | None, logarithm: bool) -> Array:
+    y = empty(x.shape, x.dtype)
+    over_rows(_softmax, x, grad, logarithm, y)
     return y

@@ -7,11 +7,13 @@ from .._core import backends, checks
 from .._core.convolution import pointwise
 from .._core.tensor import like, rows_of
 from .._interface.types import Array, ArrayLike
+from ._leading_axes import leading_axes
 from ._types import Rows, tensor_or_array
 
 
 @tensor_or_array
 @differentiable("x", "weight", "bias")
+@leading_axes(2)
 def linear(
     x: Rows, weight: ArrayLike, bias: ArrayLike | None = None, *, tf32: bool = False
 ) -> tuple[Rows, Backward]:
@@ -22,7 +24,7 @@ def linear(
     Parameters
     ----------
     x : SparseTensor or array_like
-        `(N, Cin)` features.
+        `(N, Cin)` features, or a dense `(..., Cin)` array.
     weight : array_like
         `(Cin, Cout)`, which is the transpose of PyTorch's layout.
     bias : array_like, optional
@@ -33,7 +35,7 @@ def linear(
     Returns
     -------
     SparseTensor or ndarray
-        `(N, Cout)` features: a tensor on the same grid if `x` is a tensor.
+        `(..., Cout)` features: a tensor on the same grid if `x` is a tensor.
 
     See Also
     --------

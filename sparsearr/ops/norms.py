@@ -1,4 +1,4 @@
-"""Normalisation, on tensors or plain `(N, C)` arrays."""
+"""Normalisation, on tensors or plain `(..., C)` arrays."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from .._core import backends, checks, dtypes, internal
 from .._core.grid import Grid
 from .._core.tensor import SparseTensor, like, rows_of
 from .._interface.types import Array, ArrayLike, Segments
+from ._leading_axes import as_rows, leading_axes
 from ._types import Rows, tensor_or_array
 
 # Batch ids are renumbered without gaps unless there are few, or there are several rows for each.
@@ -24,7 +25,7 @@ def batch_stats(x: Rows) -> tuple[Array, Array]:
     Parameters
     ----------
     x : SparseTensor or array_like
-        `(N, C)` features.
+        `(N, C)` features, or a dense `(..., C)` array.
 
     Returns
     -------
@@ -42,6 +43,8 @@ def batch_stats(x: Rows) -> tuple[Array, Array]:
     >>> mean.tolist(), var.tolist()
     ([2.0, 20.0], [1.0, 100.0])
     """
+    if not isinstance(x, SparseTensor) and (array := checks.array_on_any_device(x, "x")).ndim > 2:
+        x = as_rows(array)
     norm = _Operands(x)
     mean, var = (
         norm.backend.arrays.astype(moment.reshape(moment.size), dtypes.wide(norm.rows.dtype))
@@ -52,6 +55,7 @@ def batch_stats(x: Rows) -> tuple[Array, Array]:
 
 @tensor_or_array
 @differentiable("x", "weight", "bias")
+@leading_axes(2)
 def batch_norm(
     x: Rows,
     weight: ArrayLike | None = None,
@@ -66,7 +70,7 @@ def batch_norm(
     Parameters
     ----------
     x : SparseTensor or array_like
-        `(N, C)` features.
+        `(N, C)` features, or a dense `(..., C)` array.
     weight, bias : array_like, optional
         The `(C,)` scale and shift: 1 and 0 by default.
     mean, var : array_like, optional
@@ -78,7 +82,7 @@ def batch_norm(
     Returns
     -------
     SparseTensor or ndarray
-        `(N, C)` features: a tensor on the same grid if `x` is a tensor.
+        The shape of `x`: a tensor on the same grid if `x` is a tensor.
 
     See Also
     --------
@@ -114,8 +118,8 @@ def instance_norm(
     Parameters
     ----------
     x : SparseTensor or array_like
-        `(N, C)` features, with the entries' rows in any order. A plain array is one entry. An entry of one
-        row gives `bias`.
+        `(N, C)` features, with the entries' rows in any order. A plain `(N, C)` array is one entry, and a
+        dense `(B, ..., C)` one has `B`. An entry of one row gives `bias`.
     weight, bias : array_like, optional
         The `(C,)` scale and shift: 1 and 0 by default.
     eps : float
@@ -124,7 +128,7 @@ def instance_norm(
     Returns
     -------
     SparseTensor or ndarray
-        `(N, C)` features: a tensor on the same grid if `x` is a tensor.
+        The shape of `x`: a tensor on the same grid if `x` is a tensor.
 
     See Also
     --------
@@ -140,13 +144,28 @@ def instance_norm(
     >>> sa.instance_norm(x).features.ravel().round(3).tolist()
     [-1.0, 1.0, 1.0, -1.0]
     """
-    norm = _Operands(x, weight=weight, bias=bias)
-    y, backward = _over_rows(norm, _entries(x.grid) if isinstance(x, SparseTensor) else None, eps)
+    if isinstance(x, SparseTensor):
+        return _by_entry(x, _entries(x.grid), weight, bias, eps)
+    backend = backends.of(x=x, weight=weight, bias=bias)
+    x, entries = checks.array(x, "x", backend), None
+    if x.ndim > 2 and x.size:
+        rows = checks.integer(x.size // x.shape[-1], "the number of rows", 0)
+        starts = backend.arrays.from_host(np.arange(len(x) + 1, dtype=np.int64) * (rows // len(x)))
+        entries = Segments(starts, backend.arrays.arange(rows))
+    return _by_entry(x, entries, weight, bias, eps)
+
+
+@leading_axes(2)
+def _by_entry(
+    x: Rows, entries: Segments | None, weight: ArrayLike | None, bias: ArrayLike | None, eps: float
+) -> tuple[Rows, Backward]:
+    y, backward = _over_rows(_Operands(x, weight=weight, bias=bias), entries, eps)
     return like(x, y), backward
 
 
 @tensor_or_array
 @differentiable("x", "weight", "bias")
+@leading_axes(2)
 def layer_norm(
     x: Rows, weight: ArrayLike | None = None, bias: ArrayLike | None = None, *, eps: float = 1e-5
 ) -> tuple[Rows, Backward]:
@@ -155,7 +174,7 @@ def layer_norm(
     Parameters
     ----------
     x : SparseTensor or array_like
-        `(N, C)` features. A single channel gives `bias`.
+        `(N, C)` features, or a dense `(..., C)` array. A single channel gives `bias`.
     weight, bias : array_like, optional
         The `(C,)` scale and shift: 1 and 0 by default.
     eps : float
@@ -164,7 +183,7 @@ def layer_norm(
     Returns
     -------
     SparseTensor or ndarray
-        `(N, C)` features: a tensor on the same grid if `x` is a tensor.
+        The shape of `x`: a tensor on the same grid if `x` is a tensor.
 
     See Also
     --------

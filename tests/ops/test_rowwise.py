@@ -93,7 +93,7 @@ def test_bad_arguments(device):
         with pytest.raises(ValueError, match=word):
             sa.batch_norm(x, **options)
     with pytest.raises(ValueError, match="shape"):
-        sa.batch_norm(device.put(np.ones((2, 2, 2))))
+        sa.batch_norm(device.put(np.ones(2)))
 
 
 def test_relu_of_rows_that_start_anywhere(device):

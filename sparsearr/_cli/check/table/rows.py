@@ -35,6 +35,11 @@ GROUPS = [
             "leaky_relu": lambda on: call(sa.leaky_relu, on.tensor(), 0.2),
             "elu": lambda on: call(sa.elu, on.rows(), 0.7),
             "gelu": lambda on: call(sa.gelu, on.rows()),
+            "sigmoid": lambda on: call(sa.sigmoid, on.tensor()),
+            "silu": lambda on: call(sa.silu, on.rows()),
+            "softmax": lambda on: call(sa.softmax, on.floats(2, 5, on.channels)),
+            "log_softmax": lambda on: call(sa.log_softmax, on.tensor()),
+            "instance_norm, dense": lambda on: _norm(sa.instance_norm, on, on.floats(2, 3, 4, on.channels)),
             "layer_norm": lambda on: _norm(sa.layer_norm, on, on.rows()),
             "instance_norm": lambda on: _norm(sa.instance_norm, on, on.tensor()),
             "linear": lambda on: call(
