@@ -11,16 +11,18 @@ import pytest
 from sparsearr.cpu.runtime.target import identify, target
 from tests.support.processes import run_python
 
+CONVOLUTION = ["tests/ops/test_conv.py", "tests/cpu/test_conv.py"]
+
 
 def run_marked_tests(marks, expected_target, **variables):
-    files = "tests" if os.environ.get("SPARSEARR_ALL_VARIANTS") else "tests/ops/test_conv.py"
+    files = ["tests"] if os.environ.get("SPARSEARR_ALL_VARIANTS") else CONVOLUTION
     output = run_python(
         f"""
         import sys, pytest
         from sparsearr.cpu.runtime.target import target
 
         assert target().name == {expected_target!r}, target()
-        sys.exit(pytest.main(["-qx", "-m", {marks!r}, "-k", "cpu", "-p", "no:cacheprovider", {files!r}]))
+        sys.exit(pytest.main(["-qx", "-m", {marks!r}, "-k", "cpu", "-p", "no:cacheprovider", *{files!r}]))
         """,
         PYTEST_ADDOPTS=None,
         SPARSEARR_CASES=None,

@@ -1,27 +1,32 @@
 """Sparse convolution: no gather, no scatter and no BLAS.
 
-The register tile reads input rows where they lie and adds into the sums of one tile of output rows. An output
-is the sum, in the map's tap order, of one partial sum over the input channels for each tap, plus the bias.
-How the work is cut among threads does not enter into it.
+The inner loops read input rows where they lie and add into the sums of one tile of output rows. An output is
+the sum, in the map's tap order, of one partial sum over the input channels for each tap, plus the bias.
+Neither the threads, nor the sizes of the blocks, nor the skipping of zeros enters into it.
 """
 
 import numpy as np
 
 from ..._interface.conv import NO_EPILOGUE, Epilogue
 from ..._interface.types import ceil_div
-from ..arrays import astype, contiguous, empty, widen
+from ..arrays import astype, contiguous, empty, full, widen
 from ..maps.pairs import TILE, Pairs
-from ..runtime.jit import In, Out, inline, kernel
-from ..runtime.target import has_bfloat16_dot
+from ..runtime.caches import caches
+from ..runtime.jit import In, Out, kernel
+from ..runtime.target import has_bfloat16_dot, target
 from ..runtime.threads import get_num_threads, parallel
-from ..simd.microkernel import multiply_gathered
-from ..simd.vectors import clear, lanes, load, prefetch, store, transpose_block
+from ..simd.microkernel import MASK_BITS, MOST_ROWS, SPARE_PAIRS, pairs_by_runs, pairs_by_tiles
+from ..simd.packing import pack, pack_transposed
+from ..simd.vectors import lanes, load, prefetch, splat, store
+from . import zeros
 from .depthwise import convolve_depthwise
 from .epilogue import Finish, finish, finishing
-from .panels import CHANNEL, COLUMN, GROUP, VECTORS, WIDTH, Panels, cut
+from .panels import ACROSS, CHANNEL, GROUP, VECTORS, WIDTH, Panels, for_runs, for_tiles
+from .weights import Matrices, matrices
 
-# The widest band of output channels that one task sums, in bytes a row: most of a 1 MiB second-level cache.
-_BAND_BYTES = 768
+# The most pairs that are multiplied at once. Only the reverse of a table has longer lists.
+_PAIRS = TILE
+_NO_MASKS = np.empty((0, 0), np.int64)
 
 
 def forward(
@@ -35,17 +40,15 @@ def forward(
     out: np.ndarray | None = None,
     epilogue: Epilogue = NO_EPILOGUE,
 ) -> np.ndarray:
-    weight = contiguous(weight).reshape(-1, *weight.shape[-2:])
     dtype, wide = x.dtype, np.dtype(np.float32) if x.itemsize == 2 else x.dtype
-    channels = weight.shape[1] * groups if transposed else weight.shape[2]
+    channels = weight.shape[-2] * groups if transposed else weight.shape[-1]
     y = out if out is not None and out.dtype == wide else empty((len(pairs.order), channels), wide)
     ending = finishing(bias, epilogue, y)
     if groups == channels == x.shape[1]:
-        convolve_depthwise(pairs, widen(x), astype(weight, wide).reshape(len(weight), channels), ending, y)
+        convolve_depthwise(pairs, widen(x), contiguous(astype(weight, wide)).reshape(-1, channels), ending, y)
     else:
-        panels = cut(channels, groups, wide.itemsize)
         x, weight = _operands(x, weight, groups, transposed)
-        _run(pairs, x, _pack(weight, panels, groups, transposed), panels, ending, y)
+        _multiply(pairs, x, matrices(weight, groups, transposed), groups, ending, y)
     if out is not None and out is not y:
         out[...] = astype(y, dtype)
     return astype(y, dtype) if out is None else out
@@ -60,80 +63,80 @@ def _operands(
     """
     bfloat16 = x.itemsize == 2 and x.dtype.type.__name__ == "bfloat16" and weight.dtype == x.dtype
     if bfloat16 and x.shape[1] // groups % 2 == 0 and has_bfloat16_dot():
+        weight = contiguous(weight)
         if not transposed:
             halves = weight.view(np.uint16)
-            weight = halves[:, 1::2].astype(np.uint32) << 16 | halves[:, ::2]
-        return contiguous(x.view(np.uint32)), contiguous(weight.view(np.float32))
+            weight = halves[..., 1::2, :].astype(np.uint32) << 16 | halves[..., ::2, :]
+        return contiguous(x.view(np.uint32)), weight.view(np.float32)
     x = widen(x)
     return x, astype(weight, x.dtype)
 
 
-def _pack(weight: np.ndarray, panels: Panels, groups: int, transposed: bool) -> np.ndarray:
-    """Lay each tap's panels one after another, each a zero-padded `(depth, width)` matrix."""
-    depth = weight.shape[2] // groups if transposed else weight.shape[1]
-    packed = empty((len(weight), depth * panels.columns), weight.dtype)
-    parallel(_pack_taps, len(weight), weight, panels.table, depth, transposed, packed, ns=packed.size / 2)
-    return packed
+def _multiply(
+    pairs: Pairs, x: np.ndarray, weights: Matrices, groups: int, ending: Finish, y: np.ndarray
+) -> None:
+    """By runs if enough of `x` is zero and all is finite, as zero times infinity is NaN. Else by tiles."""
+    depth, channels, most_bytes = x.shape[1] // groups, y.shape[1], _panel_bytes(pairs, y)
+    if x.dtype == y.dtype and len(pairs.sources) * depth * channels >= zeros.LEAST_WORK:
+        panels = for_runs(channels, groups, y.itemsize, most_bytes)
+        step = _run_depth(depth, panels, y.itemsize)
+        if zeros.worth_skipping(x, panels, min(step, depth), 1.5 * len(x) / len(pairs.sources)):
+            masks = zeros.row_masks(x, groups, step)
+            if masks is not None and _run(pairs, x, masks, weights, panels, depth, step, ending, y):
+                return
+    _run(
+        pairs,
+        x,
+        _NO_MASKS,
+        weights,
+        for_tiles(channels, groups, y.itemsize, most_bytes),
+        depth,
+        depth,
+        ending,
+        y,
+    )
+
+
+def _panel_bytes(pairs: Pairs, y: np.ndarray) -> int:
+    """A tile's sums stay in the second-level cache. Small levels get narrow panels, for all threads."""
+    most, threads = caches().second * 3 // 4 // TILE, get_num_threads()
+    return most if threads == 1 else min(most, y.shape[1] * y.itemsize * pairs.tiles // (4 * threads))
+
+
+def _run_depth(depth: int, panels: Panels, itemsize: int) -> int:
+    """The input channels, in whole vectors, of a block of weights that stays in the first-level cache."""
+    unit = target().vector_bytes // itemsize
+    most = max(1, min(MASK_BITS, caches().first * 3 // 4 // (panels.widest * itemsize)) // unit)
+    vectors = ceil_div(depth, unit)
+    return ceil_div(vectors, ceil_div(vectors, most)) * unit
 
 
 def _run(
-    pairs: Pairs, x: np.ndarray, packed: np.ndarray, panels: Panels, ending: Finish, y: np.ndarray
-) -> None:
-    """A task is one tile's sums for one band of panels. Small levels get narrow bands, for all threads."""
-    table, threads = panels.table, get_num_threads()
-    ns = len(pairs.sources) * packed.shape[1] / 100
-    count = ceil_div(panels.columns * x.itemsize, _BAND_BYTES)
-    if threads > 1 and pairs.tiles:
-        count = max(count, ceil_div(4 * threads, pairs.tiles))
-    per_band = ceil_div(len(table), min(count, len(table)))
-    bands, depth = ceil_div(len(table), per_band), packed.shape[1] // panels.columns
-    width = min(panels.columns, per_band * panels.widest)
+    pairs: Pairs,
+    x: np.ndarray,
+    masks: np.ndarray,
+    weights: Matrices,
+    panels: Panels,
+    depth: int,
+    step: int,
+    ending: Finish,
+    y: np.ndarray,
+) -> bool:
+    """Fill `y`, `step` input channels at a time. Runs give up on a weight that is not finite: False."""
+    unit, finite = target().vector_bytes // y.itemsize, np.ones(1, bool)
+    rows = MASK_BITS + 1 if len(masks) else ceil_div(depth, unit) * unit
+    shape = rows + (_PAIRS + 1) * (depth > step), int(panels.table[0, VECTORS]) * unit
+    inputs = *pairs, x, masks, *weights, np.arange(step) * weights.depth_step, panels.table, depth, *ending
 
     def work(start: int, stop: int) -> None:
-        sums = empty((min(TILE, len(y)), width), y.dtype)
-        _convolve(start, stop, *pairs, x, packed, *ending, table, per_band, depth, sums, y)
+        scratch, sums = empty(shape, y.dtype), full((min(TILE, len(y)) + 1, panels.widest), 0, y.dtype)
+        block, lists = scratch[:rows], np.empty((3, _PAIRS + SPARE_PAIRS), np.int64)
+        block.fill(0)
+        _convolve(start, stop, *inputs, lists, block, scratch[rows:], sums, finite, y)
 
-    parallel(work, pairs.tiles * bands, ns=ns + y.size / 4)
-
-
-@kernel
-def _pack_taps(
-    start: int, stop: int, weight: In, panels: In, depth: int, transposed: bool, packed: Out
-) -> None:
-    """Fill these taps' rows of `packed`. A panel's `(depth, width)` matrix starts at `COLUMN * depth`."""
-    for tap in range(start, stop):
-        matrix, row = weight[tap], packed[tap]
-        for panel in panels:
-            width, base = panel[VECTORS] * lanes(packed), panel[COLUMN] * depth
-            if transposed:
-                first = panel[CHANNEL] - panel[GROUP] * len(matrix)
-                target, left = row[base : base + depth * width].reshape(depth, width), panel[GROUP] * depth
-                for j in range(0, width, lanes(packed)):
-                    rows = matrix[first + j : first + panel[WIDTH]]
-                    for d in range(0, depth, lanes(packed)):
-                        transpose_block(rows, left + d, left + depth, target[d:], j)
-            else:
-                for d in range(depth):
-                    for j in range(0, width, lanes(packed)):
-                        values = load(matrix, d, panel[CHANNEL] + j, panel[CHANNEL] + panel[WIDTH])
-                        store(packed, tap, base + d * width + j, packed.shape[1], values)
-
-
-@inline
-def _finish(sums: In, column: int, ending: Finish, y: Out, rows: In, channel: int, width: int) -> None:
-    """`y[rows, channel:][:, :width] = finish(sums[: len(rows), column:][:, :width])`."""
-    for first in range(0, len(rows), 16):  # long inner loops, on few enough rows to write them in order
-        for c in range(0, width, lanes(y)):
-            for slot in range(first, min(first + 16, len(rows))):
-                prefetch(y, rows[np.uint64(min(slot + 16, len(rows) - 1))] * y.shape[1] + channel + c)
-                row, total = rows[np.uint64(slot)], load(sums, slot, column + c, column + width)
-                store(
-                    y,
-                    row,
-                    channel + c,
-                    channel + width,
-                    finish(total, *ending, row, channel + c, channel + width),
-                )
+    ns = len(pairs.sources) * depth * panels.columns / 50 + y.size / 4
+    parallel(work, pairs.tiles * len(panels.table), ns=ns)
+    return bool(finite[0])
 
 
 @kernel
@@ -146,35 +149,91 @@ def _convolve(
     slots: In,
     order: In,
     x: In,
-    packed: In,
+    masks: In,
+    weights: In,
+    corners: In,
+    group_step: int,
+    depth_step: int,
+    column_step: int,
+    offsets: In,
+    panels: In,
+    depth: int,
     terms: In,
     residual: In,
     activation: int,
     slope: float,
-    panels: In,
-    per_band: int,
-    depth: int,
+    lists: Out,
+    block: Out,
+    carried: Out,
     sums: Out,
+    finite: Out,
     y: Out,
 ) -> None:
-    """A task owns one tile's rows of `y` in `per_band` panels. It adds into its own `sums`, list by list."""
+    """A task owns one tile's rows of `y` in one panel. It adds into its own `sums`, list by list.
+
+    Each `block` of weights is packed just before a list uses it, so that no packed copy of them all is ever
+    written. `offsets` are those of its rows in `weights`. Tiles take a panel in blocks of its whole depth,
+    runs in blocks of its whole width. `sums` comes and is left as zeros. `finite[0]` is only ever cleared.
+    """
+    u, blocks, inputs, outputs, nonzeros = (
+        np.uint64,
+        ceil_div(depth, len(offsets)),
+        lists[0],
+        lists[1],
+        lists[2],
+    )
+    arrays = x, block, sums, inputs, outputs
     for task in range(start, stop):
-        tile, band = divmod(task, ceil_div(len(panels), per_band))
-        rows, chosen = order[tile * TILE : (tile + 1) * TILE], panels[band * per_band : (band + 1) * per_band]
-        left = chosen[0, COLUMN]
-        clear(sums[: len(rows)])
+        tile, i = divmod(task, len(panels))
+        group, channel, width = panels[i, GROUP], panels[i, CHANNEL], panels[i, WIDTH]
+        vectors, across = panels[i, VECTORS], panels[i, ACROSS]
+        left = group * group_step + (channel - group * (y.shape[1] * depth // x.shape[1])) * column_step
         for j in range(len(taps)):
-            first, last = starts[tile * len(taps) + j], starts[tile * len(taps) + j + 1]
-            for i in range(len(chosen) if first < last else 0):
-                place = chosen[i, GROUP] * depth, depth, chosen[i, COLUMN], left, chosen[i, VECTORS]
-                multiply_gathered(x, packed, sums, sources, slots, (first, last, taps[j]), place)
-        for panel in chosen:
-            _finish(
-                sums,
-                panel[COLUMN] - left,
-                (terms, residual, activation, slope),
-                y,
-                rows,
-                panel[CHANNEL],
-                panel[WIDTH],
+            first, end = starts[u(tile * len(taps) + j)], starts[u(tile * len(taps) + j + 1)]
+            while first < end:
+                count = min(end - first, _PAIRS)
+                known = min(count + SPARE_PAIRS, len(sources) - first)
+                for p in range(u(known)):
+                    inputs[p] = np.uint32(sources[u(first) + p]) * np.uint32(x.shape[1])
+                    outputs[p] = slots[u(first) + p] * np.uint32(sums.shape[1])
+                for p in range(u(known), u(count + SPARE_PAIRS)):
+                    inputs[p] = 0
+                for p in range(u(MOST_ROWS)):
+                    outputs[u(count) + p] = sums.size - sums.shape[1]
+                for step in range(across or blocks):
+                    c, k = (step * vectors * lanes(y), 0) if across else (0, step)
+                    d = k * len(offsets)
+                    corner = corners[u(taps[u(j)])] + left + d * depth_step + c * column_step
+                    rows, columns = min(len(offsets), depth - d), min(vectors * lanes(y), width - c)
+                    if column_step == 1:
+                        fit = pack(weights, offsets, corner, rows, columns, block)
+                    else:
+                        fit = pack_transposed(weights, column_step, corner, rows, columns, block)
+                    span = count, group * depth + d, rows, c
+                    if across:
+                        pairs_by_tiles(arrays, span, vectors)
+                    elif fit:
+                        for p in range(u(count)):
+                            nonzeros[p] = masks[u(group * blocks + k), u(sources[u(first) + p])]
+                        nonzeros[u(count)] = 0
+                        pairs_by_runs(arrays, span, vectors, nonzeros, carried, k > 0, k == blocks - 1)
+                    else:
+                        finite[0] = False
+                        return
+                first += count
+        final = min((tile + 1) * TILE, len(order)) - 1
+        for place in range(tile * TILE, final + 1):
+            row, soon, slot = (
+                order[u(place)],
+                order[u(min(place + 16, final))] * y.shape[1],
+                place - tile * TILE,
             )
+            for c in range(0, max(across, 1) * vectors * lanes(y), lanes(y)):
+                prefetch(y, soon + channel + c)
+                total = load(sums, slot, c, c + lanes(y))
+                store(sums, slot, c, c + lanes(y), splat(y, 0))
+                if c < width:
+                    total = finish(
+                        total, terms, residual, activation, slope, row, channel + c, channel + width
+                    )
+                    store(y, row, channel + c, channel + width, total)

@@ -1,7 +1,8 @@
 """The weight gradient of sparse convolution: for each tap, `x[inputs].T @ grad[outputs]`.
 
-The tiles of the map are cut into slices by shape alone. A task owns one slice's partial sums for some taps,
-and the slices are added in order, so the thread count cannot change a bit.
+The tiles of the map are cut into slices by shape alone, and each list of pairs into chunks. A task adds one
+slice's chunks in order for some taps, and the slices are added in order. So neither the threads, nor the
+caches, nor the skipping of zeros can change a bit.
 """
 
 import numpy as np
@@ -9,14 +10,17 @@ import numpy as np
 from ..._interface.types import ceil_div
 from ..arrays import empty, full, widen
 from ..maps.pairs import TILE, Pairs
+from ..runtime.caches import caches
 from ..runtime.jit import In, Out, inline, kernel
 from ..runtime.threads import get_num_threads, parallel
-from ..simd.microkernel import multiply_transposed
+from ..simd.microkernel import MASK_BITS, MOST_ROWS, channels_by_runs, channels_by_tiles
+from ..simd.packing import mark_columns, pack
 from ..simd.vectors import CACHE_LINE, clear, fma, lanes, load, splat, store
-from .panels import CHANNEL, COLUMN, GROUP, ROWS, VECTORS, WIDTH, cut
+from . import zeros
+from .panels import ACROSS, CHANNEL, COLUMN, GROUP, VECTORS, WIDTH, Panels, for_runs, for_tiles
 
-# Pairs that are multiplied at once. Their rows are read many times, so must stay in the first-level cache.
-_CHUNK = 32
+# Pairs that are multiplied at once.
+_CHUNK = MASK_BITS
 # A slice's partial sums cost as much as some 60 pairs a tap, so it gets at least this many.
 _PAIRS_PER_SLICE = 4096
 _MAX_SLICES = 64
@@ -30,39 +34,60 @@ def weight_gradient(
     slices = max(1, min(_MAX_SLICES, pairs.tiles, len(pairs.sources) // (taps * _PAIRS_PER_SLICE)))
     threads = get_num_threads()
     parts = 1 if threads == 1 else min(taps, ceil_div(8 * threads, slices))
+    if not len(pairs.sources):
+        return full((taps, depth, channels), 0, x.dtype)
     result = empty((taps, depth, channels), x.dtype)
 
     if groups == channels == x.shape[1]:
         partial = empty((slices, taps, channels), x.dtype)
         ns = len(pairs.sources) * (4 + channels / 8)
         parallel(_accumulate_depthwise, slices * parts, parts, *pairs, x, grad, partial, ns=ns)
-        with np.errstate(all="ignore"):
-            np.add.reduce(partial, axis=0, out=result[:, 0])
+        np.add.reduce(partial, axis=0, out=result[:, 0])
         return result
 
-    table, columns, widest = cut(channels, groups, x.itemsize)
-    rows = table[:, ROWS]
-    padded_depth = max(ceil_div(depth, count) * count for count in rows.tolist())
-    x, grad = _at_least(x, int(rows.max())), _at_least(grad, widest)
-    partial = empty((slices, taps * padded_depth, columns), x.dtype)
-
-    def work(start: int, stop: int) -> None:
-        _accumulate(
-            start, stop, parts, *pairs, x, grad, table, depth, empty((2, 2 * _CHUNK), np.int64), partial
-        )
-
-    parallel(work, slices * parts, ns=len(pairs.sources) * (4 + depth * columns / 100) + partial.size / 4)
-    parallel(_add_slices, taps, partial, table, x.shape[1], grad.shape[1], result, ns=partial.size / 4)
+    # A chunk's packed gradients stay in the first-level cache, beside a strip of its inputs.
+    arguments, room = (pairs, x, grad, slices, parts, result), caches().first // _CHUNK
+    if len(pairs.sources) * depth * channels >= zeros.LEAST_WORK:
+        panels = for_runs(channels, groups, x.itemsize, room * 3 // 4)
+        chunk = min(_CHUNK * 7 // 8, ceil_div(len(pairs.sources), pairs.tiles * taps))
+        if zeros.worth_skipping(x, panels, chunk, 0.2) and _run(panels, *arguments):
+            return result
+    _run(for_tiles(channels, groups, x.itemsize, room // 2), *arguments)
     return result
 
 
-def _at_least(rows: np.ndarray, columns: int) -> np.ndarray:
-    """The rows, padded with zeros if they are narrower than a register tile."""
-    if rows.shape[1] >= columns:
-        return rows
-    padded = full((len(rows), columns), 0, rows.dtype)
-    padded[:, : rows.shape[1]] = rows
-    return padded
+def _run(
+    panels: Panels, pairs: Pairs, x: np.ndarray, grad: np.ndarray, slices: int, parts: int, result: np.ndarray
+) -> bool:
+    """Fill `result`, unless the panels are for runs and some value is not finite. Tells whether it did."""
+    (taps, depth, channels), line = result.shape, CACHE_LINE // x.itemsize
+    shape, finite = (slices, taps * depth, panels.columns), np.ones(1, bool)
+    direct = slices == 1 and panels.columns == channels
+    partial = result.reshape(shape) if direct else empty(shape, x.dtype)
+    # An odd number of cache lines, so that a column of the inputs falls on all of the cache's sets.
+    padded = (ceil_div(depth + MOST_ROWS, line) | 1) * line
+    lines = _CHUNK * (ceil_div(x.shape[1], line) + ceil_div(channels, line) + 1)
+    operands = x.reshape(1, x.size), x.shape[1], grad.reshape(1, grad.size), channels
+
+    def work(start: int, stop: int) -> None:
+        packed = full((_CHUNK, padded), 0, x.dtype), full((_CHUNK + 1, panels.widest), 0, x.dtype)
+        offsets, masks = np.empty((4, _CHUNK), np.int64), np.empty((1, padded), np.int64)
+        lists = offsets, masks, np.full((1, lines), x.ctypes.data, np.uintp)
+        _accumulate(start, stop, parts, *pairs, *operands, panels.table, *lists, *packed, finite, partial)
+
+    parallel(
+        work, slices * parts, ns=len(pairs.sources) * (4 + depth * panels.columns / 50) + partial.size / 4
+    )
+    if finite[0] and not direct:
+        parallel(
+            _add_slices,
+            taps * depth,
+            partial,
+            panels.table,
+            result.reshape(-1, channels),
+            ns=partial.size / 4,
+        )
+    return bool(finite[0])
 
 
 @inline
@@ -70,6 +95,17 @@ def _task_bounds(task: int, parts: int, slices: int, tiles: int, taps: int) -> t
     """A task's slice, its first and last tile, and its first and last list of pairs in each."""
     s, part = divmod(task, parts)
     return s, tiles * s // slices, tiles * (s + 1) // slices, taps * part // parts, taps * (part + 1) // parts
+
+
+@inline
+def _list_lines(rows: In, width: int, offsets: In, count: int, upcoming: Out, lines: int) -> int:
+    """Append the address of each cache line of the rows at `offsets[:count]`. Gives the list's new length."""
+    u = np.uint64
+    for c in range(0, width, CACHE_LINE // rows.itemsize):
+        for i in range(u(count)):
+            upcoming[0, u(lines) + i] = rows.ctypes.data + u((offsets[i] + c) * rows.itemsize)
+        lines += count
+    return lines
 
 
 @kernel
@@ -83,44 +119,65 @@ def _accumulate(
     slots: In,
     order: In,
     x: In,
+    x_width: int,
     grad: In,
+    grad_width: int,
     panels: In,
-    depth: int,
     offsets: Out,
+    masks: Out,
+    upcoming: Out,
+    inputs: Out,
+    block: Out,
+    finite: Out,
     partial: Out,
 ) -> None:
-    """A task owns some taps of one slice of `partial`, and sums tile by tile, `_CHUNK` pairs at a time.
+    """A task owns some taps of one slice of `partial`, and sums tile by tile, a chunk of pairs at a time.
 
-    The rows are read where they lie. A register tile that would overhang their end is moved back.
+    `x` and `grad` have all their rows in one. Two rows of `offsets` say where a chunk's are, and two
+    where the next chunk's are, whose cache lines `upcoming` lists. A chunk's are packed into `inputs` and,
+    panel by panel, into `block`. `finite[0]` is only ever cleared.
     """
-    u, padded, line = np.uint64, partial.shape[1] // len(taps), CACHE_LINE // x.itemsize
-    inputs, outputs = x.shape[1], grad.shape[1]
-    xs, gs = x.reshape(1, x.size), grad.reshape(1, grad.size)
+    u, lists = np.uint64, len(taps)
+    depth, tiles, side = partial.shape[1] // lists, (len(starts) - 1) // lists, 0
     for task in range(start, stop):
-        s, first_tile, last_tile, first, last = _task_bounds(
-            task, parts, len(partial), (len(starts) - 1) // len(taps), len(taps)
-        )
-        sums = partial[s]
-        for j in range(first, last):
-            clear(sums[taps[j] * padded : (taps[j] + 1) * padded])
+        s, first_tile, last_tile, first, last = _task_bounds(task, parts, len(partial), tiles, lists)
+        arrays = inputs, block, partial[s], upcoming
         for tile in range(first_tile, last_tile):
-            rows, tile_end = order[tile * TILE :], starts[tile * len(taps) + last]
+            top, tile_end, located = tile * TILE, starts[u(tile * lists + last)], False
             for j in range(first, last):
-                p, end = starts[tile * len(taps) + j], starts[tile * len(taps) + j + 1]
+                p, end = starts[u(tile * lists + j)], starts[u(tile * lists + j + 1)]
+                row, fresh = taps[u(j)] * depth, tile == first_tile
+                if fresh and p == end:
+                    clear(partial[s, row : row + depth])
                 for left in range(ceil_div(end - p, _CHUNK), 0, -1):
-                    count, fetch = (end - p) // left, 0
-                    for i in range(2 * count):
-                        q = u(min(p + i, tile_end - 1))
-                        offsets[0, i], offsets[1, i] = sources[q] * inputs, rows[slots[q]] * outputs
-                    for panel in panels:
-                        g_column = min(panel[CHANNEL], outputs - panel[VECTORS] * lanes(x))
-                        for c in range(0, depth, panel[ROWS]):
-                            x_column = min(panel[GROUP] * depth + c, inputs - panel[ROWS])
-                            span = count, min(fetch, inputs - 1), min(fetch, outputs - 1)
-                            place = x_column, g_column, taps[j] * padded + c, panel[COLUMN], panel[VECTORS]
-                            multiply_transposed(xs, gs, offsets, sums, span, place)
-                            fetch += line
-                    p += count
+                    count, known, group = (end - p) // left, 0, -1
+                    for at in range(p + located * count, p + count + 1, count):
+                        side, known = side ^ 2, min(_CHUNK, tile_end - at)
+                        for i in range(u(known)):
+                            offsets[u(side), i] = sources[u(at) + i] * x_width
+                            offsets[u(side + 1), i] = order[u(top + slots[u(at) + i])] * grad_width
+                    lines = _list_lines(x, x_width, offsets[side], known, upcoming, 0)
+                    lines = _list_lines(grad, grad_width, offsets[side + 1], known, upcoming, lines)
+                    for k in range(len(panels)):
+                        vectors, across = panels[k, VECTORS], panels[k, ACROSS]
+                        fit = pack(
+                            grad, offsets[side ^ 3], panels[k, CHANNEL], count, panels[k, WIDTH], block
+                        )
+                        if group != panels[k, GROUP]:
+                            group = panels[k, GROUP]
+                            fit &= pack(x, offsets[side ^ 2], group * depth, count, depth, inputs)
+                            if not across:
+                                mark_columns(inputs, count, depth, masks)
+                        span = count, depth, row, panels[k, COLUMN], int(fresh)
+                        fetch = lines * k // len(panels), lines * (k + 1) // len(panels)
+                        if across:
+                            channels_by_tiles(arrays, span, fetch, vectors, across)
+                        elif fit:
+                            channels_by_runs(arrays, span, fetch, vectors, masks)
+                        else:
+                            finite[0] = False
+                            return
+                    p, fresh, located = p + count, False, True
 
 
 @kernel
@@ -158,19 +215,13 @@ def _accumulate_depthwise(
 
 
 @kernel
-def _add_slices(
-    start: int, stop: int, partial: In, panels: In, inputs: int, outputs: int, result: Out
-) -> None:
-    """Add the slices in order. The sums of a tile that was moved back lie that much further on."""
-    depth, padded = result.shape[1], partial.shape[1] // len(result)
-    for tap in range(start, stop):
-        for d in range(depth):
-            for panel in panels:
-                end = panel[GROUP] * depth + (d // panel[ROWS] + 1) * panel[ROWS]
-                row = tap * padded + d + max(0, end - inputs)
-                column = panel[COLUMN] + max(0, panel[CHANNEL] + panel[VECTORS] * lanes(result) - outputs)
-                for c in range(0, panel[WIDTH], lanes(result)):
-                    total = splat(result, 0)
-                    for s in range(len(partial)):
-                        total = total + load(partial[s], row, column + c, column + panel[WIDTH])
-                    store(result[tap], d, panel[CHANNEL] + c, panel[CHANNEL] + panel[WIDTH], total)
+def _add_slices(start: int, stop: int, partial: In, panels: In, result: Out) -> None:
+    """Add these rows of the slices in order, and drop the panels' padding."""
+    for row in range(start, stop):
+        for k in range(len(panels)):
+            channel, column, width = panels[k, CHANNEL], panels[k, COLUMN], panels[k, WIDTH]
+            for c in range(0, width, lanes(result)):
+                total = splat(result, 0)
+                for s in range(len(partial)):
+                    total = total + load(partial[s], row, column + c, column + c + lanes(result))
+                store(result, row, channel + c, channel + width, total)

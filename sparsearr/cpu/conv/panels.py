@@ -1,22 +1,24 @@
-"""How a convolution's output channels are cut into panels that fit the register tile."""
+"""How a convolution's output channels are cut into panels, which fit the caches and the registers."""
 
 import functools
+import itertools
 from typing import NamedTuple
 
 import numpy as np
 
 from ..._interface.types import ceil_div
 from ..runtime.target import target
+from ..simd.microkernel import run_vectors
 
 # The columns of `Panels.table`.
-GROUP, CHANNEL, WIDTH, VECTORS, COLUMN, ROWS = range(6)
+GROUP, CHANNEL, WIDTH, COLUMN, VECTORS, ACROSS = range(6)
 
 
 class Panels(NamedTuple):
     """Each panel is `WIDTH` output channels from `CHANNEL` on, all of one `GROUP`.
 
-    In packed arrays, `columns` wide, it is padded to `VECTORS` whole vectors and starts at `COLUMN`. Its
-    register tile has `ROWS` rows. The widest takes `widest` columns.
+    It is summed by `ACROSS` tiles of `VECTORS` each, or, where `ACROSS` is 0, by one run of `VECTORS`. So
+    padded, and laid side by side in `columns`, it starts at `COLUMN`. The widest takes `widest` columns.
     """
 
     table: np.ndarray
@@ -25,25 +27,39 @@ class Panels(NamedTuple):
 
 
 @functools.lru_cache(256)
-def cut(channels: int, groups: int, itemsize: int) -> Panels:
-    """Cut each group into as few panels as possible, of nearly equal width."""
+def for_tiles(channels: int, groups: int, itemsize: int, most_bytes: int) -> Panels:
+    """Panels of at most so many bytes a row, or of one tile. The tiles themselves are always the same."""
+    vectors = ceil_div(channels // groups * itemsize, target().vector_bytes)
+    shapes = []
+    for size, tiles in itertools.groupby(_even_parts(vectors, len(target().rows))):
+        most = max(1, most_bytes // (size * target().vector_bytes))
+        shapes += [(size, across) for across in _even_parts(len(list(tiles)), most)]
+    return _laid_out(shapes, channels, groups, itemsize)
+
+
+@functools.lru_cache(256)
+def for_runs(channels: int, groups: int, itemsize: int, most_bytes: int) -> Panels:
+    """Panels of at most so many bytes a row, unless a run would then be too narrow to be fast."""
+    sizes, vector = run_vectors(), target().vector_bytes
+    most = min(max(most_bytes, 256) // vector, sizes[-1])
+    parts = _even_parts(ceil_div(channels // groups * itemsize, vector * sizes.step), most // sizes.step)
+    return _laid_out([(max(part * sizes.step, sizes[0]), 0) for part in parts], channels, groups, itemsize)
+
+
+def _even_parts(total: int, most: int) -> list[int]:
+    """As few parts as possible, of nearly equal size, the larger first."""
+    count = ceil_div(total, most)
+    return [ceil_div(total - i, count) for i in range(count)]
+
+
+def _laid_out(shapes: list[tuple[int, int]], channels: int, groups: int, itemsize: int) -> Panels:
+    """Cut each group into panels of these `(VECTORS, ACROSS)`."""
     lanes, per_group = target().vector_bytes // itemsize, channels // groups
-    vectors = ceil_div(per_group, lanes)
-    count = ceil_div(vectors, len(target().rows))
-    table = []
-    for group in range(groups):
-        for i in range(count):
-            first, last = vectors * i // count, vectors * (i + 1) // count
-            width = min(last * lanes, per_group) - first * lanes
-            column = (group * vectors + first) * lanes
-            table.append(
-                (
-                    group,
-                    group * per_group + first * lanes,
-                    width,
-                    last - first,
-                    column,
-                    target().rows[last - first - 1],
-                )
-            )
-    return Panels(np.array(table, np.int64), groups * vectors * lanes, ceil_div(vectors, count) * lanes)
+    widths = [vectors * max(across, 1) * lanes for vectors, across in shapes]
+    *lefts, padded = itertools.accumulate(widths, initial=0)
+    table = [
+        (group, group * per_group + left, min(width, per_group - left), group * padded + left, *shape)
+        for group in range(groups)
+        for left, width, shape in zip(lefts, widths, shapes, strict=True)
+    ]
+    return Panels(np.array(table, np.int64), groups * padded, max(widths))

@@ -1,16 +1,20 @@
-"""The register tile under every matrix product: `rows` by `vectors` accumulators, updated by outer products.
+"""The two inner loops under every matrix product, for a convolution's pairs and for its weight gradient.
 
-    c[r][0 : vectors * lanes] += sum over d < depth of a[r][d] * b[d][0 : vectors * lanes]
+    c[r][:width] += sum over d < depth of a[r][d] * block[d][:width]
 
-`vectors` is 1 up to the target's most, and the target gives `rows` for each. Each sum starts at zero, runs in
-order of `d` and is then added to `c`, row after row, so rows of `c` may coincide. There are no edge cases
-here: callers pad `b` and `c`.
+A *tile* holds several rows of sums in registers, and updates them by outer products. A *run* holds one or two
+wider rows, and visits only the `d` that are set in a mask of the non-zero `a[r][d]`. In both, a sum starts at
+zero, takes its terms in order of `d` and is then added to `c`, row after row, so rows of `c` may coincide. On
+finite operands the two give the same bits: a term of zero can change only the sign of a sum of zero, and `c`,
+which starts at +0, forgets that.
+
+There are no ragged edges here: callers pad `block` and `c` to the width. A run's `block[MASK_BITS]` is zeros.
 """
 
-import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numba
 from llvmlite import ir
 from llvmlite.ir import Value
 from numba import types
@@ -21,134 +25,331 @@ from ..runtime.target import target
 from .emitter import I64, Emitter
 from .vectors import CACHE_LINE
 
+MASK_BITS = 64
+"""The greatest depth of a run."""
+MOST_ROWS = 8
+"""No tile or run has more rows."""
+
 # Input rows are fetched this many pairs before they are used.
-_AHEAD = 16
+_TILE_AHEAD, _RUN_AHEAD = 16, 4
+SPARE_PAIRS = _TILE_AHEAD + 2 * MOST_ROWS
 
-_Operands = Callable[[Value], tuple[list[Value], Value]]
-"""From `d` to the address of each `a[r][d]`, and that of `b[d]`."""
-
-
-def _emit_tile(
-    e: Emitter, operands: _Operands, depth: Value, rows: int, vectors: int, paired: bool = False
-) -> list[list[Value]]:
-    builder, multiply_add = e.builder, e.dot_bfloat16 if paired else e.fma
-    sums = [[cgutils.alloca_once_value(builder, e.zero) for _ in range(vectors)] for _ in range(rows)]
-    with cgutils.for_range(builder, depth) as loop:
-        a, b_row = operands(loop.index)
-        weights = [e.load(b_row, v) for v in range(vectors)]
-        for address, row in zip(a, sums, strict=True):
-            value = e.splat(builder.bitcast(builder.load(address), e.type.element))
-            for weight, total in zip(weights, row, strict=True):
-                builder.store(multiply_add(value, weight, builder.load(total)), total)
-    return sums
+_Rows = Callable[[Value], list[Value]]
+_FIRST = I64(0)
 
 
-def _emit_add(e: Emitter, c_row: Value, sums: list[Value]) -> None:
-    for v, total in enumerate(sums):
-        e.store(e.builder.fadd(e.load(c_row, v), e.builder.load(total)), c_row, v)
+def run_vectors() -> range:
+    """The widths that a run can have. Each multiply-add loads a vector, so a wider run wastes fewer loads."""
+    return {"AVX-512": range(2, 9, 2), "NEON": range(8, 17, 4)}.get(target().name, range(4, 13, 2))
 
 
-def _shapes(builder: ir.IRBuilder, vectors: Value) -> Iterator[tuple[int, int]]:
-    """Each tile's rows and vectors, with the builder inside the branch that is taken for it."""
-    for count, rows in enumerate(target().rows, 1):
-        with builder.if_then(builder.icmp_signed("==", vectors, I64(count))):
+def run_rows(vectors: int) -> int:
+    """Four sums are too few to hide the latency of a multiply-add, so a narrow run takes two rows in turn."""
+    return 2 if vectors <= 4 else 1
+
+
+def _integers(count: int) -> Any:
+    return types.UniTuple(types.int64, count)
+
+
+def _tiles(b: ir.IRBuilder, vectors: Value) -> Iterator[tuple[int, int]]:
+    return _shapes(b, vectors, [(rows, count) for count, rows in enumerate(target().rows, 1)])
+
+
+def _runs(b: ir.IRBuilder, vectors: Value) -> Iterator[tuple[int, int]]:
+    return _shapes(b, vectors, [(run_rows(count), count) for count in run_vectors()])
+
+
+def _shapes(b: ir.IRBuilder, vectors: Value, shapes: Sequence[tuple[int, int]]) -> Iterator[tuple[int, int]]:
+    """Each `(rows, vectors)`, with the builder inside the branch that is taken for it."""
+    for rows, count in shapes:
+        with b.if_then(b.icmp_signed("==", vectors, I64(count))):
             yield rows, count
 
 
+def _following(b: ir.IRBuilder, first: Value, count: int) -> list[Value]:
+    return [b.add(first, I64(r)) for r in range(count)]
+
+
+def _lesser(b: ir.IRBuilder, first: Value, second: Value) -> Value:
+    return b.select(b.icmp_signed("<", first, second), first, second)
+
+
+class _Sums:
+    """One row of accumulators, which start at zero."""
+
+    def __init__(self, e: Emitter, vectors: int) -> None:
+        self._e, self._b, self.width = e, e.builder, I64(vectors * e.lanes)
+        self._sums = [cgutils.alloca_once_value(e.builder, e.zero) for _ in range(vectors)]
+
+    def factors(self, block: Any, d: Value, column: Value) -> list[Value]:
+        row = self._e.address(block, d, column, self.width)
+        return [self._e.load(row, v) for v in range(len(self._sums))]
+
+    def multiply_add(self, address: Value, factors: list[Value], paired: bool = False) -> None:
+        e, b = self._e, self._b
+        value = e.splat(b.bitcast(b.load(address), e.type.element))
+        for factor, total in zip(factors, self._sums, strict=True):
+            b.store((e.dot_bfloat16 if paired else e.fma)(value, factor, b.load(total)), total)
+
+    def load(self, row: Value) -> None:
+        for v, total in enumerate(self._sums):
+            self._b.store(self._e.load(row, v), total)
+
+    def store(self, row: Value) -> None:
+        for v, total in enumerate(self._sums):
+            self._e.store(self._b.load(total), row, v)
+
+    def add_to(self, row: Value, addend: Value | None = None) -> None:
+        """`row = addend + sums`, where the addend is `row` itself unless it is given."""
+        for v, total in enumerate(self._sums):
+            self._e.store(self._b.fadd(self._e.load(addend or row, v), self._b.load(total)), row, v)
+
+
+def _emit_tile(
+    e: Emitter, tile: list[_Sums], block: Any, column: Value, depth: Value, a: _Rows, paired: bool = False
+) -> None:
+    """`a(d)` gives the address of each `a[r][d]`."""
+    with cgutils.for_range(e.builder, depth) as loop:
+        addresses, factors = a(loop.index), tile[0].factors(block, loop.index, column)
+        for sums, address in zip(tile, addresses, strict=True):
+            sums.multiply_add(address, factors, paired)
+
+
+def _emit_run(
+    e: Emitter, run: list[_Sums], block: Any, masks: list[Value], rows: list[Value], step: Value
+) -> None:
+    """`a[r][d]` is at `rows[r] + d * step`. A row whose mask ends early multiplies by the row of zeros."""
+    b, alone = e.builder, len(run) == 1
+    left = [cgutils.alloca_once_value(b, mask) for mask in masks]
+    body, end = b.append_basic_block("run"), b.append_basic_block("run.end")
+
+    def go_on() -> None:
+        b.cbranch(b.icmp_unsigned("!=", b.or_(b.load(left[0]), b.load(left[-1])), I64(0)), body, end)
+
+    go_on()
+    b.position_at_end(body)
+    for sums, mask, row in zip(run, left, rows, strict=True):
+        bits = b.load(mask)
+        d = b.cttz(bits, ir.IntType(1)(alone))
+        place = d if alone else b.and_(d, I64(MASK_BITS - 1))
+        sums.multiply_add(b.gep(row, [b.mul(place, step)]), sums.factors(block, d, _FIRST))
+        b.store(b.and_(bits, b.sub(bits, I64(1))), mask)
+    go_on()
+    b.position_at_end(end)
+
+
+def _prefetch(e: Emitter, address: Value, count: int) -> None:
+    for offset in range(0, count, CACHE_LINE // e.align):
+        e.prefetch(e.builder.gep(address, [I64(offset)]))
+
+
+class _Pairs:
+    """The arguments that `pairs_by_tiles` and `pairs_by_runs` share."""
+
+    def __init__(self, context: Any, b: ir.IRBuilder, signature: Any, args: Any) -> None:
+        self.e = e = Emitter(context, b, signature.args[0][1].dtype)
+        arrays = map(e.array, signature.args[0], cgutils.unpack_tuple(b, args[0]))
+        self._x, self.block, self._sums, self._inputs, self._outputs = arrays
+        self.count, self._left, self.depth, self._column = cgutils.unpack_tuple(b, args[1])
+
+    def inputs(self, pair: Value) -> Value:
+        return self._listed(self._x, self._inputs, pair, self._left, self.depth)
+
+    def sums(self, pair: Value, width: Value) -> Value:
+        return self._listed(self._sums, self._outputs, pair, self._column, width)
+
+    def _listed(self, array: Any, offsets: Any, pair: Value, column: Value, count: Value) -> Value:
+        e, b = self.e, self.e.builder
+        offset = b.load(b.gep(offsets.data, [pair]))
+        if numba.config.BOUNDSCHECK:
+            cgutils.do_boundscheck(e.context, b, pair, offsets.nitems)
+            e.address(array, b.sdiv(offset, e.width(array)), column, count)
+        return b.gep(b.gep(array.data, [column]), [offset])
+
+
 @intrinsic
-def multiply_gathered(
-    typing: Any, x: Any, weights: Any, sums: Any, sources: Any, slots: Any, span: Any, panel: Any
+def pairs_by_tiles(typing: Any, arrays: Any, span: Any, vectors: Any) -> Any:
+    """With `x, block, sums, inputs, outputs = arrays` and `count, left, depth, column = span`, for each `p`:
+
+        sums.flat[outputs[p] + column :][:width] += x.flat[inputs[p] + left :][:depth] @ block[:depth, :width]
+
+    After `count` pairs the lists go on for `SPARE_PAIRS`, with rows of `x` to prefetch and one of `sums` to
+    spoil. If `x` is uint32, each value of it and of `block` is two bfloat16, multiplied as a dot product.
+    """
+
+    def emit(context: Any, b: ir.IRBuilder, signature: Any, args: Any) -> None:
+        pairs, paired = _Pairs(context, b, signature, args), arrays[0].dtype == types.uint32
+        e, line = pairs.e, I64(CACHE_LINE // pairs.e.align)
+
+        def multiply(first: Value, rows: int, count: int) -> None:
+            numbers, later = _following(b, first, rows), b.add(first, I64(_TILE_AHEAD))
+            inputs, tile = [pairs.inputs(pair) for pair in numbers], [_Sums(e, count) for _ in numbers]
+            if count == 1:  # the narrowest tile has no time to fetch in its loop
+                with cgutils.for_range_slice(b, _FIRST, pairs.depth, line) as (d, _):
+                    for pair in _following(b, later, rows):
+                        e.prefetch(b.gep(pairs.inputs(pair), [d]))
+
+            def values(d: Value) -> list[Value]:
+                if count > 1:
+                    e.prefetch(b.gep(pairs.inputs(b.add(later, b.and_(d, I64(MOST_ROWS - 1)))), [d]))
+                return [b.gep(row, [d]) for row in inputs]
+
+            _emit_tile(e, tile, pairs.block, _FIRST, pairs.depth, values, paired)
+            for pair, sums in zip(numbers, tile, strict=True):
+                sums.add_to(pairs.sums(pair, sums.width))
+
+        for rows, count in _tiles(b, args[2]):
+            with cgutils.for_range_slice(b, _FIRST, pairs.count, I64(rows)) as (first, _):
+                multiply(first, rows, count)
+
+    return types.void(arrays, _integers(4), types.int64), emit
+
+
+@intrinsic
+def pairs_by_runs(
+    typing: Any, arrays: Any, span: Any, vectors: Any, masks: Any, carried: Any, resume: Any, final: Any
 ) -> Any:
-    """With `start, stop, tap = span` and `x_column, depth, column, left, vectors = panel`, for each
-    pair `p` of `start:stop`:
+    """The same, where `masks[p]` marks the non-zeros among the values of pair `p`, and of one spare pair.
 
-        sums[slots[p], column - left :][:width] += x[sources[p], x_column :][:depth] @ matrix
-
-    `matrix` is `weights[tap, column * depth :]` seen as `(depth, width)`, and `width` is `vectors * lanes`.
-    If `x` is uint32, each value of it and of `weights` is two bfloat16, multiplied as a dot product.
+    A deeper product takes several calls, and one sum runs through them all: it waits in `carried[p]` unless
+    the call is `final`, for the next to `resume`.
     """
 
     def emit(context: Any, b: ir.IRBuilder, signature: Any, args: Any) -> None:
-        e = Emitter(context, b, signature.args[2].dtype)
-        inputs, weights, sums, sources, slots = map(e.array, signature.args[:5], args)
-        start, stop, tap = cgutils.unpack_tuple(b, args[5])
-        x_column, depth, column, left, vectors = cgutils.unpack_tuple(b, args[6])
+        pairs, (resume, final) = _Pairs(context, b, signature, args), args[5:]
+        e, words, waiting = pairs.e, pairs.e.array(masks, args[3]), pairs.e.array(carried, args[4])
 
-        def source(pair: Value) -> Value:
-            return e.address(inputs, b.sext(b.load(b.gep(sources.data, [pair])), I64), x_column, depth)
+        def multiply(first: Value, rows: int, count: int) -> None:
+            numbers, run = _following(b, first, rows), [_Sums(e, count) for _ in range(rows)]
+            for pair in numbers:
+                _prefetch(e, pairs.inputs(b.add(pair, I64(_RUN_AHEAD))), MASK_BITS)
+            with b.if_then(final):
+                for pair in numbers:
+                    _prefetch(e, pairs.sums(b.add(pair, I64(rows)), run[0].width), count * e.lanes)
+            with b.if_then(resume):
+                for pair, sums in zip(numbers, run, strict=True):
+                    sums.load(e.address(waiting, pair, _FIRST, sums.width))
+            bits = [b.load(b.gep(words.data, [pair])) for pair in numbers]
+            _emit_run(e, run, pairs.block, bits, [pairs.inputs(pair) for pair in numbers], I64(1))
+            with b.if_else(final) as (finished, unfinished):
+                with finished:
+                    for pair, sums in zip(numbers, run, strict=True):
+                        sums.add_to(pairs.sums(pair, sums.width))
+                with unfinished:
+                    for pair, sums in zip(numbers, run, strict=True):
+                        sums.store(e.address(waiting, pair, _FIRST, sums.width))
 
-        ahead = cgutils.alloca_once(b, inputs.data.type, 8)
-        for r in range(8):
-            b.store(inputs.data, b.gep(ahead, [I64(r)]))
+        for rows, count in _runs(b, args[2]) if arrays[0].dtype != types.uint32 else ():
+            with cgutils.for_range_slice(b, _FIRST, pairs.count, I64(rows)) as (first, _):
+                multiply(first, rows, count)
 
-        def prefetcher(first: Value, rows: int, count: int) -> Callable[[Value], None]:
-            """What step `d` does to fetch later rows. The narrowest tile has no time for it in its loop."""
-            with b.if_then(b.icmp_signed("<=", b.add(first, I64(_AHEAD + rows)), sources.nitems), True):
-                later = [source(b.add(first, I64(_AHEAD + r))) for r in range(rows)]
-                if count == 1:
-                    with cgutils.for_range_slice(b, I64(0), depth, I64(CACHE_LINE // e.align)) as (line, _):
-                        for row in later:
-                            e.prefetch(b.gep(row, [line]))
-                else:
-                    for r in range(8):
-                        b.store(later[r % rows], b.gep(ahead, [I64(r)]))
-            if count == 1:
-                return lambda d: None
-            return lambda d: e.prefetch(b.gep(b.load(b.gep(ahead, [b.and_(d, I64(7))])), [d]))
+    return types.void(arrays, _integers(4), types.int64, masks, carried, types.boolean, types.boolean), emit
 
-        def operands(fetch: Any, rows: list[Value], matrix: Value, width: Value, d: Value) -> Any:
-            fetch(d)
-            return [b.gep(row, [d]) for row in rows], b.gep(matrix, [b.mul(d, width)])
 
-        for rows, count in _shapes(b, vectors):
-            width = I64(count * e.lanes)
-            matrix = e.address(weights, tap, b.mul(column, depth), b.mul(width, depth))
-            with cgutils.for_range_slice(b, start, stop, I64(rows)) as (first, _):
-                real = [b.icmp_signed("<", I64(r), b.sub(stop, first)) for r in range(rows)]
-                now = [source(b.select(real[r], b.add(first, I64(r)), first)) for r in range(rows)]
-                step = functools.partial(operands, prefetcher(first, rows, count), now, matrix, width)
-                tile = _emit_tile(e, step, depth, rows, count, x.dtype == types.uint32)
-                for r, row_sums in enumerate(tile):
-                    with b.if_then(b.icmp_signed("<", b.add(first, I64(r)), stop), True):
-                        slot = b.zext(b.load(b.gep(slots.data, [b.add(first, I64(r))])), I64)
-                        _emit_add(e, e.address(sums, slot, b.sub(column, left), width), row_sums)
+class _Channels:
+    """The arguments that `channels_by_tiles` and `channels_by_runs` share."""
 
-    return types.void(
-        x, weights, sums, sources, slots, *(types.UniTuple(types.int64, n) for n in (3, 5))
-    ), emit
+    def __init__(self, context: Any, b: ir.IRBuilder, signature: Any, args: Any) -> None:
+        self.e = e = Emitter(context, b, signature.args[0][1].dtype)
+        arrays = map(e.array, signature.args[0], cgutils.unpack_tuple(b, args[0]))
+        self.x, self.block, self._sums, self._upcoming = arrays
+        self.pairs, self.channels, self._row, self._column, fresh = cgutils.unpack_tuple(b, args[1])
+        self._fresh, (first, self._last) = (
+            b.icmp_signed("!=", fresh, I64(0)),
+            cgutils.unpack_tuple(b, args[2]),
+        )
+        self.lines, self._cursor = b.sub(self._last, first), cgutils.alloca_once_value(b, first)
+
+    def take_lines(self, count: Value) -> tuple[Value, Value]:
+        """The range of the next so many upcoming lines, or of those that are left."""
+        b = self.e.builder
+        first = b.load(self._cursor)
+        b.store(last := _lesser(b, b.add(first, count), self._last), self._cursor)
+        return first, last
+
+    def prefetch_line(self, place: Value) -> None:
+        e, b = self.e, self.e.builder
+        e.prefetch(b.inttoptr(b.load(e.address(self._upcoming, _FIRST, place, I64(1))), cgutils.voidptr_t))
+
+    def prefetch_sums(self, channels: list[Value], column: Value, vectors: int) -> None:
+        e, b = self.e, self.e.builder
+        corner = self._sums_of(_FIRST, column, I64(1))
+        for channel in channels:
+            _prefetch(e, b.gep(corner, [b.mul(channel, e.width(self._sums))]), vectors * e.lanes)
+
+    def add(self, rows: list[_Sums], first: Value, column: Value) -> None:
+        """Add those of the rows that are channels to their sums."""
+        e, b, width = self.e, self.e.builder, rows[0].width
+        zeros = e.address(self.block, I64(MASK_BITS), _FIRST, width)
+        for channel, sums in zip(_following(b, first, len(rows)), rows, strict=True):
+            with b.if_then(b.icmp_signed("<", channel, self.channels), True):
+                row = self._sums_of(channel, column, width)
+                sums.add_to(row, b.select(self._fresh, zeros, row))
+
+    def _sums_of(self, channel: Value, column: Value, width: Value) -> Value:
+        b = self.e.builder
+        return self.e.address(self._sums, b.add(self._row, channel), b.add(self._column, column), width)
 
 
 @intrinsic
-def multiply_transposed(typing: Any, x: Any, g: Any, offsets: Any, sums: Any, span: Any, panel: Any) -> Any:
-    """With `count, x_fetch, g_fetch = span` and `x_column, g_column, row, column, vectors = panel`, for each
-    `i, o` in `offsets.T[:count]`:
+def channels_by_tiles(typing: Any, arrays: Any, span: Any, fetch: Any, vectors: Any, across: Any) -> Any:
+    """With `x, block, sums, upcoming = arrays` and `pairs, channels, row, column, fresh = span`:
 
-        sums[row:, column:][:rows, :width] += outer(x[0, i + x_column :][:rows], g[0, o + g_column :][:width])
+        sums[row:, column:][:channels, :width] += x[:pairs, :channels].T @ block[:pairs, :width]
 
-    `x` and `g` have all their rows in one. Each step prefetches for the pair `count` further on, a line of
-    each at `x_fetch` and `g_fetch`: spread so thinly, the waits for memory hide behind the arithmetic.
+    The width is `across` tiles of `vectors`. If `fresh`, the sums are taken to be the zeros of
+    `block[MASK_BITS]`. Meanwhile the addresses in `upcoming[0, slice(*fetch)]` are prefetched, so thinly that
+    the waits hide behind the arithmetic. `x` has `MOST_ROWS` spare columns, and `upcoming` has `pairs`.
     """
 
     def emit(context: Any, b: ir.IRBuilder, signature: Any, args: Any) -> None:
-        e = Emitter(context, b, x.dtype)
-        left, right, offsets, sums = map(e.array, signature.args[:4], args)
-        count, *fetch = cgutils.unpack_tuple(b, args[4])
-        x_column, g_column, row, column, vectors = cgutils.unpack_tuple(b, args[5])
+        c = _Channels(context, b, signature, args)
+        e = c.e
 
-        def address(side: int, pair: Value, start: Value, size: int) -> Value:
-            offset = b.load(e.address(offsets, I64(side), pair, I64(1)))
-            e.address((left, right)[side], I64(0), b.add(offset, start), I64(size))  # for bounds checking
-            return b.gep(b.gep((left, right)[side].data, [start]), [offset])
+        def multiply(first: Value, column: Value, rows: int, count: int) -> None:
+            tile, (place, _) = [_Sums(e, count) for _ in range(rows)], c.take_lines(c.pairs)
 
-        def operands(rows: int, width: int, pair: Value) -> tuple[list[Value], Value]:
-            for side, start in enumerate(fetch):
-                e.prefetch(address(side, b.add(pair, count), start, 1))
-            corner = address(0, pair, x_column, rows)
-            return [b.gep(corner, [I64(r)]) for r in range(rows)], address(1, pair, g_column, width)
+            def values(pair: Value) -> list[Value]:
+                c.prefetch_line(b.add(place, pair))
+                corner = e.address(c.x, pair, first, I64(rows))
+                return [b.gep(corner, [I64(r)]) for r in range(rows)]
 
-        for rows, size in _shapes(b, vectors):
-            tile = _emit_tile(e, functools.partial(operands, rows, size * e.lanes), count, rows, size)
-            for r, row_sums in enumerate(tile):
-                _emit_add(e, e.address(sums, b.add(row, I64(r)), column, I64(size * e.lanes)), row_sums)
+            c.prefetch_sums(_following(b, first, rows), column, count)
+            _emit_tile(e, tile, c.block, column, c.pairs, values)
+            c.add(tile, first, column)
 
-    return types.void(x, g, offsets, sums, *(types.UniTuple(types.int64, n) for n in (3, 5))), emit
+        for rows, count in _tiles(b, args[3]):
+            with (
+                cgutils.for_range_slice(b, _FIRST, c.channels, I64(rows)) as (first, _),
+                cgutils.for_range(b, args[4]) as loop,
+            ):
+                multiply(first, b.mul(loop.index, I64(count * e.lanes)), rows, count)
+
+    return types.void(arrays, _integers(5), _integers(2), types.int64, types.int64), emit
+
+
+@intrinsic
+def channels_by_runs(typing: Any, arrays: Any, span: Any, fetch: Any, vectors: Any, masks: Any) -> Any:
+    """The same for a width of `vectors`. `masks[0, k]` marks the non-zeros of `x[:pairs, k]`."""
+
+    def emit(context: Any, b: ir.IRBuilder, signature: Any, args: Any) -> None:
+        c = _Channels(context, b, signature, args)
+        e, words = c.e, c.e.array(masks, args[4])
+        share = b.udiv(b.add(c.lines, b.sub(c.channels, I64(1))), c.channels)
+
+        def multiply(first: Value, rows: int, count: int) -> None:
+            channels, run = _following(b, first, rows), [_Sums(e, count) for _ in range(rows)]
+            with cgutils.for_range_slice(b, *c.take_lines(b.mul(share, I64(rows))), I64(1)) as (place, _):
+                c.prefetch_line(place)
+            c.prefetch_sums(_following(b, b.add(first, I64(2)), rows), _FIRST, count)
+            bits = [b.load(e.address(words, _FIRST, k, I64(1))) for k in channels]
+            columns = [e.address(c.x, _FIRST, k, I64(1)) for k in channels]
+            _emit_run(e, run, c.block, bits, columns, e.width(c.x))
+            c.add(run, first, _FIRST)
+
+        for rows, count in _runs(b, args[3]):
+            with cgutils.for_range_slice(b, _FIRST, c.channels, I64(rows)) as (first, _):
+                multiply(first, rows, count)
+
+    return types.void(arrays, _integers(5), _integers(2), types.int64, masks), emit

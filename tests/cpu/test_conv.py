@@ -1,0 +1,182 @@
+"""The CPU's convolution gives the same bits by tiles and by runs, on any caches and any number of threads."""
+
+import numpy as np
+import pytest
+
+import sparsearr as sa
+from sparsearr.cpu.conv import gemm, gradient, zeros
+from sparsearr.cpu.runtime.caches import Caches, caches
+from tests.references import conv as reference
+from tests.support.checks import assert_close, assert_same_bits
+from tests.support.inputs import normal, random_sites
+
+
+@pytest.fixture
+def ran(monkeypatch):
+    """Gets "runs", "tiles" or "gave up" for each pass that a convolution starts."""
+    passes = []
+
+    def watch(module):
+        real = module._run
+
+        def watched(*args):
+            (panels,) = (arg for arg in args if isinstance(arg, gemm.Panels))
+            finished = real(*args)
+            passes.append("gave up" if not finished else "tiles" if panels.table[0, gemm.ACROSS] else "runs")
+            return finished
+
+        monkeypatch.setattr(module, "_run", watched)
+
+    watch(gemm)
+    watch(gradient)
+    return passes
+
+
+@pytest.fixture
+def skip_zeros(monkeypatch):
+    monkeypatch.setattr(zeros, "LEAST_WORK", 1)
+    return lambda skip: monkeypatch.setattr(zeros, "worth_skipping", lambda *_: skip)
+
+
+class Layer:
+    """Features and gradients with many zeros of both signs, and a dead and a full row and channel."""
+
+    def __init__(self, rows, cin, cout, groups=1, dtype="float32"):
+        rng, self.groups = np.random.default_rng(cin), groups
+        self.sites = random_sites(rng, rows, (rows // 5, 8))
+        self.kmap = sa.kernel_map(sa.Grid(self.sites[:, 1:]), 3)
+        self.weight = normal(rng, 3, 3, cin // groups, cout, dtype=dtype)
+        self.x, self.grad = (normal(rng, rows, channels, dtype=dtype) for channels in (cin, cout))
+        for array in self.x, self.grad:
+            array *= rng.random(array.shape) < 0.4
+            array[:, 0], array[:, -1], array[3], array[4] = 0, 1, 0, -1
+
+    def results(self):
+        y, pullback = sa.conv_forward.vjp(self.kmap, self.x, self.weight, groups=self.groups)
+        return y, *pullback(self.grad)[:2]
+
+    def check(self, results):
+        arguments = reference.plan(self.sites, 3), self.x, self.weight
+        wanted = (
+            reference.forward(*arguments, None, self.groups),
+            *reference.backward(*arguments, self.grad, self.groups),
+        )
+        for got, want in zip(results, wanted[:3], strict=True):
+            assert_close(got, want, self.x.dtype)
+
+
+def assert_all_same_bits(results, others):
+    for got, want in zip(results, others, strict=True):
+        assert_same_bits(got, want)
+
+
+@pytest.mark.simd
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(
+    ("rows", "cin", "cout", "groups"),
+    [
+        (11, 3, 5, 1),
+        (151, 64, 32, 1),
+        (90, 65, 197, 1),
+        (70, 130, 96, 1),
+        (60, 140, 86, 2),
+        (1100, 47, 80, 1),
+    ],
+)
+def test_runs_give_the_bits_of_tiles(ran, skip_zeros, rows, cin, cout, groups, dtype):
+    layer = Layer(rows, cin, cout, groups, dtype)
+    skip_zeros(True)
+    by_runs = layer.results()
+    layer.check(by_runs)
+    skip_zeros(False)
+    assert_all_same_bits(layer.results(), by_runs)
+    assert ran == ["runs"] * 3 + ["tiles"] * 3
+
+
+@pytest.mark.simd
+def test_sums_that_underflow_or_overflow_agree(skip_zeros):
+    for scale in 1e-30, 1e19:
+        layer = Layer(80, 70, 40)
+        for array in layer.x, layer.weight, layer.grad:
+            array *= np.float32(scale)
+        skip_zeros(True)
+        by_runs = layer.results()
+        assert all((result == 0).all() if scale < 1 else not np.isfinite(result).all() for result in by_runs)
+        skip_zeros(False)
+        assert_all_same_bits(layer.results(), by_runs)
+
+
+@pytest.mark.simd
+@pytest.mark.parametrize("value", [np.inf, -np.inf, np.nan])
+@pytest.mark.parametrize("name", ["x", "weight", "grad"])
+@pytest.mark.parametrize("place", [(0, 0), (-1, -1)])
+def test_zeros_are_not_skipped_beside_values_that_are_not_finite(skip_zeros, name, value, place):
+    layer = Layer(80, 67, 37)
+    getattr(layer, name)[..., place[0], place[1]] = value
+    skip_zeros(True)
+    y, d_x, d_weight = results = layer.results()
+    if place == (0, 0):  # the channel that it meets is all zeros
+        assert all(np.isnan(a).any() for a in {"x": [d_weight], "weight": [y, d_x], "grad": [d_weight]}[name])
+    skip_zeros(False)
+    assert_all_same_bits(layer.results(), results)
+
+
+@pytest.mark.parametrize("skip", [False, True])
+def test_caches_and_threads_change_no_bit(monkeypatch, set_threads, skip_zeros, skip):
+    layer = Layer(1300, 100, 150)
+    skip_zeros(skip)
+    set_threads(1)
+    want = layer.results()
+    for threads, sizes in (2, Caches(1 << 10, 16 << 10)), (1, Caches(128 << 10, 16 << 20)), (7, Caches()):
+        set_threads(threads)
+        for module in gemm, gradient:
+            monkeypatch.setattr(module, "caches", lambda sizes=sizes: sizes)
+        assert_all_same_bits(layer.results(), want)
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("skip", [False, True])
+def test_a_table_whose_rows_all_read_the_same_few(skip_zeros, skip):
+    """Its reverse has lists longer than a tile, in which output rows repeat."""
+    rng = np.random.default_rng(0)
+    table, x, weight = rng.integers(0, 3, (2500, 1)), normal(rng, 3, 9), normal(rng, 1, 9, 70)
+    grad = np.maximum(normal(rng, 2500, 70), 0)
+    skip_zeros(skip)
+    d_x, d_weight, _ = sa.conv_backward(table, x, weight, grad)
+    sums = (table == np.arange(3)).T @ grad.astype(float)
+    assert_close(d_x, sums @ weight[0].T, np.float32)
+    assert_close(d_weight[0], x.T @ sums, np.float32)
+
+
+@pytest.mark.parametrize(("share", "want"), [(0.1, "tiles"), (0.9, "runs")])
+def test_the_share_of_zeros_chooses(ran, share, want):
+    layer, rng = Layer(200, 128, 128), np.random.default_rng(0)
+    layer.x, layer.grad = (rng.random((2, 200, 128)) > share).astype(np.float32)
+    layer.results()
+    assert ran == [want] * 3
+
+
+def test_weights_are_read_anew_and_never_copied():
+    layer = Layer(20, 256, 256)
+    stored = np.moveaxis(layer.weight, -1, 0).copy()
+    view = np.moveaxis(stored, 0, -1)
+    first = sa.conv_forward(layer.kmap, layer.x, view)
+    stored *= 2
+    assert np.shares_memory(gemm.matrices(view, 1, False).values, stored)
+    assert_same_bits(sa.conv_forward(layer.kmap, layer.x, view), 2 * first)
+
+
+def test_caches_are_read_from_the_system(tmp_path):
+    listed = [
+        ("1", "Data", "48K"),
+        ("1", "Instruction", "64K"),
+        ("2", "Unified", "0K"),
+        ("3", "Unified", "9K"),
+    ]
+    for i, texts in enumerate(listed):
+        (tmp_path / f"index{i}").mkdir()
+        for name, text in zip(("level", "type", "size"), texts, strict=True):
+            (tmp_path / f"index{i}" / name).write_text(f"{text}\n")
+    (tmp_path / "index4").mkdir()
+    assert caches(tmp_path) == Caches(first=48 << 10)
+    assert caches(tmp_path / "absent") == Caches()
