@@ -3,6 +3,7 @@
 from . import _pickles, csr, dense, detection, interop, nn, plot
 from ._autodiff.gradcheck import gradcheck
 from ._autodiff.rules import differentiable
+from ._autodiff.transforms import stop_gradient, value_and_grad, vjp
 from ._core.geometry import cross_taps
 from ._core.grid import Grid
 from ._core.hash_table import HashTable, unique
@@ -109,6 +110,7 @@ __all__ = [
     "spatial_order",
     "splat",
     "stack",
+    "stop_gradient",
     "sum_pool",
     "to_coo",
     "todense",
@@ -118,6 +120,8 @@ __all__ = [
     "unique",
     "unpool",
     "unstack",
+    "value_and_grad",
+    "vjp",
     "voxelize",
     "write_mesh",
     "write_points",

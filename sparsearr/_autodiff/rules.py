@@ -2,13 +2,19 @@
 
 import functools
 import inspect
+import itertools
 import typing
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, ParamSpec, Protocol, TypeVar, cast
 
 from .._core import backends, checks, dtypes
 from .._core.tensor import SparseTensor
+from .._core.tracing import Traced
 from .._interface.types import Array
+from . import calls
+from .graph import NO_SECOND_DERIVATIVES
+from .traced import untraced
+from .trees import holds, leaves
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -29,17 +35,37 @@ class Differentiable(Protocol[P, R_co]):
 
 
 def differentiable(*names: str) -> Callable[[Callable[P, tuple[R, Backward]]], Differentiable[P, R]]:
-    """Give a function a `.vjp`. `names` are its differentiable arguments, in the signature's order.
+    """Give a function a custom gradient: a `.vjp`, which `sa.vjp` and `value_and_grad` then use too.
 
     Write the function to return `(result, backward)`. `backward(grad, wrt)` gets a checked array like the
     result, and the set of names wanted. It returns one gradient for each of `names`, and may give `None` for
-    those not wanted. The name of `*args` takes a list, whose items the pullback gives one by one.
+    those not wanted. The name of `*args` takes a list, whose items the pullback gives one by one. Of several
+    results, `grad` is the first one's. The function always gets plain values, so it may run any code.
 
-        @sa.differentiable("x")
-        def square(x):
-            return x * x, lambda grad, wrt: (2 * x * grad,)
+    Parameters
+    ----------
+    *names : str
+        The differentiable arguments, in the signature's order.
 
-    Calling `square(x)` then gives the result alone, and `square.vjp(x)` gives `(result, pullback)`.
+    Returns
+    -------
+    callable
+        The decorator. Calling the decorated `f(...)` gives the result alone, and `f.vjp(...)` gives
+        `(result, pullback)`.
+
+    See Also
+    --------
+    gradcheck : Test the pullback.
+    vjp : Chain it with others.
+
+    Examples
+    --------
+    >>> @sa.differentiable("x")
+    ... def square(x):
+    ...     return x * x, lambda grad, wrt: (2 * x * grad,)
+    >>> y, pullback = square.vjp(np.float32([1, 3]))
+    >>> pullback(np.ones_like(y))
+    (array([2., 6.], dtype=float32),)
     """
     if not names or not all(isinstance(name, str) for name in names):
         raise TypeError('name the differentiable arguments, as in @differentiable("x", "weight")')
@@ -52,12 +78,17 @@ def differentiable(*names: str) -> Callable[[Callable[P, tuple[R, Backward]]], D
         variadic = [
             name for name in names if signature.parameters[name].kind is inspect.Parameter.VAR_POSITIONAL
         ]
+        positional = [p.name for p in signature.parameters.values() if p.kind <= p.POSITIONAL_OR_KEYWORD]
 
         @functools.wraps(rule)
         def function(*args: P.args, **options: P.kwargs) -> R:
+            if holds(args, Traced) or (options and holds(options, Traced)):
+                return _traced_call(rule.__name__, vjp, names, positional, variadic, args, options)
             return rule(*args, **options)[0]
 
         def vjp(*args: P.args, **options: P.kwargs) -> tuple[R, Pullback]:
+            if holds(args, Traced) or (options and holds(options, Traced)):
+                raise TypeError(NO_SECOND_DERIVATIVES)
             result, backward = rule(*args, **options)
             lengths = {
                 name: max(0, len(args) - kinds.index(inspect.Parameter.VAR_POSITIONAL)) for name in variadic
@@ -74,6 +105,33 @@ def differentiable(*names: str) -> Callable[[Callable[P, tuple[R, Backward]]], D
         return cast(Differentiable[P, R], function)
 
     return decorate
+
+
+def _traced_call(
+    title: str,
+    vjp: Callable[..., tuple[Any, Pullback]],
+    names: tuple[str, ...],
+    positional: list[str],
+    variadic: list[str],
+    args: tuple[Any, ...],
+    options: dict[str, Any],
+) -> Any:
+    """Run a `.vjp` on the plain values, and record its pullback."""
+    given, rest = dict(zip(positional, args, strict=False)) | options, args[len(positional) :]
+    others = {name: value for name, value in given.items() if name not in names}
+    calls.constants(others if variadic or not rest else others | {"*args": rest}, title)
+    entries = [(name, value) for name in names for value in (rest if name in variadic else [given.get(name)])]
+    inputs, masks = calls.traced_parts([value for _, value in entries])
+    result, pullback = vjp(*untraced(args), **untraced(options))
+    if not inputs:
+        return result
+    owners = [name for (name, _), mask in zip(entries, masks, strict=True) for _ in range(sum(leaves(mask)))]
+
+    def backward(grad: Array, asked: Sequence[bool]) -> list[Any]:
+        gradients = pullback(grad, set(itertools.compress(owners, asked)))
+        return [part for pair in zip(masks, gradients, strict=True) for part in calls.gradients_of(*pair)]
+
+    return calls.record_first(title, result, inputs, backward)
 
 
 def result_array(result: Any) -> Array:

@@ -15,6 +15,7 @@ from .backends import Backend
 from .convolution import pointwise
 from .dense import densify
 from .grid import Grid, require_same_sites, site_rows
+from .tracing import Traced, require_plain
 
 
 class SparseTensor(NDArrayOperatorsMixin):
@@ -74,7 +75,10 @@ class SparseTensor(NDArrayOperatorsMixin):
             grid, index = _merge(backend, site_rows(coords, batch, backend), **grid_options)
             features = checks.features(features, "features", backend, len(index))
             features, _ = reductions.by_index(backend, features, index, len(grid), duplicates)
-        self._grid, self._features = grid, checks.features(features, "features", backend, len(grid))
+        if isinstance(features, Traced):
+            features._become_features(self, grid)
+        else:
+            self._grid, self._features = grid, checks.features(features, "features", backend, len(grid))
 
     @classmethod
     def _of(cls, grid: Grid, features: Array) -> SparseTensor:
@@ -339,6 +343,8 @@ class SparseTensor(NDArrayOperatorsMixin):
         return densify(self._grid, self._features, channels_first, fill)[0]
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if isinstance(inputs[-1], Traced):
+            return NotImplemented
         if method != "__call__" or options.keys() - {"dtype"}:
             raise TypeError(
                 f"{ufunc.__name__} can only make a new tensor, element by element; to reduce, or for options "
@@ -438,6 +444,7 @@ def tensor(value: Any, name: str) -> SparseTensor:
             f"{name} must be a SparseTensor, not {type(value).__name__}; make one with "
             "SparseTensor(coords, features), voxelize or from_dense"
         )
+    require_plain(value, name)
     return value
 
 
@@ -454,6 +461,7 @@ def tensor_list(tensors: Any, name: str) -> list[SparseTensor]:
 
 def rows_of(x: Any, name: str, backend: Backend) -> Array:
     """The features of a tensor, or a plain `(N, C)` array in their place."""
+    require_plain(x, name)
     if isinstance(x, SparseTensor):
         return x._features
     rows = checks.array(x, name, backend)

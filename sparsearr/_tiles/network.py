@@ -10,7 +10,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from .._core import checks
-from ..nn import BatchNorm, Function, GlobalPool, InstanceNorm, Layer
+from ..nn import BatchNorm, Dropout, Function, GlobalPool, InstanceNorm, Layer
 from .folder import ATTRIBUTES
 from .tiling import Tiling
 
@@ -43,8 +43,10 @@ def check_receptive_field(network: Layer, tiling: Tiling) -> None:
 
 
 def _require_eval(network: Layer) -> None:
-    if any(isinstance(layer, BatchNorm) and layer.training for layer in network.layers().values()):
-        raise ValueError("fn is in training, so each tile would change its statistics; call its eval() first")
+    if any(isinstance(layer, BatchNorm | Dropout) and layer.training for layer in network.layers().values()):
+        raise ValueError(
+            "fn is in training, so its batch norms or dropout would vary by tile; call its eval() first"
+        )
 
 
 def fingerprint(fn: object) -> dict[str, str | None]:

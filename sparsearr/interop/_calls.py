@@ -1,14 +1,18 @@
-"""A call of a function with a `.vjp`, taken apart into a framework's arrays and all the rest."""
+"""A call of a function with a gradient, taken apart into a framework's arrays and all the rest."""
 
+import abc
 import inspect
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from .._core import checks
+from .._autodiff.arrays import has_floats
+from .._autodiff.transforms import Recording
+from .._autodiff.trees import map_leaves
 from .._core.tensor import SparseTensor
+from .._core.tracing import Traced
 from .._interface.types import Array
 from ..cuda.runtime.gpu import cupy
 from ..nn import Layer
@@ -21,15 +25,6 @@ class Slot:
     number: int
 
 
-def _replace(value: Any, change: Callable[[Any], Any]) -> Any:
-    """Change each item, through lists, tuples and dictionaries."""
-    if type(value) is dict:
-        return {key: _replace(item, change) for key, item in value.items()}
-    if type(value) in (list, tuple) or (isinstance(value, tuple) and hasattr(value, "_make")):
-        return getattr(value, "_make", type(value))([_replace(item, change) for item in value])
-    return change(value)
-
-
 def split(value: Any, chosen: Callable[[Any], bool]) -> tuple[Any, list[Any]]:
     """A template with slots in place of the chosen items, and those items."""
     items: list[Any] = []
@@ -40,12 +35,12 @@ def split(value: Any, chosen: Callable[[Any], bool]) -> tuple[Any, list[Any]]:
         items.append(item)
         return Slot(len(items) - 1)
 
-    return _replace(value, take), items
+    return map_leaves(take, value), items
 
 
 def fill(template: Any, items: Sequence[Any]) -> Any:
     """The inverse of `split`."""
-    return _replace(template, lambda item: items[item.number] if isinstance(item, Slot) else item)
+    return map_leaves(lambda item: items[item.number] if isinstance(item, Slot) else item, template)
 
 
 def _slots(template: Any) -> list[int]:
@@ -56,24 +51,98 @@ def is_array(value: Any) -> bool:
     return hasattr(value, "__dlpack__") or isinstance(value, np.generic)
 
 
-def require_vjp(function: Any) -> None:
+def require_function(function: Any) -> None:
     if isinstance(function, Layer):
         raise TypeError("a layer's parameters would get no gradients; wrap a function that takes them")
-    checks.vjp_of(function)
+    if not callable(function):
+        raise TypeError(f"f must be a function, not {type(function).__name__}")
 
 
-class Call:
-    """A function and its arguments, which hold slots. It keeps none of the framework's arrays.
+def call_of(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> "Call":
+    return (ExplicitCall if hasattr(function, "vjp") else TracedCall)(function, args, options)
+
+
+class Call(abc.ABC):
+    """A function and its arguments, which hold slots. It keeps none of the framework's arrays."""
+
+    def __init__(self, function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> None:
+        self.function, self.arguments = function, (args, options)
+        self.name = getattr(function, "__name__", type(function).__name__)
+
+    def run(self, arrays: Sequence[Any]) -> Any:
+        args, options = fill(self.arguments, arrays)
+        return self.function(*args, **options)
+
+    def results(self, result: Any) -> tuple[Any, list[Array]]:
+        """A result's template and arrays."""
+        result = np.float64(result) if isinstance(result, float) else result
+        template, arrays = split(result, lambda item: is_array(item) or isinstance(item, SparseTensor))
+        if not arrays or any(isinstance(array, SparseTensor) for array in arrays):
+            raise TypeError(
+                f"{self.name} must give arrays, not {'a SparseTensor' if arrays else type(result).__name__}; "
+                "wrap a function of your own that takes a grid and features, and gives the result's .features"
+            )
+        return template, [np.asarray(a) if isinstance(a, np.generic) else a for a in arrays]
+
+    @abc.abstractmethod
+    def require_gradients(self, wanted: Collection[int], remedy: str) -> None:
+        """Refuse to treat an array that the framework is tracking as a constant."""
+
+    @abc.abstractmethod
+    def differentiable(self, results: Sequence[Any]) -> list[int]:
+        """The positions of the results that have gradients."""
+
+    @abc.abstractmethod
+    def vjp(self, arrays: Sequence[Array], wanted: Sequence[int]) -> tuple[Any, Any]:
+        """The result, and what `gradients` needs for the `wanted` slots."""
+
+    @abc.abstractmethod
+    def gradients(self, pullback: Any, grads: Mapping[int, Array], wanted: Sequence[int]) -> list[Array]:
+        """The gradient for each of these slots, from those of the results at some positions."""
+
+
+class TracedCall(Call):
+    """A function without a `.vjp`, traced as by `sa.vjp`. Each of its float results has a gradient."""
+
+    def require_gradients(self, wanted: Collection[int], remedy: str) -> None:
+        """The tracer refuses, where it happens."""
+
+    def differentiable(self, results: Sequence[Any]) -> list[int]:
+        return [i for i, result in enumerate(results) if has_floats(result)]
+
+    def vjp(self, arrays: Sequence[Array], wanted: Sequence[int]) -> tuple[Any, Any]:
+        recording, templates, inputs = Recording(), [], list(arrays)
+        for slot in wanted:
+            inputs[slot] = recording.watch(arrays[slot])
+
+        def flat() -> list[Any]:
+            template, results = split(self.run(inputs), lambda r: is_array(r) or isinstance(r, Traced))
+            templates.append(template)
+            return results
+
+        results = recording.run(flat, (), {})
+        count = len(results)
+
+        def pullback(grads: Mapping[int, Array]) -> list[Array]:
+            return recording.gradients([grads.get(i) for i in range(count)])
+
+        return fill(templates[0], results), pullback
+
+    def gradients(self, pullback: Any, grads: Mapping[int, Array], wanted: Sequence[int]) -> list[Array]:
+        return pullback(grads)
+
+
+class ExplicitCall(Call):
+    """A function with a `.vjp`, whose first result alone has a gradient.
 
     The pullback of a `.vjp` that `differentiable` did not make must follow the positional arguments.
     """
 
     def __init__(self, function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> None:
-        self.function, self.arguments = function, (args, options)
-        self.name = getattr(function, "__name__", type(function).__name__)
-        self._selects = hasattr(function.vjp, "_names")
+        super().__init__(function, args, options)
+        self._takes_wrt = hasattr(function.vjp, "_names")
         self._entries: list[tuple[str, Any]] = []  # the name and template behind each gradient, in order
-        if not self._selects:
+        if not self._takes_wrt:
             self._entries, self._given = [("", arg) for arg in args], options
             return
         bound = inspect.signature(function).bind(*args, **options)
@@ -84,35 +153,21 @@ class Call:
             self._entries += [(name, value) for value in values]
 
     def require_gradients(self, wanted: Collection[int], remedy: str) -> None:
-        """Refuse to treat an array that the framework is tracking as a constant."""
         lacking = set(wanted).difference(_slots(self._entries))
         for name, value in self._given.items() if lacking else ():
             if lacking.intersection(_slots(value)):
                 raise TypeError(f"{self.name} has no gradient for {name}; {remedy}")
 
-    def run(self, arrays: Sequence[Array]) -> Any:
-        args, options = fill(self.arguments, arrays)
-        return self.function(*args, **options)
+    def differentiable(self, results: Sequence[Any]) -> list[int]:
+        return [0]
 
-    def vjp(self, arrays: Sequence[Array]) -> tuple[Any, Any]:
+    def vjp(self, arrays: Sequence[Array], wanted: Sequence[int]) -> tuple[Any, Any]:
         args, options = fill(self.arguments, arrays)
         return self.function.vjp(*args, **options)
 
-    def results(self, result: Any) -> tuple[Any, list[Array]]:
-        """A result's template and arrays. The gradient belongs to the first."""
-        result = np.float64(result) if isinstance(result, float) else result
-        template, arrays = split(result, lambda item: is_array(item) or isinstance(item, SparseTensor))
-        if not arrays or any(isinstance(array, SparseTensor) for array in arrays):
-            raise TypeError(
-                f"{self.name} must give arrays, not {'a SparseTensor' if arrays else type(result).__name__}; "
-                "wrap a function of your own that takes a grid and features, and gives the result's .features"
-            )
-        return template, [np.asarray(a) if isinstance(a, np.generic) else a for a in arrays]
-
-    def gradients(self, pullback: Any, grad: Array, wanted: Sequence[int]) -> list[Array]:
-        """The gradient for each of these slots."""
+    def gradients(self, pullback: Any, grads: Mapping[int, Array], wanted: Sequence[int]) -> list[Array]:
         names = tuple({name: None for name, value in self._entries if set(_slots(value)) & set(wanted)})
-        given = pullback(grad, wrt=names) if self._selects else pullback(grad)
+        given = pullback(grads[0], wrt=names) if self._takes_wrt else pullback(grads[0])
         found: dict[int, Array] = {}
         for (_, value), gradient in zip(self._entries, given, strict=False):
             found.update(_paired(value, gradient))

@@ -1,8 +1,5 @@
 """Our functions inside JAX's reverse mode, under `jit` and `vmap` too.
 
-kmap = sa.kernel_map(grid, 3)
-d_weight = jax.jit(jax.grad(lambda w: sa.interop.jax.conv(kmap, features, w).sum()))(weight)
-
 Concrete arrays are computed on at once, and traced ones in a callback on XLA's own buffers. A callback may
 run on any thread, and on several at a time, so it keeps no state and calls nothing of JAX's.
 """
@@ -10,7 +7,7 @@ run on any thread, and on several at a time, so it keeps no state and calls noth
 import contextlib
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -23,9 +20,13 @@ from .._interface.types import Array
 from ..cuda.runtime.gpu import cupy
 from ..ops.conv import conv_backward, conv_forward
 from . import _streams
-from ._calls import Call, exclusive, fill, is_array, require_vjp, split
+from ._calls import Call, ExplicitCall, call_of, exclusive, fill, is_array, require_function, split
 
-jax = import_extra("jax", "jax")
+if TYPE_CHECKING:
+    import jax
+else:
+    jax = import_extra("jax", "jax")
+_SymbolicZero = jax.custom_derivatives.SymbolicZero
 _buffer_callback = import_extra("jax.experimental.buffer_callback", "jax").buffer_callback
 
 __all__ = ["conv", "wrap"]
@@ -34,39 +35,96 @@ _Work = Callable[[list[Array]], list[Array]]
 
 
 def conv(
-    kmap: Any, features: Any, weight: Any, bias: Any = None, *, groups: int = 1, tf32: bool = False
-) -> Any:
-    """`sa.conv_forward` on JAX's arrays.
+    kmap: KernelMap | jax.Array | Array,
+    features: jax.Array | Array,
+    weight: jax.Array | Array,
+    bias: jax.Array | Array | None = None,
+    *,
+    groups: int = 1,
+    tf32: bool = False,
+) -> jax.Array:
+    """Sparse convolution of JAX arrays along a kernel map, which `grad`, `jit` and `vmap` can follow.
 
-        y = sa.interop.jax.conv(sa.kernel_map(grid, 3), features, weight)
+    Parameters
+    ----------
+    kmap : KernelMap or (N_out, K) integer array
+        `jit` takes a map as a constant. A table like its `neighbors()` may be traced, so a new one of the
+        same shape needs no new compilation.
+    features : (N_in, Cin) array
+    weight : (*kernel_size, Cin // groups, Cout) or (K, Cin // groups, Cout) array
+    bias : (Cout,) array, optional
+    groups, tf32
+        As in `sparsearr.conv`.
 
-    `kmap` is a `KernelMap`, which `jit` takes as a constant, or a table like its `neighbors()`, which may be
-    traced. A new table of the same shape needs no new compilation.
+    Returns
+    -------
+    (N_out, Cout) jax.Array
+        A row for each of the map's output sites.
+
+    Notes
+    -----
+    Gradients go to `features`, `weight` and `bias`, in reverse mode and to the first order.
+
+    See Also
+    --------
+    sparsearr.conv_forward : The same on NumPy and CuPy arrays.
+    wrap : Any other function.
+
+    Examples
+    --------
+    >>> import jax
+    >>> kmap, ones = sa.kernel_map(sa.Grid([[0], [1], [5]]), 3), jax.numpy.ones((3, 1))
+    >>> jax.grad(lambda w: sa.interop.jax.conv(kmap, ones, w).sum())(ones[:, None]).ravel().tolist()
+    [1.0, 3.0, 1.0]
     """
     options = {"groups": groups, "tf32": tf32}
     return _apply(_ConvCall, conv_forward, _conv_like, (kmap, features, weight, bias), options)
 
 
-def wrap(f: Any, *, like: Callable[..., Any] | None = None) -> Callable[..., Any]:
-    """Any array function with a `.vjp`, as one that takes and gives JAX's arrays and that `grad` can follow.
+def wrap(f: Callable[..., Any], *, like: Callable[..., Any] | None = None) -> Callable[..., Any]:
+    """Turn a function of arrays that has a gradient into one of JAX arrays, for `grad`, `jit` and `vmap`.
 
-        loss = wrap(sa.cross_entropy)(logits, labels)
+    Parameters
+    ----------
+    f : function
+        One with a `.vjp`, or any that `sparsearr.vjp` can trace. It must give arrays, not sparse tensors.
+    like : function, optional
+        It takes the same arguments, and gives a `jax.ShapeDtypeStruct` for each result. Without it, JAX's
+        tracing learns those by running `f` once with zeros for the traced arrays.
 
-    Tracing needs the result's shapes and types, so it runs `f` once with zeros for the traced arrays. Where
-    that will not do, give `like`: a function of the same arguments that gives a `jax.ShapeDtypeStruct` for
-    each result. Only the first result has a gradient, and computing it runs `f` again.
+    Returns
+    -------
+    function
+        It takes JAX arrays where `f` takes arrays, also inside lists, tuples and dictionaries.
+
+    Notes
+    -----
+    Of several results, only the first has a gradient if `f` has a `.vjp`, and otherwise every float one.
+    Computing a gradient runs `f` again, so `f` must give the same result each time.
+
+    See Also
+    --------
+    conv : Sparse convolution.
+    sparsearr.interop.torch.wrap : The same for PyTorch.
+
+    Examples
+    --------
+    >>> import jax
+    >>> energy = sa.interop.jax.wrap(lambda x: np.sum(sa.relu(x) ** 2))
+    >>> jax.grad(energy)(jax.numpy.array([[-1.0, 2.0]])).tolist()
+    [[0.0, 4.0]]
     """
-    require_vjp(f)
+    require_function(f)
 
     @functools.wraps(f, updated=())
     def wrapped(*args: Any, **options: Any) -> Any:
-        return _apply(Call, f, like, args, options)
+        return _apply(call_of, f, like, args, options)
 
     return wrapped
 
 
-class _ConvCall(Call):
-    def vjp(self, arrays: Sequence[Array]) -> tuple[Any, Any]:
+class _ConvCall(ExplicitCall):
+    def vjp(self, arrays: Sequence[Array], wanted: Sequence[int]) -> tuple[Any, Any]:
         """The pullback alone, which needs no forward pass."""
         (kmap, features, weight, _), options = fill(self.arguments, arrays)
         return None, functools.partial(conv_backward, kmap, features, weight, **options)
@@ -94,7 +152,9 @@ def _conv_like(kmap: Any, features: Any, weight: Any, bias: Any, *, groups: int,
     return jax.ShapeDtypeStruct((count, convolution.weight.shape[-1]), convolution.dtype)
 
 
-def _apply(kind: type[Call], function: Any, like: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+def _apply(
+    kind: Callable[..., Call], function: Any, like: Any, args: tuple[Any, ...], options: dict[str, Any]
+) -> Any:
     # NumPy and CuPy arguments stay in the call, where JAX cannot narrow them.
     (args, options), operands = split((args, options), lambda item: isinstance(item, jax.Array))
     call, templates = kind(function, args, options), []
@@ -122,17 +182,19 @@ def _apply(kind: type[Call], function: Any, like: Any, args: tuple[Any, ...], op
 
     def backward_rule(residuals: Any, grads: list[Any]) -> tuple[Any, ...]:
         operands, wanted = residuals[0], sorted(residuals[1])
-        if not wanted or isinstance(grads[0], jax.custom_derivatives.SymbolicZero):
+        used = [i for i in call.differentiable(grads) if not isinstance(grads[i], _SymbolicZero)]
+        if not wanted or not used:
             return (None,) * len(operands)
         specs = [jax.ShapeDtypeStruct(operands[i].shape, operands[i].dtype) for i in wanted]
 
         def compute(arrays: list[Array]) -> list[Array]:
-            found = call.gradients(call.vjp(arrays[:-1])[1], arrays[-1], wanted)
+            given = dict(zip(used, arrays[len(operands) :], strict=True))
+            found = call.gradients(call.vjp(arrays[: len(operands)], wanted)[1], given, wanted)
             return [
                 _converted(a, spec.dtype).reshape(spec.shape) for a, spec in zip(found, specs, strict=True)
             ]
 
-        inputs = [*operands, jax.numpy.asarray(grads[0])]
+        inputs = [*operands, *(jax.numpy.asarray(grads[i]) for i in used)]
         found = _in_callback(compute, specs, inputs) if _traced(inputs) else _at_once(compute, inputs, call)
         return tuple(map(dict(zip(wanted, found, strict=True)).get, range(len(operands))))
 
@@ -141,8 +203,11 @@ def _apply(kind: type[Call], function: Any, like: Any, args: tuple[Any, ...], op
         return fill(templates[0], outputs)
     differentiable = jax.custom_vjp(forward)
     differentiable.defvjp(forward_rule, backward_rule, symbolic_zeros=True)
-    first, *others = differentiable(*operands)
-    return fill(templates[0], [first, *jax.lax.stop_gradient(others)])
+    outputs = differentiable(*operands)
+    followed = call.differentiable(outputs)
+    return fill(
+        templates[0], [y if i in followed else jax.lax.stop_gradient(y) for i, y in enumerate(outputs)]
+    )
 
 
 def _traced(operands: Sequence[Any]) -> bool:

@@ -8,11 +8,10 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from .._autodiff.rules import Differentiable
 from .._core.kernel_map import KernelMap
 from .._interface.types import Array
 from ..ops.conv import conv_forward
-from ._calls import Call, fill, require_vjp, split
+from ._calls import Call, call_of, fill, require_function, split
 from ._tensors import beside, eager, to_array, to_tensors, torch
 
 __all__ = ["conv", "wrap"]
@@ -76,13 +75,13 @@ def conv(
     return _apply(conv_forward, (kmap, features, weight, bias), {"groups": groups, "tf32": tf32})
 
 
-def wrap(f: Differentiable[..., Any]) -> Callable[..., Any]:
+def wrap(f: Callable[..., Any]) -> Callable[..., Any]:
     """Turn a function of arrays that has a gradient into one of PyTorch tensors, which autograd can follow.
 
     Parameters
     ----------
-    f : function with a `.vjp`
-        One of ours, or one made with `sparsearr.differentiable`. It must give arrays, not sparse tensors.
+    f : function
+        One with a `.vjp`, or any that `sparsearr.vjp` can trace. It must give arrays, not sparse tensors.
 
     Returns
     -------
@@ -93,7 +92,7 @@ def wrap(f: Differentiable[..., Any]) -> Callable[..., Any]:
     Notes
     -----
     Gradients go to the arguments that `f` has them for, and any other tensor that requires one is an error.
-    Of several results, only the first has a gradient.
+    Of several results, only the first has a gradient if `f` has a `.vjp`, and otherwise every float one.
 
     See Also
     --------
@@ -108,7 +107,7 @@ def wrap(f: Differentiable[..., Any]) -> Callable[..., Any]:
     >>> x.grad.tolist()
     [[0.0, 1.0]]
     """
-    require_vjp(f)
+    require_function(f)
 
     @functools.wraps(f, updated=())
     def wrapped(*args: Any, **options: Any) -> Any:
@@ -122,7 +121,7 @@ def _apply(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any
     (args, options), tensors = split((args, options), torch.is_tensor)
     if any(torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors):
         raise TypeError("a tensor carries a forward-mode tangent, but there is only reverse mode")
-    call = Call(function, args, options)
+    call = call_of(function, args, options)
     tracked = [i for i, tensor in enumerate(tensors) if tensor.requires_grad and torch.is_grad_enabled()]
     call.require_gradients(tracked, "pass its .detach()")
     if not tracked:
@@ -142,11 +141,13 @@ class _Function(torch.autograd.Function):
     ) -> tuple[torch.Tensor, ...]:
         with beside(*tensors):
             arrays = [to_array(tensor) for tensor in tensors]
-            result, pullback = call.vjp(arrays)
+            ctx.wanted = [i for i in range(len(tensors)) if ctx.needs_input_grad[2 + i]]
+            result, pullback = call.vjp(arrays, ctx.wanted)
             template, results = call.results(result)
             outputs = to_tensors(results, (arrays, call.arguments))
         report(template)
-        ctx.mark_non_differentiable(*outputs[1:])
+        ctx.differentiable = call.differentiable(results)
+        ctx.mark_non_differentiable(*(y for i, y in enumerate(outputs) if i not in ctx.differentiable))
         # The pullback holds activations. It hangs on a saved tensor, so that it is freed when those are.
         hook = torch.empty(0, device="cpu")
         hook.pullback = functools.partial(pullback)
@@ -157,14 +158,17 @@ class _Function(torch.autograd.Function):
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, grad: torch.Tensor, *others: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+    def backward(ctx: Any, *grads: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         saved = ctx.saved_tensors
-        tensors, wanted = saved[: ctx.count], [i for i in range(ctx.count) if ctx.needs_input_grad[2 + i]]
-        with beside(*tensors, grad):
+        tensors, wanted = saved[: ctx.count], ctx.wanted
+        with beside(*tensors, *grads):
             # After sum(), the strides of a gradient are zero.
-            arrays = [to_array(tensor) for tensor in (*saved, grad.contiguous())]
+            given = {i: to_array(grads[i].contiguous()) for i in ctx.differentiable}
+            arrays = [to_array(tensor) for tensor in saved]
             # Checkpointing and offloading drop what was saved, and the pullback with it.
-            pullback = ctx.pullback() or ctx.call.vjp(arrays[: ctx.count])[1]
-            found = to_tensors(ctx.call.gradients(pullback, arrays[-1], wanted), (arrays, ctx.call.arguments))
+            pullback = ctx.pullback() or ctx.call.vjp(arrays[: ctx.count], wanted)[1]
+            found = to_tensors(
+                ctx.call.gradients(pullback, given, wanted), (arrays, given, ctx.call.arguments)
+            )
         gradients = {i: gradient.reshape(tensors[i].shape) for i, gradient in zip(wanted, found, strict=True)}
         return None, None, *map(gradients.get, range(ctx.count))

@@ -1,22 +1,23 @@
-"""Layers and optimisers. They compute with the public functions alone, and their gradients are explicit.
+"""Layers, optimisers and schedules, for training networks on sparse tensors.
 
-net = sa.nn.UNet(4, 5)
-optimizer = sa.nn.AdamW(net, 1e-3)
-
-logits, pullback = net.vjp(x)
-loss, loss_pullback = sa.cross_entropy.vjp(logits, labels)
-d_x, grads = pullback(*loss_pullback())
-optimizer.step(grads)
+Examples
+--------
+>>> x = sa.SparseTensor([[0, 0, 0], [0, 0, 1], [2, 2, 2]], np.float32([[1, 2], [3, 4], [5, 6]]))
+>>> net = nn.UNet(2, 5, channels=(4, 8))
+>>> optimizer = nn.AdamW(net, 1e-3)
+>>> loss, grads = sa.value_and_grad(lambda net: sa.cross_entropy(net(x), [0, 0, 3]))(net)
+>>> optimizer.step(grads)
 """
 
 from ._containers import Concat, Hourglass, Residual, Sequential
+from ._dropout import Dropout
 from ._function import Function
 from ._layer import Layer
 from ._networks import ResidualBlock, UNet
-from ._optimizers import SGD, AdamW
+from ._optimizers import SGD, AdamW, clip_grad_norm
 from ._rowwise import ELU, GELU, BatchNorm, InstanceNorm, LayerNorm, LeakyReLU, Linear, ReLU
 from ._schedules import cosine_decay, one_cycle
-from ._windows import AvgPool, Conv, ConvTranspose, GlobalPool, MaxPool, SumPool, Unpool
+from ._windows import AvgPool, Conv, ConvTranspose, DenseConv, GlobalPool, MaxPool, SumPool, Unpool
 
 __all__ = [
     "ELU",
@@ -28,6 +29,8 @@ __all__ = [
     "Concat",
     "Conv",
     "ConvTranspose",
+    "DenseConv",
+    "Dropout",
     "Function",
     "GlobalPool",
     "Hourglass",
@@ -44,6 +47,7 @@ __all__ = [
     "SumPool",
     "UNet",
     "Unpool",
+    "clip_grad_norm",
     "cosine_decay",
     "one_cycle",
 ]

@@ -11,6 +11,8 @@ import sparsearr as sa
 from .._core import checks
 from .._interface.types import Array
 
+Seed = int | np.random.Generator | np.random.SeedSequence | None
+
 _unseeded = itertools.count()
 
 
@@ -20,12 +22,7 @@ def device_of(array: Any) -> str:
 
 def current(array: Any) -> contextlib.AbstractContextManager[Any]:
     """The context for arithmetic on an array: CuPy computes on the current device. Neither warns."""
-    return np.errstate(all="ignore") if isinstance(array, np.ndarray) else array.device
-
-
-def add(a: Array, b: Array) -> Array:
-    with current(a):
-        return a + b
+    return np.errstate(all="ignore") if isinstance(array, np.ndarray | np.generic) else array.device
 
 
 def converted(array: Array, device: str | None = None, dtype: Any = None) -> Array:
@@ -36,7 +33,7 @@ def converted(array: Array, device: str | None = None, dtype: Any = None) -> Arr
     return row.to(row.device if device is None else device).features.reshape(array.shape)
 
 
-def generator(seed: Any) -> np.random.Generator:
+def generator(seed: Seed) -> np.random.Generator:
     """With no seed, the next of a fixed series: layers differ, and yet a script repeats."""
     if seed is None:
         return np.random.default_rng(np.random.SeedSequence(0, spawn_key=(next(_unseeded),)))
@@ -48,7 +45,7 @@ def generator(seed: Any) -> np.random.Generator:
     return np.random.default_rng(seed)
 
 
-def normal(seed: Any, shape: tuple[int, ...], variance: float) -> np.ndarray:
+def normal(seed: Seed, shape: tuple[int, ...], variance: float) -> np.ndarray:
     values = generator(seed).standard_normal(checks.weight_shape(shape), np.float32)
     values *= np.float32(variance**0.5)
     return values

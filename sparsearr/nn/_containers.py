@@ -1,17 +1,18 @@
-"""Layers made of layers. Their pullbacks chain those of their children."""
+"""Layers made of layers."""
 
-import inspect
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 import sparsearr as sa
 
-from .._interface.types import Array
-from ._arrays import add
+from .._autodiff.arrays import features_of, quietly_on
+from .._autodiff.numpy_rules.shapes import concatenate
+from .._core import backends
 from ._function import Function
-from ._layer import Layer, Margin, Pullback, wanted
+from ._layer import Layer, Margin
+from ._own_vjp import takes
 
 
 class _Container(Layer):
@@ -25,16 +26,29 @@ class _Container(Layer):
             if not name or "." in name:
                 raise ValueError(f"a layer's name must not be empty or hold a dot, as {name!r} does")
         self.children = dict(children)
-        seen: dict[int, str] = {}
-        for name, layer in self.layers().items():
-            if layer.weights and seen.setdefault(id(layer), name) != name:
-                raise ValueError(f"{seen[id(layer)]} and {name} are one layer; make a new one for each place")
+
+    def _output(self, *inputs: Any, **options: Any) -> Any:
+        """A subclass's own `vjp` serves only for gradients."""
+        return self.forward(*inputs, **options)
 
 
 class Sequential(_Container):
-    """Layers applied in turn. They are named by position or by keyword: `net[0]`, `net["head"]`.
+    """Layers applied in turn. The options of a call go to the last.
 
-    net = nn.Sequential(nn.Conv(4, 16), nn.ReLU(), head=nn.Linear(16, 5))
+    `net[0]` or `net["head"]` is one of them, and the slice `net[:-1]` shares all but the last.
+
+    Parameters
+    ----------
+    *layers : Layer
+        Named by position. One may stand in several places, and then shares its parameters.
+    **named : Layer
+        Those that follow, named by keyword.
+
+    Examples
+    --------
+    >>> net = nn.Sequential(nn.Linear(2, 8), nn.ReLU(), head=nn.Linear(8, 3))
+    >>> net(np.float32([[1, 2]])).shape
+    (1, 3)
     """
 
     def __init__(self, *layers: Layer, **named: Layer) -> None:
@@ -56,28 +70,11 @@ class Sequential(_Container):
             return Sequential(**dict(list(self.children.items())[key]))
         return self.children[key] if isinstance(key, str) else list(self)[key]
 
-    def __call__(self, x: Any, **options: Any) -> Any:
-        """Each activation is freed once the next is made. `options` go to the last layer."""
+    def forward(self, x: Any, **options: Any) -> Any:
         *layers, last = self
         for layer in layers:
-            x = layer(x)
+            x = layer(x)  # which frees the activation before
         return last(x, **options)
-
-    def vjp(self, x: Any, **options: Any) -> tuple[Any, Pullback]:
-        steps = []
-        for place, (name, layer) in enumerate(self.children.items(), 1):
-            x, backward = layer.vjp(x, **options if place == len(self) else {})
-            steps.append((name, backward))
-
-        def pullback(grad: Array, wrt: Collection[str] | None = None) -> tuple[Any, dict[str, Array]]:
-            inner = None if wanted(wrt)[1] else ("x",)
-            grads: dict[str, Array] = {}
-            for name, backward in reversed(steps):
-                grad, own = _back(backward, grad, wrt if name == steps[0][0] else inner)
-                grads = _within(name, own) | grads
-            return grad, grads
-
-        return x, pullback
 
     def _needs(self, margin: Margin) -> Margin:
         for layer in reversed(list(self)):
@@ -92,9 +89,22 @@ class Sequential(_Container):
 
 
 class Hourglass(Sequential):
-    """A `Sequential` that ends on the sites it began with: its last layer is called with `onto=` the input.
+    """An encoder and decoder: a `Sequential` whose last layer goes back `onto=` the sites of the input.
 
-    Hourglass(Conv(16, 32, 2, stride=2), Conv(32, 32), ConvTranspose(32, 16, 2, stride=2))
+    Parameters
+    ----------
+    *layers, **named : Layer
+        As for `Sequential`. The last must take `onto=`, as `ConvTranspose` and `Unpool` do.
+
+    See Also
+    --------
+    Concat, UNet
+
+    Examples
+    --------
+    >>> x = sa.SparseTensor([[0, 0, 0], [0, 0, 1], [2, 2, 2]], np.float32([[1, 2], [3, 4], [5, 6]]))
+    >>> nn.Hourglass(nn.MaxPool(2), nn.Unpool(2))(x).features.tolist()
+    [[3.0, 4.0], [3.0, 4.0], [5.0, 6.0]]
     """
 
     def __init__(self, *layers: Layer, **named: Layer) -> None:
@@ -102,17 +112,14 @@ class Hourglass(Sequential):
         last = self[-1]
         while isinstance(last, Sequential) and not isinstance(last, Hourglass):
             last = last[-1]
-        if isinstance(last, Hourglass) or (isinstance(last, Function) and not _takes_onto(last._function)):
+        if isinstance(last, Hourglass) or (isinstance(last, Function) and not takes(last._function, "onto")):
             raise ValueError(
                 f"an Hourglass must end with a layer that takes onto=, such as ConvTranspose or Unpool, not "
                 f"{type(last).__name__}; put what follows that layer after the Hourglass"
             )
 
-    def __call__(self, x: Any, **options: Any) -> Any:
-        return super().__call__(x, onto=x, **options)
-
-    def vjp(self, x: Any, **options: Any) -> tuple[Any, Pullback]:
-        return super().vjp(x, onto=x, **options)
+    def forward(self, x: Any, **options: Any) -> Any:
+        return super().forward(x, onto=x, **options)
 
     def _needs(self, margin: Margin) -> Margin:
         return np.maximum(super()._needs(margin), margin)
@@ -124,29 +131,13 @@ class _Branches(_Container):
     def __init__(self, body: Layer, shortcut: Layer | None = None) -> None:
         super().__init__({"body": body} if shortcut is None else {"body": body, "shortcut": shortcut})
 
-    @staticmethod
-    def _join(near: Any, far: Any) -> tuple[Any, Any]:
-        """The output, and the function from its gradient to those of the shortcut's and the body's."""
-        joined, backward = sa.concatenate.vjp([near, far])
-        return joined, lambda grad: backward(grad)[0]
-
-    def __call__(self, x: Any, **options: Any) -> Any:
+    def forward(self, x: Any, **options: Any) -> Any:
         far = self.children["body"](x, **options)
-        return self._join(self.children["shortcut"](x) if "shortcut" in self.children else x, far)[0]
+        return self._join(self.children["shortcut"](x) if "shortcut" in self.children else x, far)
 
-    def vjp(self, x: Any, **options: Any) -> tuple[Any, Pullback]:
-        far, body = self.children["body"].vjp(x, **options)
-        near, shortcut = self.children["shortcut"].vjp(x) if "shortcut" in self.children else (x, None)
-        y, split = self._join(near, far)
-
-        def pullback(grad: Array, wrt: Collection[str] | None = None) -> tuple[Any, dict[str, Array]]:
-            d_near, d_far = split(grad)
-            d_x, grads = _back(body, d_far, wrt)
-            d_near, more = (d_near, {}) if shortcut is None else _back(shortcut, d_near, wrt)
-            grads = _within("body", grads) | _within("shortcut", more)
-            return None if d_x is None else add(d_x, d_near), grads
-
-        return y, pullback
+    def _join(self, near: Any, far: Any) -> Any:
+        """The output, from the shortcut's and the body's."""
+        raise NotImplementedError
 
     def _needs(self, margin: Margin) -> Margin:
         shortcut = self.children.get("shortcut")
@@ -158,40 +149,59 @@ class _Branches(_Container):
 
 
 class Concat(_Branches):
-    """The channels of `x`, or of `shortcut(x)`, and then those of `body(x)`.
+    """A skip connection by concatenation: the channels of `x` or `shortcut(x)`, then those of `body(x)`.
 
-    wider = nn.Concat(nn.Conv(16, 8))  # 24 channels
+    It takes tensors, or plain `(..., C)` arrays.
+
+    Parameters
+    ----------
+    body : Layer
+        It must keep the sites, or all axes but the last. It gets the options of a call.
+    shortcut : Layer, optional
+
+    See Also
+    --------
+    Residual, Hourglass
+
+    Examples
+    --------
+    >>> nn.Concat(nn.ReLU())(np.float32([[-1, 2]]))
+    array([[-1.,  2.,  0.,  2.]], dtype=float32)
     """
+
+    def _join(self, near: Any, far: Any) -> Any:
+        tensors = isinstance(near, sa.SparseTensor) or isinstance(far, sa.SparseTensor)
+        return sa.concatenate([near, far]) if tensors else concatenate([near, far], -1)
 
 
 class Residual(_Branches):
-    """`x + body(x)`, or `shortcut(x) + body(x)`.
+    """A residual connection: `x + body(x)`, or `shortcut(x) + body(x)`.
 
-    block = nn.Residual(nn.Conv(16, 32), nn.Linear(16, 32))
+    It takes tensors, or plain `(..., C)` arrays.
+
+    Parameters
+    ----------
+    body : Layer
+        It must keep the sites. It gets the options of a call.
+    shortcut : Layer, optional
+        Needed if the body changes the number of channels.
+
+    See Also
+    --------
+    ResidualBlock, Concat
+
+    Examples
+    --------
+    >>> nn.Residual(nn.ReLU())(np.float32([[-1, 2]]))
+    array([[-1.,  4.]], dtype=float32)
     """
 
-    @staticmethod
-    def _join(near: Any, far: Any) -> tuple[Any, Any]:
-        tensors = isinstance(far, sa.SparseTensor)
-        widths = [np.shape(getattr(part, "features", part))[-1] for part in (near, far)]
+    def _join(self, near: Any, far: Any) -> Any:
+        widths = [np.shape(features_of(part))[-1] for part in (near, far)]
         if widths[0] != widths[1]:
             raise ValueError(
                 f"a Residual's body gives {widths[1]} channels, but its input has {widths[0]}; give it "
                 f"a shortcut such as Linear({widths[0]}, {widths[1]})"
             )
-        with np.errstate(all="ignore"):
-            return near + far if tensors else add(far, near), lambda grad: (grad, grad)
-
-
-def _takes_onto(function: Any) -> bool:
-    arguments = inspect.signature(function).parameters.values()
-    return any(argument.name == "onto" or argument.kind is argument.VAR_KEYWORD for argument in arguments)
-
-
-def _back(pullback: Pullback, grad: Array, wrt: Collection[str] | None) -> tuple[Any, dict[str, Array]]:
-    """A user's own pullback need not take `wrt` until it is asked for less than everything."""
-    return pullback(grad) if wrt is None else pullback(grad, wrt=wrt)
-
-
-def _within(name: str, grads: Mapping[str, Array]) -> dict[str, Array]:
-    return {f"{name}.{key}": grad for key, grad in grads.items()}
+        with quietly_on(backends.of(shortcut=near, body=far)):
+            return near + far if isinstance(far, sa.SparseTensor) else far + near

@@ -1,30 +1,44 @@
 """The layer that is one differentiable function."""
 
 import inspect
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
+from .._autodiff.rules import Backward, differentiable
 from .._core import checks
-from .._interface.types import Array
+from .._interface.types import Array, ArrayLike
 from ._arrays import converted
-from ._layer import Layer, Margin, Pullback, wanted
+from ._layer import Layer, Margin
+from ._own_vjp import takes
 
 
 class Function(Layer):
     """Any function with a `.vjp` as a layer, which calls `function(x, **weights, **options)`.
 
-        blur = nn.Function(sa.correlate, {"kernel": np.full((3, 3, 3), 1 / 27)}, halo=1)
+    Parameters
+    ----------
+    function : callable
+        One of the library's, or one made with `sa.differentiable`. For plain NumPy, subclass `Layer`.
+    weights : dict of str to array_like, optional
+        The trainable arrays, named for the arguments that follow the first. They are copied.
+    halo : int, optional
+        For tiling: the output is on the input's sites, and depends on none further away than this.
+    **options
+        The function's other arguments.
 
-    `weights` are the trainable arrays, named for the arguments that follow the first. `halo`, if you give
-    it, says that the output is on the input's sites and depends on none further away than that.
+    Examples
+    --------
+    >>> blur = nn.Function(sa.correlate, {"kernel": np.full((3, 3, 3), 1 / 27, np.float32)}, halo=1)
+    >>> list(blur.parameters())
+    ['kernel']
     """
 
     def __init__(
         self,
-        function: Any,
-        weights: Mapping[str, Any] | None = None,
+        function: Callable[..., Any],
+        weights: Mapping[str, ArrayLike] | None = None,
         *,
         halo: int | None = None,
         **options: Any,
@@ -38,7 +52,8 @@ class Function(Layer):
             raise ValueError(f"weights {list(weights)} must be the arguments after the first of {names}")
         for name, value in weights.items():
             self.weights[name] = converted(checks.array_on_any_device(value, name))
-        self._function, self._input, self._options = function, names[0], options
+        self._function: Any = function
+        self._input, self._options = names[0], options
         self._halo = None if halo is None else checks.integer(halo, "halo", 0)
 
     @property
@@ -46,16 +61,13 @@ class Function(Layer):
         """The function's other arguments."""
         return dict(self._options)
 
-    def vjp(self, x: Any, **options: Any) -> tuple[Any, Pullback]:
-        names = list(self.weights)
-        y, backward = self._function.vjp(x, **self.weights, **self._options | options)
-
-        def pullback(grad: Array, wrt: Collection[str] | None = None) -> tuple[Any, dict[str, Array]]:
-            for_x, for_parameters = wanted(wrt)
-            d_x, *rest = backward(grad, wrt=[self._input] * for_x + names * for_parameters)
-            return d_x, dict(zip(names * for_parameters, rest, strict=False))
-
-        return y, pullback
+    def forward(self, x: Any, **options: Any) -> Any:
+        options = self._options | options
+        if hasattr(self._function.vjp, "_names"):
+            return self._function(x, **self.weights, **options)
+        return _by_own_vjp(
+            [x, *self.weights.values()], self._function, [self._input, *self.weights], **options
+        )
 
     def _needs(self, margin: Margin) -> Margin:
         return super()._needs(margin) if self._halo is None else margin + self._halo
@@ -66,6 +78,19 @@ class Function(Layer):
         defaults = inspect.signature(self._function).parameters
         given = {k: v for k, v in self._options.items() if k not in defaults or v is not defaults[k].default}
         return ", ".join([*name, *shapes, *(f"{k}={_shown(v)!r}" for k, v in given.items())])
+
+
+@differentiable("arguments")
+def _by_own_vjp(
+    arguments: list[Any], function: Any, names: list[str], /, **options: Any
+) -> tuple[Any, Backward]:
+    """Call a function whose `.vjp` was not made by `differentiable`, and so cannot take traced values."""
+    y, pullback = function.vjp(arguments[0], **dict(zip(names[1:], arguments[1:], strict=True)), **options)
+
+    def backward(grad: Array, wrt: frozenset[str]) -> tuple[Any]:
+        return (pullback(grad, wrt=names) if takes(pullback, "wrt") else pullback(grad),)
+
+    return y, backward
 
 
 def _shown(value: Any) -> Any:

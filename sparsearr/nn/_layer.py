@@ -1,32 +1,70 @@
 """What every layer can do."""
 
+import inspect
 import math
+import numbers
+import os
 from collections.abc import Callable, Collection, Iterator, Mapping
 from fractions import Fraction
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from .._core import checks
-from .._interface.types import Array
-from . import _storage
+from .._autodiff.arrays import has_floats
+from .._autodiff.transforms import Recording, released
+from .._autodiff.trees import holds, leaves, map_leaves
+from .._core import backends, checks
+from .._core.tracing import Traced
+from .._interface.types import Array, ArrayLike
+from . import _own_vjp, _stand_ins, _storage
 from ._arrays import converted, current, device_of
+from ._names import dotted, is_within, listed, require_names
 
-Pullback = Callable[..., tuple[Array | None, dict[str, Array]]]
+Pullback = Callable[..., tuple[Any, ...]]
+"""From the output's gradient to each input's, and then the parameters' by name."""
+
 Margin = np.ndarray
 """How many sites beyond a tile's two ends are needed: `(2, D)`, or `(2, 1)` for any number of axes."""
 
 
 class Layer:
-    """The base of all layers.
+    """The base class of all layers and networks, like PyTorch's `Module`.
 
-    `y = layer(x)` gives the output alone. `y, pullback = layer.vjp(x)` also gives a function for
-    `d_x, grads = pullback(d_y)`, where `grads` has the keys of `layer.parameters()`. With
-    `pullback(d_y, wrt="parameters")`, `d_x` is not computed and is `None`.
+    A subclass calls `super().__init__()` and defines `forward`, with NumPy, other layers and any function
+    that has a `.vjp`. Its gradients follow from that. Layers that it holds in attributes, or in lists, tuples
+    and dictionaries there, are its children, and one may be used several times.
 
-    A layer holds three dictionaries: its own trainable `weights`, other arrays as `buffers`, and its
-    `children`. A subclass fills those in after `super().__init__()`, and defines `vjp`. For tiling, its
-    class may define `halo` and `align`, if its output is on its input's sites.
+    A subclass may define `vjp` instead, with a hand-written pullback. For tiling, its class may define `halo`
+    and `align`, if its output is on its input's sites.
+
+    Attributes
+    ----------
+    weights : dict of str to ndarray
+        Its own trainable arrays. An array in any other attribute is a constant.
+    buffers : dict of str to ndarray
+        Its own arrays that are saved and moved, but not trained.
+    children : dict of str to Layer
+        Layers under names of your choice, beside those in attributes.
+    training : bool
+        The mode that `train` and `eval` set.
+
+    See Also
+    --------
+    Sequential, Function, sparsearr.value_and_grad
+
+    Examples
+    --------
+    >>> class Gated(nn.Layer):
+    ...     def __init__(self, channels):
+    ...         super().__init__()
+    ...         self.gate = nn.Linear(channels, channels)
+    ...     def forward(self, x):
+    ...         return x * np.tanh(self.gate(x))
+    >>> y, pullback = Gated(2).vjp(np.float32([[1, 2]]))
+    >>> d_x, grads = pullback(np.ones_like(y))
+    >>> list(grads)
+    ['gate.weight', 'gate.bias']
     """
 
     def __init__(self) -> None:
@@ -35,77 +73,245 @@ class Layer:
         self.children: dict[str, Layer] = {}
         self.training = True
 
-    def __call__(self, x: Any, **options: Any) -> Any:
-        return self.vjp(x, **options)[0]
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        vjp, call = inspect.getattr_static(cls, "vjp"), vars(cls).get("__call__")
+        if inspect.isfunction(vjp) and vjp is not Layer.vjp and ("vjp" in vars(cls) or not _is_checked(vjp)):
+            cls.vjp = _own_vjp.checked(vjp)  # type: ignore[method-assign]
+        if inspect.isfunction(call):
+            cls.__call__ = _own_vjp.diverted(call)  # type: ignore[method-assign]
 
-    def vjp(self, x: Any, **options: Any) -> tuple[Any, Pullback]:
-        """The output, and the pullback to the gradients of `x` and of the parameters."""
-        raise TypeError(f"{type(self).__name__} must define vjp(x)")
+    def __setattr__(self, name: str, value: Any) -> None:
+        """What `forward` notes on a traced call's stand-in reaches the layer too, as plain values."""
+        super().__setattr__(name, value)
+        if "_original" in vars(self):
+            plain = map_leaves(released, value) if holds(value, (Traced, Layer)) else value
+            setattr(vars(self)["_original"], name, plain)
+
+    def __call__(self, x: Any, *others: Any, **options: Any) -> Any:
+        """The output alone. Outside a traced call, nothing is kept for a backward pass."""
+        if isinstance(x, Traced):
+            if id(self) in x.node.trace.layers and self.parameters():
+                raise TypeError(
+                    f"this {type(self).__name__} is being differentiated, but was reached through a closure "
+                    "or a global name, where its gradient would be lost; use the function's own argument (or "
+                    "self), or freeze it with sa.stop_gradient"
+                )
+            if x.node.dtype is None and not x.node.parents and self._has_own_forward():
+                x = x.value  # integers, whose gradient only a container's `vjp` asks for
+        if not self._has_own_vjp():
+            return self.forward(x, *others, **options)
+        if _own_vjp.is_traced(self, (x, *others), options):
+            return _own_vjp.traced_call(self, (x, *others), options)
+        return self._output(x, *others, **options)
+
+    def forward(self, x: Any, *others: Any, **options: Any) -> Any:
+        """Compute the output. A subclass defines this, and its users call the layer itself.
+
+        Parameters
+        ----------
+        x, *others : SparseTensor or ndarray
+            The inputs, which are traced where a gradient is being taken, as are the `weights`.
+        **options
+            Constants, such as `onto=`.
+        """
+        raise TypeError(f"{type(self).__name__} must define forward(x) or vjp(x)")
+
+    def vjp(self, x: Any, *others: Any, **options: Any) -> tuple[Any, Pullback]:
+        """Compute the output, and get the pullback to the gradients of the inputs and the parameters.
+
+        Parameters
+        ----------
+        x, *others : SparseTensor or ndarray
+            The inputs.
+        **options
+            Constants for `forward`.
+
+        Returns
+        -------
+        y : SparseTensor or ndarray
+            The output.
+        pullback : callable
+            `d_x, grads = pullback(d_y)`, where `grads` has the keys of `parameters()`. Further inputs have
+            their gradients after `d_x`. `wrt="parameters"` skips the inputs' and gives `None` for each, and
+            `wrt="x"` skips `grads` and gives `{}`.
+
+        See Also
+        --------
+        sparsearr.value_and_grad : The gradient of a whole loss.
+
+        Examples
+        --------
+        >>> y, pullback = nn.ReLU().vjp(np.float32([[-1, 2]]))
+        >>> pullback(np.ones_like(y))
+        (array([[0., 1.]], dtype=float32), {})
+        """
+        recording, x = Recording(), self._as_input(x)
+        whole = not self._has_own_forward() and not any(map(has_floats, leaves(x)))
+        inputs = [recording.watch(x, whole), *map(recording.watch, others)]
+        y, count = recording.run(recording.watch(self).forward, inputs, options), len(inputs)
+
+        def pullback(grad: Any = None, wrt: Collection[str] | None = None) -> tuple[Any, ...]:
+            for_x, for_parameters = _own_vjp.wanted(wrt)
+            chosen = [*range(count * for_x), *[count] * for_parameters]
+            *d_inputs, grads = recording.gradients(grad, chosen, strict=False)
+            return *d_inputs, grads or {}
+
+        return y, pullback
 
     def layers(self) -> dict[str, "Layer"]:
-        """This layer, named "", and all those within it by their dotted names, each before its children."""
-        if not hasattr(self, "children"):
-            raise TypeError(f"{type(self).__name__}.__init__ must call super().__init__()")
+        """This layer, named "", and all those within it by their dotted names, each before its children.
+
+        Examples
+        --------
+        >>> list(nn.Sequential(nn.ReLU(), head=nn.Linear(2, 1)).layers())
+        ['', '0', 'head']
+        """
         found: dict[str, Layer] = {"": self}
-        for name, child in self.children.items():
-            found |= {_dotted(name, inner): layer for inner, layer in child.layers().items()}
-        for name, value in vars(self).items():
-            for item in value if isinstance(value, list | tuple) else [value]:
-                if isinstance(item, Layer) and item not in found.values() and item.state():
-                    raise TypeError(
-                        f"{type(self).__name__}.{name} would be neither trained nor saved; put each layer in "
-                        "the dictionary self.children"
-                    )
+        for name, child in self._children().items():
+            found.update({f"{name}.{inner}" if inner else name: v for inner, v in child.layers().items()})
         return found
 
     def parameters(self) -> dict[str, Array]:
-        """The trainable arrays themselves, by dotted name."""
+        """The trainable arrays themselves, by dotted name. A shared layer's come once, by its first name.
+
+        Examples
+        --------
+        >>> list(nn.Sequential(head=nn.Linear(2, 1)).parameters())
+        ['head.weight', 'head.bias']
+        """
         return {name: arrays[key] for name, arrays, key in self._slots("weights")}
 
     def state(self) -> dict[str, Array]:
-        """The parameters, and buffers such as a batch norm's statistics."""
+        """The parameters and the buffers, like PyTorch's `state_dict`. They are the live arrays, not copies.
+
+        Examples
+        --------
+        >>> list(nn.BatchNorm(2).state())
+        ['weight', 'bias', 'mean', 'var']
+        """
         return {name: arrays[key] for name, arrays, key in self._slots("weights", "buffers")}
 
-    def set_state(self, state: Mapping[str, Any], *, partial: bool = False) -> Self:
+    def set_state(
+        self, state: Mapping[str, ArrayLike], *, partial: bool = False, skip: str | Collection[str] = ()
+    ) -> Self:
         """Copy values into the layer's own arrays, in place. After an error it is unchanged.
 
-        The names must be those of `state()`, or with `partial` some of them.
+        Parameters
+        ----------
+        state : dict of str to array_like
+            Arrays on any device, with the names and shapes of `state()`.
+        partial : bool
+            Whether names may be left out. Those arrays keep their values.
+        skip : str or collection of str
+            Dotted names of layers or arrays to leave alone, whatever `state` has or lacks for them.
+
+        Returns
+        -------
+        Layer
+            This layer.
+
+        Examples
+        --------
+        >>> nn.Linear(2, 1).set_state({"bias": [5]}, partial=True).weights["bias"]
+        array([5.], dtype=float32)
         """
         own = self.state()
+        if isinstance(state, Mapping):
+            own, state = _without(skip, own, state)
         require_names(state, own, "state", checks.flag(partial, "partial"))
         new = {}
         for name, value in state.items():
-            value = checks.array_on_any_device(value, name)
-            if value.shape != own[name].shape:
-                raise ValueError(f"{name} has shape {value.shape}, but the layer's has {own[name].shape}")
-            new[name] = converted(value, device_of(own[name]), own[name].dtype)
+            array = checks.array_on_any_device(value, name)
+            if array.shape != own[name].shape:
+                raise ValueError(
+                    f"{name} has shape {array.shape}, but the layer's has {own[name].shape}; to keep the "
+                    "layer's own, name it in skip="
+                )
+            new[name] = converted(array, device_of(own[name]), own[name].dtype)
             if not getattr(own[name].flags, "writeable", True):
                 raise ValueError(f"the layer's {name} is read-only; give the layer a copy of it")
-        for name, value in new.items():
-            with current(value):
-                own[name][...] = value
+        for name, array in new.items():
+            with current(array):
+                own[name][...] = array
         return self
 
-    def save(self, path: Any, metadata: Mapping[str, str] | None = None) -> None:
-        """Write `state()` as a safetensors file, whole or not at all, with any strings of your own."""
-        _storage.write(path, {name: converted(a, "cpu") for name, a in self.state().items()}, metadata)
+    def save(self, path: str | os.PathLike[str], metadata: Mapping[str, str] | None = None) -> None:
+        """Write `state()` as a safetensors checkpoint, whole or not at all. It needs the `[io]` extra.
 
-    def load(self, path: Any, *, partial: bool = False) -> Self:
-        """`set_state` from a safetensors file. With `partial`, arrays that it lacks keep their values."""
+        Parameters
+        ----------
+        path : str or path
+        metadata : dict of str to str, optional
+            Strings of your own, for the file's header.
+
+        Examples
+        --------
+        >>> nn.Linear(2, 1).save("head.safetensors", {"epoch": "3"})
+        """
+        self._report_skips()
+        _storage.write(path, self.state(), metadata)
+
+    def load(
+        self, path: str | os.PathLike[str], *, partial: bool = False, skip: str | Collection[str] = ()
+    ) -> Self:
+        """Read the state from a safetensors file, in any float type. After an error the layer is unchanged.
+
+        Parameters
+        ----------
+        path : str or path
+        partial : bool
+            Whether the file may lack arrays, which then keep their values.
+        skip : str or collection of str
+            Dotted names of layers or arrays to leave alone. `skip="head"` loads a pretrained trunk under a
+            new head, for fine-tuning.
+
+        Returns
+        -------
+        Layer
+            This layer.
+
+        Examples
+        --------
+        >>> nn.UNet(1, 5, (2, 2)).save("five_classes.safetensors")
+        >>> net = nn.UNet(1, 3, (2, 2)).load("five_classes.safetensors", skip="head")
+        """
         state = _storage.read(path)
         try:
-            return self.set_state(state, partial=partial)
+            return self.set_state(state, partial=partial, skip=skip)
         except ValueError as error:
             raise ValueError(f"{path} is not this layer's: {error}") from None
 
     def to(self, device: str) -> Self:
-        """Move the arrays to `"cpu"`, `"cuda"` or `"cuda:1"`. It changes this layer, and gives it back."""
+        """Move the arrays to a device. It changes this layer, and gives it back.
+
+        Parameters
+        ----------
+        device : str
+            `"cpu"`, `"cuda"`, or a numbered one such as `"cuda:1"`.
+
+        Examples
+        --------
+        >>> layer = nn.Linear(2, 1).to("cpu")
+        """
         own = self.state()
         moved = {name: converted(array, device) for name, array in own.items()}
+        self._report_skips()
         return self._replace({name: a for name, a in moved.items() if device_of(a) != device_of(own[name])})
 
-    def astype(self, dtype: Any) -> Self:
-        """Convert the float arrays to another float type. It changes this layer, and gives it back."""
+    def astype(self, dtype: DTypeLike) -> Self:
+        """Convert the float arrays to another float type. It changes this layer, and gives it back.
+
+        Parameters
+        ----------
+        dtype : dtype
+            float16, bfloat16, float32 or float64. Only the last two can be trained.
+
+        Examples
+        --------
+        >>> nn.Linear(2, 1).astype(np.float64).weights["bias"].dtype
+        dtype('float64')
+        """
         if (dtype := checks.dtype(dtype, "dtype")).name not in ("float16", "bfloat16", "float32", "float64"):
             raise TypeError(f"a layer's type must be a float type, not {dtype}")
         others = {name: a for name, a in self.state().items() if a.dtype != dtype}
@@ -113,14 +319,33 @@ class Layer:
         return self._replace({name: converted(others[name], dtype=dtype) for name in others.keys() - kept})
 
     def train(self, training: bool = True) -> Self:
-        """Use each batch's own statistics in the batch norms, and track them. A new layer does."""
+        """Set training mode: batch norms use and track each batch's statistics, and dropout drops.
+
+        Parameters
+        ----------
+        training : bool
+            The mode of this layer and all within. A new layer is in training.
+
+        Examples
+        --------
+        >>> nn.BatchNorm(2).eval().train().training
+        True
+        """
         training = checks.flag(training, "training")
         for layer in self.layers().values():
             layer.training = training
+        if not training:
+            self._report_skips()
         return self
 
     def eval(self) -> Self:
-        """Use the tracked statistics, for inference."""
+        """Set inference mode: batch norms use their tracked statistics, and dropout does nothing.
+
+        Examples
+        --------
+        >>> nn.BatchNorm(2).eval().training
+        False
+        """
         return self.train(False)
 
     @property
@@ -147,45 +372,118 @@ class Layer:
 
     def _scales(self) -> list[np.ndarray]:
         """The voxel sizes on the way, for each axis, relative to the input's. The last is the output's."""
-        # How a subclass combines its children is not known, but the product of their strides always serves.
+        # How a subclass combines its children is not known, but the product of their strides serves unless
+        # it applies one of them to that one's own output.
         stated = type(self).align is not Layer.align
-        stride = self.align if stated else math.prod(child.align for child in self.children.values())
+        stride = self.align if stated else math.prod(child.align for child in self._children().values())
         return [np.array([stride], object), np.ones(1, object)]
 
+    def _has_own_vjp(self) -> bool:
+        return type(self).vjp is not Layer.vjp
+
+    def _has_own_forward(self) -> bool:
+        """Whether its output and gradients come from a `forward` that a user wrote."""
+        return not (self._has_own_vjp() or type(self).forward.__module__.startswith(f"{__package__}."))
+
+    def _output(self, *inputs: Any, **options: Any) -> Any:
+        """The output of a layer with its own `vjp`."""
+        return self.vjp(*inputs, **options)[0]
+
+    def _as_input(self, x: Any) -> Any:
+        """An array in place of nested numbers or another framework's array."""
+        if isinstance(x, list | tuple) and all(isinstance(leaf, numbers.Real) for leaf in leaves(x)):
+            return checks.array(x, "x", backends.of(parameter=next(iter(self.parameters().values()), None)))
+        return checks.array_on_any_device(x, "x") if hasattr(x, "__dlpack__") else x
+
+    def _children(self) -> dict[str, "Layer"]:
+        """Those of `children`, and then the others in attributes.
+
+        Without a `forward` of its own, a layer counts only those with arrays, and none in a dictionary: the
+        names in saved files and in `map_tiles` folders depend on that.
+        """
+        if not hasattr(self, "children"):
+            raise TypeError(f"{type(self).__name__}.__init__ must call super().__init__()")
+        held = [(k, v) for k, v in vars(self).items() if k not in _NOT_CHILDREN and holds(v, Layer)]
+        if not held:
+            return self.children
+        found, every = dict(self.children), self._has_own_forward()
+        seen = {id(layer) for child in found.values() for layer in child.layers().values()}
+        for name, layer in (pair for key, value in held for pair in _layers_in(key, value, every)):
+            if id(layer) not in seen and (every or layer.state()):
+                if found.setdefault(name, layer) is not layer:
+                    raise ValueError(f"{type(self).__name__} has two layers named {name}; rename one")
+                seen.add(id(layer))
+        return found
+
     def _slots(self, *kinds: str) -> Iterator[tuple[str, dict[str, Array], str]]:
-        for path, layer in self.layers().items():
+        """Each array's name, dictionary and key. A shared layer comes once.
+
+        The exception is one that a hand-written pullback reaches by two names, and so gives two gradients.
+        """
+        layers, first = self.layers(), dict[int, str]()
+        for path, layer in layers.items():
+            if not (layer.weights or layer.buffers):
+                continue
+            if (earlier := first.setdefault(id(layer), path)) != path:
+                fork = max((p for p in layers if is_within(path, p) and is_within(earlier, p)), key=len)
+                if not layers[fork]._has_own_vjp():
+                    continue
             for arrays in (getattr(layer, kind) for kind in kinds):
-                yield from ((_dotted(path, key), arrays, key) for key in arrays)
+                yield from ((dotted(path, key), arrays, key) for key in arrays)
 
     def _replace(self, new: Mapping[str, Array]) -> Self:
         for name, arrays, key in self._slots("weights", "buffers"):
             arrays[key] = new.get(name, arrays[key])
         return self
 
+    def _copy_with(
+        self,
+        weight: Callable[[Any], Any],
+        originals: set[int] | None = None,
+        buffer: Callable[[Any], Any] | None = None,
+    ) -> Self:
+        """A stand-in with other weights; with `buffer`, a layer apart. `originals` gains the layers' ids."""
+        copies = _stand_ins.copies(self.layers().values(), Layer, weight, buffer)
+        if originals is not None:
+            originals.update(copies)
+        return copies[id(self)]
+
+    def _report_skips(self) -> None:
+        """Warn of updates that a GPU left out, which takes a wait to learn."""
+        for child in self._children().values():
+            child._report_skips()
+
     def _summary(self) -> str:
         return ""
 
     def __repr__(self) -> str:
-        lines = "".join(f"\n{name}: {child!r}" for name, child in self.children.items())
+        lines = "".join(f"\n{name}: {child!r}" for name, child in self._children().items())
         inside = lines.replace("\n", "\n    ") + "\n" if lines else self._summary()
         return f"{type(self).__name__}({inside})"
 
 
-def wanted(wrt: Collection[str] | None) -> tuple[bool, bool]:
-    """Whether a layer's pullback is asked for the gradient of `x`, and for those of the parameters."""
-    chosen = checks.wrt_names(wrt, ("x", "parameters"))
-    return "x" in chosen, "parameters" in chosen
+_NOT_CHILDREN = {"weights", "buffers", "children", "training", "_original", "_options"}
 
 
-def require_names(given: Any, own: Mapping[str, Array], what: str, partial: bool = False) -> None:
-    if not isinstance(given, Mapping):
-        raise TypeError(f"{what} must be a dictionary of arrays by name, not {type(given).__name__}")
-    missing = [] if partial else [name for name in own if name not in given]
-    for names, fault in ([name for name in given if name not in own], "has the unknown"), (missing, "lacks"):
-        if names:
-            more = f" and {len(names) - 3} more" if len(names) > 3 else ""
-            raise ValueError(f"{what} {fault} {', '.join(map(repr, names[:3]))}{more}")
+def _is_checked(vjp: Any) -> bool:
+    return hasattr(vjp, "_is_checked")
 
 
-def _dotted(outer: str, inner: str) -> str:
-    return f"{outer}.{inner}" if outer and inner else outer or inner
+def _layers_in(name: str, value: Any, dictionaries: bool) -> Iterator[tuple[str, Layer]]:
+    if isinstance(value, Layer):
+        yield name, value
+    elif isinstance(value, list | tuple) or (dictionaries and isinstance(value, dict)):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _layers_in(f"{name}.{key}", item, dictionaries)
+
+
+def _without(skip: Any, *states: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """The states without the arrays that `skip` names, or whose layers it names."""
+    skip = [skip] if isinstance(skip, str) else skip
+    if not isinstance(skip, list | tuple | set | frozenset) or not all(
+        isinstance(s, str) and s for s in skip
+    ):
+        raise TypeError(f"skip must be a layer's dotted name or a list of them, not {skip!r}")
+    if unknown := [s for s in skip if not any(is_within(name, s) for state in states for name in state)]:
+        raise ValueError(f"skip has the unknown {listed(unknown)}")
+    return [{k: v for k, v in state.items() if not any(is_within(k, s) for s in skip)} for state in states]

@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._core import checks
-from ._arrays import generator
+from .._interface.types import IntPerAxis
+from ._arrays import Seed, generator
 from ._containers import Concat, Hourglass, Residual, Sequential
 from ._layer import Layer
 from ._rowwise import BatchNorm, Linear, ReLU
@@ -15,25 +16,39 @@ _MAX_BLOCKS = 1000
 
 
 class ResidualBlock(Sequential):
-    """Two convolutions on the input's sites, each with a norm, added to the input and then activated.
+    """ResNet's basic block: two convolutions with norms, added to the input and then activated.
 
-        block = nn.ResidualBlock(16, 32)
+    Parameters
+    ----------
+    in_channels, out_channels : int
+        If they differ, the shortcut is a `Linear` and a norm.
+    kernel_size, ndim, tf32, seed
+        As for `Conv`.
+    norm, activation : callable
+        `norm(channels)` and `activation()` make those layers.
 
-    If the channels change, the shortcut is a `Linear` and a norm. `norm(channels)` and `activation()` make
-    those layers.
+    See Also
+    --------
+    Residual, UNet
+
+    Examples
+    --------
+    >>> x = sa.SparseTensor([[0, 0, 0], [0, 0, 1], [2, 2, 2]], np.float32([[1, 2], [3, 4], [5, 6]]))
+    >>> nn.ResidualBlock(2, 4)(x).features.shape
+    (3, 4)
     """
 
     def __init__(
         self,
         in_channels: int,
         out_channels: int,
-        kernel_size: Any = 3,
+        kernel_size: IntPerAxis = 3,
         *,
         ndim: int | None = None,
         norm: Callable[[int], Layer] = BatchNorm,
         activation: Callable[[], Layer] = ReLU,
         tf32: bool = False,
-        seed: Any = None,
+        seed: Seed = None,
     ) -> None:
         _require_makers(norm, activation)
         shared: dict[str, Any] = {"bias": False, "tf32": tf32, "seed": generator(seed)}
@@ -48,16 +63,31 @@ class ResidualBlock(Sequential):
 
 
 class UNet(Sequential):
-    """A U-Net that gives `out_channels` values, such as class logits, on each site of its input.
+    """A sparse U-Net for semantic segmentation, which gives values such as class logits on its input's sites.
 
-        logits = nn.UNet(4, 5, channels=(16, 32, 64))(x)
+    A level is `encode`, and on all but the coarsest `deeper` and `decode`. `deeper` steps down by a
+    convolution of size and stride 2, runs the next level, steps back up, and puts those channels after its
+    input's. A `Linear` `head` ends the network. `print(net)` shows the layers.
 
-    `channels` has the width of each level, finest first. A level is `encode`, and on all but the coarsest
-    `deeper` and `decode`. `deeper` steps down by a convolution of size and stride 2, runs the next level,
-    steps back up, and puts those channels after its input's. A `Linear` `head` ends the network.
+    Parameters
+    ----------
+    in_channels, out_channels : int
+    channels : sequence of int
+        The width of each level, finest first: up to 33 levels.
+    blocks, decoder_blocks : int or sequence of int
+        How many blocks, up to 1,000, each `encode` and each `decode` has.
+    residual : bool
+        Whether a block is a `ResidualBlock`, and not a convolution, a norm and an activation.
+    kernel_size, ndim, tf32, seed
+        As for `Conv`, except that the seed is 0 by default.
+    norm, activation : callable
+        `norm(channels)` and `activation()` make those layers.
 
-    `encode` has `blocks` blocks and `decode` has `decoder_blocks`: one number, or one for each such level. A
-    block is a convolution, `norm(channels)` and `activation()`, or with `residual` a `ResidualBlock`.
+    Examples
+    --------
+    >>> x = sa.SparseTensor([[0, 0, 0], [0, 0, 1], [2, 2, 2]], np.float32([[1, 2], [3, 4], [5, 6]]))
+    >>> nn.UNet(2, 5, channels=(4, 8))(x).features.shape
+    (3, 5)
     """
 
     def __init__(
@@ -69,12 +99,12 @@ class UNet(Sequential):
         blocks: int | Sequence[int] = 2,
         decoder_blocks: int | Sequence[int] = 1,
         residual: bool = False,
-        kernel_size: Any = 3,
+        kernel_size: IntPerAxis = 3,
         ndim: int = 3,
         norm: Callable[[int], Layer] = BatchNorm,
         activation: Callable[[], Layer] = ReLU,
         tf32: bool = False,
-        seed: Any = 0,
+        seed: Seed = 0,
     ) -> None:
         if not 1 <= (checks.length(channels) or 0) <= _MAX_LEVELS:
             raise ValueError(

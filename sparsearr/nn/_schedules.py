@@ -11,9 +11,28 @@ Schedule = Callable[[int], float]
 
 
 def cosine_decay(peak: float, steps: int, *, warmup: int = 0, final: float = 0.0) -> Schedule:
-    """A rate that rises evenly to `peak` over `warmup` steps, and falls on a cosine to `final` at `steps`.
+    """A learning-rate schedule with a linear warm-up and then cosine annealing.
 
-    optimizer = nn.AdamW(net, nn.cosine_decay(1e-3, 1000, warmup=50))
+    Parameters
+    ----------
+    peak : float
+        The highest rate.
+    steps : int
+        When it reaches `final`, and stays there.
+    warmup : int
+        For how many steps it rises to `peak`.
+    final : float
+
+    Returns
+    -------
+    callable
+        From the number of steps already taken to the rate. Pass it as an optimiser's `lr`.
+
+    Examples
+    --------
+    >>> schedule = nn.cosine_decay(1.0, 10, warmup=2)
+    >>> [round(schedule(step), 2) for step in (0, 2, 6, 10)]
+    [0.5, 1.0, 0.5, 0.0]
     """
     steps, peak = checks.integer(steps, "steps", 1), checks.real(peak, "peak", 0)
     warmup = checks.integer(warmup, "warmup", 0, steps - 1)
@@ -21,9 +40,27 @@ def cosine_decay(peak: float, steps: int, *, warmup: int = 0, final: float = 0.0
 
 
 def one_cycle(peak: float, steps: int, *, rise: float = 0.3) -> Schedule:
-    """A rate that rises from `peak / 25` for `rise` of the steps, and falls almost to 0, both on cosines.
+    """The one-cycle learning-rate schedule: up from `peak / 25`, and down almost to 0, both on cosines.
 
-    optimizer = nn.AdamW(net, nn.one_cycle(1e-2, 1000))
+    Parameters
+    ----------
+    peak : float
+        The highest rate.
+    steps : int
+        The length of the run. The last rate is `peak / 250,000`.
+    rise : float
+        The share of the steps for which it rises.
+
+    Returns
+    -------
+    callable
+        From the number of steps already taken to the rate. Pass it as an optimiser's `lr`.
+
+    Examples
+    --------
+    >>> schedule = nn.one_cycle(1.0, 10)
+    >>> [round(schedule(step), 2) for step in (0, 2, 9)]
+    [0.04, 1.0, 0.0]
     """
     steps, peak = checks.integer(steps, "steps", 1), checks.real(peak, "peak", 0)
     return functools.partial(_cycle, peak, max(0.0, checks.fraction(rise, "rise") * steps - 1), steps - 1)

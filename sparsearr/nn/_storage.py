@@ -1,11 +1,11 @@
-"""A layer's arrays in a safetensors file."""
+"""A layer's or an optimiser's arrays in a safetensors file."""
 
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from .._core import extras
+from .._core import checks, extras
 from .._io import atomic
 
 _TYPES = {"BOOL": "?"} | {
@@ -20,7 +20,8 @@ def write(path: Any, state: Mapping[str, np.ndarray], metadata: Mapping[str, str
         isinstance(s, str) for kv in metadata.items() for s in kv
     ):
         raise TypeError(f"metadata must be a dictionary of strings, not {metadata!r}")
-    arrays = {name: a.astype(np.float32) if a.dtype.name == "bfloat16" else a for name, a in state.items()}
+    arrays = {name: checks.host_copy(array, name) for name, array in state.items()}
+    arrays = {name: a.astype(np.float32) if a.dtype.name == "bfloat16" else a for name, a in arrays.items()}
     data = extras.import_extra("safetensors.numpy", "io").save(arrays, dict(metadata) or None)
     with atomic.replacing(path) as file:
         file.write(data)

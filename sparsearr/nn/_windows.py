@@ -2,14 +2,15 @@
 
 import math
 from fractions import Fraction
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 import sparsearr as sa
 
 from .._core import checks
-from ._arrays import normal
+from .._interface.types import ArrayLike, IntPerAxis
+from ._arrays import Seed, normal
 from ._function import Function
 from ._layer import Margin
 
@@ -55,6 +56,18 @@ class _Windowed(Function):
         return [self._window.scale()]
 
 
+def _first_weights(
+    channels: tuple[int, int], size: tuple[int, ...], reaching: float, groups: int, bias: bool, seed: Seed
+) -> dict[str, np.ndarray]:
+    """He's initialisation, for a kernel of this size of which `reaching` taps add to each output."""
+    inputs, outputs = (checks.integer(n, "the number of channels", 1) for n in channels)
+    groups = checks.integer(groups, "groups", 1)
+    if inputs % groups or outputs % groups:
+        raise ValueError(f"groups, {groups}, must divide both {inputs} and {outputs} channels")
+    weight = normal(seed, (*size, inputs // groups, outputs), 2 * groups / (reaching * inputs))
+    return {"weight": weight} | ({"bias": np.zeros(outputs, np.float32)} if checks.flag(bias, "bias") else {})
+
+
 class _Convolution(_Windowed):
     def __init__(
         self,
@@ -65,13 +78,10 @@ class _Convolution(_Windowed):
         groups: int,
         bias: bool,
         tf32: bool,
-        seed: Any,
+        seed: Seed,
         **geometry: Any,
     ) -> None:
-        inputs, outputs = (checks.integer(n, "the number of channels", 1) for n in channels)
-        groups, listed = checks.integer(groups, "groups", 1), geometry["taps"] is not None
-        if inputs % groups or outputs % groups:
-            raise ValueError(f"groups, {groups}, must divide both {inputs} and {outputs} channels")
+        listed = geometry["taps"] is not None
         kernel_size = 3 if kernel_size is None and not listed else kernel_size
         if ndim is None:
             ndim = checks.axes(checks.length(kernel_size) or 3, "kernel_size")
@@ -79,43 +89,63 @@ class _Convolution(_Windowed):
         taps = len(window.taps)
         size = (taps,) if listed else checks.per_axis(kernel_size, "kernel_size", ndim, 1)
         reaching = max(1, taps / math.prod(window.stride.tolist())) if transposed else taps
-        weights = {
-            "weight": normal(seed, (*size, inputs // groups, outputs), 2 * groups / (reaching * inputs))
-        }
-        if checks.flag(bias, "bias"):
-            weights["bias"] = np.zeros(outputs, np.float32)
+        weights = _first_weights(channels, size, reaching, groups, bias, seed)
         function = sa.conv_transpose if transposed else sa.conv
         geometry["taps"] = window.taps if listed else None
-        super().__init__(function, weights, groups=groups, tf32=checks.flag(tf32, "tf32"), **geometry)
+        super().__init__(function, weights, groups=int(groups), tf32=checks.flag(tf32, "tf32"), **geometry)
 
 
 class Conv(_Convolution):
-    """`sa.conv` as a layer. By default the kernel is 3 wide, on 3 axes or as many as `kernel_size` lists.
+    """Sparse convolution: submanifold at stride 1, and otherwise strided or expanding.
 
-        coarse = nn.Conv(16, 32, 2, stride=2)(x)
+    `layer(x, onto=...)` chooses the output sites.
 
-    The weight starts normal, with variance 2 over the number of inputs in a full window. `layer(x, onto=...)`
-    gives the output sites.
+    Parameters
+    ----------
+    in_channels, out_channels : int
+        The weight starts normal, with variance 2 over the number of inputs that add to one output.
+    kernel_size : int or sequence of int, optional
+        3 by default.
+    ndim : int, optional
+        The number of spatial axes: 3, or as many as `kernel_size` or `taps` has.
+    stride, padding, dilation, groups, taps, expand
+        As in `sa.conv`.
+    bias : bool
+        Whether it has a bias, which starts at 0.
+    tf32 : bool
+        Whether a GPU may round float32 operands to TF32, as in `sa.conv`.
+    seed : int or numpy.random.Generator, optional
+        For the first weights. Without one, it takes the next of a fixed series.
+
+    See Also
+    --------
+    sparsearr.conv
+
+    Examples
+    --------
+    >>> x = sa.SparseTensor([[0, 0, 0], [0, 0, 1], [2, 2, 2]], np.float32([[1, 2], [3, 4], [5, 6]]))
+    >>> nn.Conv(2, 16, 2, stride=2)(x).features.shape
+    (2, 16)
     """
 
     def __init__(
         self,
         in_channels: int,
         out_channels: int,
-        kernel_size: Any = None,
+        kernel_size: IntPerAxis | None = None,
         *,
         ndim: int | None = None,
-        stride: Any = 1,
-        padding: Any = None,
-        dilation: Any = 1,
+        stride: IntPerAxis = 1,
+        padding: IntPerAxis | None = None,
+        dilation: IntPerAxis = 1,
         groups: int = 1,
-        taps: Any = None,
+        taps: ArrayLike | None = None,
         expand: bool = False,
         bias: bool = True,
         tf32: bool = False,
-        seed: Any = None,
+        seed: Seed = None,
     ) -> None:
-        geometry = {
+        geometry: dict[str, Any] = {
             "stride": stride,
             "padding": padding,
             "dilation": dilation,
@@ -127,33 +157,108 @@ class Conv(_Convolution):
 
 
 class ConvTranspose(_Convolution):
-    """`sa.conv_transpose` as a layer, with defaults as for `Conv`.
-
-        y = nn.ConvTranspose(32, 16, 2, stride=2)(coarse, onto=x)
+    """Transposed sparse convolution, for upsampling: generative, or inverse when it is given sites.
 
     Its output is on every site reached, unless it ends an `Hourglass` or is called with `onto=`.
+
+    Parameters
+    ----------
+    in_channels, out_channels : int
+        The weight starts normal, with variance 2 over the number of inputs that add to one output.
+    kernel_size : int or sequence of int, optional
+        3 by default.
+    ndim : int, optional
+        The number of spatial axes: 3, or as many as `kernel_size` or `taps` has.
+    stride, padding, dilation, groups, taps, output_padding
+        As in `sa.conv_transpose`.
+    bias : bool
+        Whether it has a bias, which starts at 0.
+    tf32 : bool
+        Whether a GPU may round float32 operands to TF32, as in `sa.conv`.
+    seed : int or numpy.random.Generator, optional
+        For the first weights. Without one, it takes the next of a fixed series.
+
+    See Also
+    --------
+    sparsearr.conv_transpose
+
+    Examples
+    --------
+    >>> x = sa.SparseTensor([[0, 0, 0], [0, 0, 1], [2, 2, 2]], np.float32([[1, 2], [3, 4], [5, 6]]))
+    >>> nn.ConvTranspose(2, 4, 2, stride=2)(x).features.shape
+    (24, 4)
     """
 
     def __init__(
         self,
         in_channels: int,
         out_channels: int,
-        kernel_size: Any = None,
+        kernel_size: IntPerAxis | None = None,
         *,
         ndim: int | None = None,
-        stride: Any = 1,
-        padding: Any = None,
-        dilation: Any = 1,
+        stride: IntPerAxis = 1,
+        padding: IntPerAxis | None = None,
+        dilation: IntPerAxis = 1,
         groups: int = 1,
-        taps: Any = None,
-        output_padding: Any = 0,
+        taps: ArrayLike | None = None,
+        output_padding: IntPerAxis = 0,
         bias: bool = True,
         tf32: bool = False,
-        seed: Any = None,
+        seed: Seed = None,
     ) -> None:
-        geometry = {"stride": stride, "padding": padding, "dilation": dilation, "taps": taps}
+        geometry: dict[str, Any] = {"stride": stride, "padding": padding, "dilation": dilation, "taps": taps}
         geometry["output_padding"], channels = output_padding, (in_channels, out_channels)
         super().__init__(True, channels, kernel_size, ndim, groups, bias, tf32, seed, **geometry)
+
+
+class DenseConv(Function):
+    """Dense convolution on a `(B, *size, C)` array, as `todense` gives it, such as a bird's-eye view.
+
+    Parameters
+    ----------
+    in_channels, out_channels : int
+        The weight starts normal, with variance 2 over the number of inputs that add to one output.
+    kernel_size : int or sequence of int
+    ndim : int, optional
+        The number of spatial axes, from 1 to 3. It is 3, or as many as `kernel_size` has.
+    stride, padding, dilation, groups
+        As in `sa.dense.conv`. The default padding gives an output of `ceil(size / stride)`.
+    bias : bool
+        Whether it has a bias, which starts at 0.
+    seed : int or numpy.random.Generator, optional
+        For the first weights. Without one, it takes the next of a fixed series.
+
+    See Also
+    --------
+    sparsearr.dense.conv
+
+    Examples
+    --------
+    >>> nn.DenseConv(2, 8, (3, 3), stride=2)(np.ones((1, 6, 6, 2), np.float32)).shape
+    (1, 3, 3, 8)
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: IntPerAxis = 3,
+        *,
+        ndim: int | None = None,
+        stride: IntPerAxis = 1,
+        padding: IntPerAxis | Literal["SAME", "VALID"] = "SAME",
+        dilation: IntPerAxis = 1,
+        groups: int = 1,
+        bias: bool = True,
+        seed: Seed = None,
+    ) -> None:
+        ndim = checks.integer(checks.length(kernel_size) or 3 if ndim is None else ndim, "ndim", 1, 3)
+        size = checks.per_axis(kernel_size, "kernel_size", ndim, 1)
+        weights = _first_weights((in_channels, out_channels), size, math.prod(size), groups, bias, seed)
+        options: dict[str, Any] = {"stride": stride, "padding": padding, "dilation": dilation}
+        for name in "stride", "dilation":
+            checks.per_axis(options[name], name, ndim, 1)
+        super().__init__(sa.dense.conv, weights, groups=groups, channels_last=True, **options)
 
 
 class _Pool(_Windowed):
@@ -161,68 +266,141 @@ class _Pool(_Windowed):
 
     def __init__(
         self,
-        kernel_size: Any = None,
+        kernel_size: IntPerAxis | None = None,
         *,
-        stride: Any = None,
-        padding: Any = None,
-        dilation: Any = 1,
-        taps: Any = None,
+        stride: IntPerAxis | None = None,
+        padding: IntPerAxis | None = None,
+        dilation: IntPerAxis = 1,
+        taps: ArrayLike | None = None,
         expand: bool = False,
     ) -> None:
         transposed = self._name == "unpool"
         if stride is None:
             stride = 1 if kernel_size is None else kernel_size
-        geometry = {"stride": stride, "padding": padding, "dilation": dilation, "taps": taps}
+        geometry: dict[str, Any] = {"stride": stride, "padding": padding, "dilation": dilation, "taps": taps}
         geometry |= {} if transposed else {"expand": expand}
         self._window = _Window(None, transposed, kernel_size, **geometry)
         super().__init__(getattr(sa, self._name), kernel_size=kernel_size, **geometry)
 
 
 class MaxPool(_Pool):
-    """`sa.max_pool` as a layer: `coarse = nn.MaxPool(2)(x)`."""
+    """Max pooling over the sites that are present in each window.
+
+    Parameters
+    ----------
+    kernel_size, stride, padding, dilation, taps, expand
+        As in `sa.max_pool`. The stride is `kernel_size` by default.
+
+    See Also
+    --------
+    sparsearr.max_pool
+
+    Examples
+    --------
+    >>> x = sa.SparseTensor([[0, 0, 0], [0, 0, 1], [2, 2, 2]], np.float32([[1, 2], [3, 4], [5, 6]]))
+    >>> nn.MaxPool(2)(x).features.tolist()
+    [[3.0, 4.0], [5.0, 6.0]]
+    """
 
     _name = "max_pool"
 
 
 class AvgPool(_Pool):
-    """`sa.avg_pool` as a layer: `coarse = nn.AvgPool(2)(x)`."""
+    """Average pooling over the sites that are present in each window.
+
+    Parameters
+    ----------
+    kernel_size, stride, padding, dilation, taps, expand
+        As in `sa.avg_pool`. The stride is `kernel_size` by default.
+
+    See Also
+    --------
+    sparsearr.avg_pool
+
+    Examples
+    --------
+    >>> x = sa.SparseTensor([[0, 0, 0], [0, 0, 1], [2, 2, 2]], np.float32([[1, 2], [3, 4], [5, 6]]))
+    >>> nn.AvgPool(2)(x).features.tolist()
+    [[2.0, 3.0], [5.0, 6.0]]
+    """
 
     _name = "avg_pool"
 
 
 class SumPool(_Pool):
-    """`sa.sum_pool` as a layer: `coarse = nn.SumPool(2)(x)`."""
+    """Sum pooling over the sites that are present in each window.
+
+    Parameters
+    ----------
+    kernel_size, stride, padding, dilation, taps, expand
+        As in `sa.sum_pool`. The stride is `kernel_size` by default.
+
+    See Also
+    --------
+    sparsearr.sum_pool
+
+    Examples
+    --------
+    >>> x = sa.SparseTensor([[0, 0, 0], [0, 0, 1], [2, 2, 2]], np.float32([[1, 2], [3, 4], [5, 6]]))
+    >>> nn.SumPool(2)(x).features.tolist()
+    [[4.0, 6.0], [5.0, 6.0]]
+    """
 
     _name = "sum_pool"
 
 
 class Unpool(_Pool):
-    """`sa.unpool` as a layer. Its output sites are chosen as for `ConvTranspose`.
+    """Upsampling that copies each row to its window. The output sites are chosen as for `ConvTranspose`.
 
-    y = nn.Unpool(2)(coarse, onto=x)
+    Parameters
+    ----------
+    kernel_size, stride, padding, dilation, taps
+        As in `sa.unpool`. The stride is `kernel_size` by default.
+
+    See Also
+    --------
+    sparsearr.unpool
+
+    Examples
+    --------
+    >>> x = sa.SparseTensor([[0, 0, 0], [0, 0, 1], [2, 2, 2]], np.float32([[1, 2], [3, 4], [5, 6]]))
+    >>> len(nn.Unpool(2)(x))
+    24
     """
 
     _name = "unpool"
 
     def __init__(
         self,
-        kernel_size: Any = None,
+        kernel_size: IntPerAxis | None = None,
         *,
-        stride: Any = None,
-        padding: Any = None,
-        dilation: Any = 1,
-        taps: Any = None,
+        stride: IntPerAxis | None = None,
+        padding: IntPerAxis | None = None,
+        dilation: IntPerAxis = 1,
+        taps: ArrayLike | None = None,
     ) -> None:
         super().__init__(kernel_size, stride=stride, padding=padding, dilation=dilation, taps=taps)
 
 
 class GlobalPool(Function):
-    """`sa.global_pool` as a layer. Its output is a plain `(batch_size, C)` array.
+    """Global pooling of each batch entry, to a plain `(batch_size, C)` array.
 
-    summary = nn.GlobalPool("max")(x)
+    Parameters
+    ----------
+    mode : {"mean", "sum", "max"}
+
+    See Also
+    --------
+    sparsearr.global_pool
+
+    Examples
+    --------
+    >>> x = sa.SparseTensor([[0, 0, 0], [0, 0, 1], [2, 2, 2]], np.float32([[1, 2], [3, 4], [5, 6]]))
+    >>> nn.GlobalPool("max")(x).tolist()
+    [[5.0, 6.0]]
     """
 
-    def __init__(self, mode: str = "mean") -> None:
+    def __init__(self, mode: Literal["sum", "mean", "max"] = "mean") -> None:
         super().__init__(sa.global_pool, mode=checks.choice(mode, "mode", ("sum", "mean", "max")))
 
     def _needs(self, margin: Margin) -> Margin:

@@ -5,12 +5,14 @@ from __future__ import annotations
 import math
 
 from .._autodiff.rules import Backward, differentiable
+from .._autodiff.traced import rule_for
 from .._core import backends, checks, frames, internal
 from .._core.dense import densify
 from .._core.tensor import SparseTensor, tensor
 from .._interface.types import Array, ArrayLike
 
 
+@rule_for(SparseTensor.todense)
 @differentiable("x")
 def todense(x: SparseTensor, channels_first: bool = False, *, fill: float = 0) -> tuple[Array, Backward]:
     """Convert a sparse tensor to a dense array.

@@ -82,6 +82,32 @@ def test_the_packages_calls_pass_a_dry_run(cupy):
     real.RawModule(code=sources.text("arrays.cu"), options=OPTIONS, name_expressions=["list_flagged"])
 
 
+def test_the_calls_of_a_traced_training_step_pass_a_dry_run(cupy):
+    def loss(net, x):
+        h = net(x)[:, ::-1][[0, 0, 1]].reshape(3, 2, 2)
+        h = np.cumsum(np.where(h > 0, h @ h[0], 0.5), axis=1).T.clip(-1, 1)
+        return h.max() + np.prod(h[0]) + np.linalg.norm(np.sort(h)) + np.var(h)
+
+    net = sa.nn.Sequential(sa.nn.BatchNorm(4), sa.nn.Dropout()).to(Emulated.label)
+    optimizer, x = sa.nn.AdamW(net), Emulated().put(np.eye(4, dtype=np.float32))
+    with emulator.counting() as seen:
+        for _ in range(2):
+            optimizer.step(sa.nn.clip_grad_norm(sa.value_and_grad(loss)(net, x)[1], 1.0)[0])
+    assert {"where", "sum", "cumsum", "broadcast_to"} <= {call[0] for call in seen.calls}
+    for call in seen.calls:
+        dry_run(*call)
+
+
+def test_cupy_leaves_traced_operands_to_the_tracer(cupy):
+    def refusals(traced):
+        a = to_real(cupy.arange(3, dtype=np.float32))
+        assert a.__array_ufunc__(np.add, "__call__", a, traced) is NotImplemented
+        types = real.ndarray, type(traced)
+        assert a.__array_function__(np.where, types, (a, traced, 0), {}) is NotImplemented
+
+    sa.vjp(refusals, np.ones(3))
+
+
 def test_the_stand_ins_ufuncs_take_only_documented_keywords(cupy):
     # A real ufunc asks for the device before it reads its keywords, so a dry run would pass any.
     keywords = set(inspect.signature(cupy.add).parameters) - {"operands"}
@@ -130,8 +156,8 @@ def test_the_stand_in_has_no_keyword_that_cupy_lacks(cupy):
         "from_dlpack": ((x,), {}),
         "copyto": ((), {"dst": x, "src": x, "casting": "unsafe"}),
         "broadcast_to": ((x, (2, 6)), {}),
-        "cumsum": ((), {"a": x, "dtype": f8}),
-        "argsort": ((), {"a": x, "kind": "stable"}),
+        "cumsum": ((), {"a": x, "axis": 0, "dtype": f8}),
+        "argsort": ((), {"a": x, "axis": 0, "kind": "stable"}),
         "ndarray.__getitem__": ((m, (..., None, slice(None, None, -2))), {}),
         "ndarray.reshape": ((x, -1, 2), {}),
         "ndarray.ravel": ((m,), {}),

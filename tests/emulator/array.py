@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sparsearr.cuda.runtime import gpu
+
 from .state import Device, Fault, count, current, recorded
 
 POISON = 0x7F
@@ -159,6 +161,12 @@ class ndarray:
         if how != "__call__" or any(_defers(value) for value in operands):
             return NotImplemented
         return ufunc(function.__name__)(*operands, **options)
+
+    def __array_function__(self, function, types, args, options):
+        """CuPy's function of the same name. Without one, NumPy's own code meets the refusals above."""
+        if any(kind not in (ndarray, np.ndarray) for kind in types):
+            return NotImplemented
+        return getattr(gpu.cupy(), function.__name__, function._implementation)(*args, **options)
 
     def __dlpack_device__(self):
         return 2, self._memory.device

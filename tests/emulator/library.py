@@ -59,14 +59,14 @@ def broadcast_to(a, shape, /):
     return ndarray(np.broadcast_to(_array(a)._values, shape), a._memory)
 
 
-def cumsum(a, *, dtype=None):
-    return routine("cumsum", np.cumsum, _array(a), dtype=dtype)
+def cumsum(a, *, axis=None, dtype=None):
+    return routine("cumsum", np.cumsum, _array(a), axis=axis, dtype=dtype)
 
 
-def argsort(a, *, kind=None):
+def argsort(a, *, axis=-1, kind=None):
     if kind not in (None, "stable"):
         raise ValueError("kind can only be None or 'stable'")
-    return routine("argsort", np.argsort, _array(a), kind="stable")
+    return routine("argsort", np.argsort, _array(a), axis=axis, kind="stable")
 
 
 FUNCTIONS = empty, zeros, arange, asarray, asnumpy, from_dlpack, copyto, broadcast_to, cumsum, argsort
@@ -87,8 +87,9 @@ def _routine(name, *keywords):
 
 
 ROUTINES = {
-    **dict.fromkeys(["sum", "mean"], ("axis", "dtype", "keepdims")),
-    **dict.fromkeys(["min", "max", "any", "all"], ("axis", "keepdims")),
+    **dict.fromkeys(["sum", "mean", "prod"], ("axis", "dtype", "keepdims")),
+    **dict.fromkeys(["min", "max", "any", "all", "argmin", "argmax"], ("axis", "keepdims")),
+    **dict.fromkeys(["zeros_like", "ones_like"], ("dtype",)),
     "where": (),
     "clip": (),
     "isclose": ("rtol", "atol", "equal_nan"),

@@ -210,7 +210,9 @@ def test_a_layer_of_ones_own():
         (lambda: nn.MaxPool(), "kernel_size"),
         (lambda: nn.Sequential(), "at least one"),
         (lambda: nn.Sequential(sa.relu), "Function"),
-        (lambda: nn.Sequential(*[nn.Linear(2, 2)] * 2), "0 and 1 are one layer"),
+        (lambda: nn.Dropout(1), "below 1"),
+        (lambda: nn.DenseConv(1, 1, ndim=4), "ndim"),
+        (lambda: nn.Layer()(np.ones(1)), "must define forward"),
         (lambda: nn.Hourglass(nn.MaxPool(2), nn.Sequential(nn.Unpool(2), nn.ReLU())), "onto=.* not ReLU"),
         (lambda: nn.Hourglass(nn.MaxPool(2), nn.Hourglass(nn.Conv(1, 1))), "not Hourglass"),
         (lambda: nn.Function(np.sqrt), "no .vjp"),
@@ -233,13 +235,13 @@ def test_mistakes(make, message):
 
 
 @pytest.mark.parametrize("kept", [nn.Linear(1, 1), [nn.ReLU(), nn.Linear(1, 1)]])
-def test_a_layer_outside_children_is_not_overlooked(kept):
+def test_a_layer_with_its_own_vjp_counts_attributes_that_hold_arrays(kept):
     layer = Own()
     layer.alias, layer.relu = layer.children["inner"], nn.ReLU()
     assert (layer.parameters(), layer.align) == ({}, 2)
     layer.head = kept
-    with pytest.raises(TypeError, match=r"Own\.head would be neither trained nor saved"):
-        layer.parameters()
+    head = "head.1" if isinstance(kept, list) else "head"
+    assert list(layer.layers()) == ["", "inner", "inner.0", "inner.1", head]
 
 
 def test_parameters_stay_the_same_arrays():

@@ -18,7 +18,7 @@ class Probe(nn.Layer):
     def __init__(self, layer: nn.Layer, clock: Callable[[], float]) -> None:
         super().__init__()
         self.layer, self.weights, self.buffers, self._clock = layer, layer.weights, layer.buffers, clock
-        self.forward = self.backward = 0.0
+        self.forward_seconds = self.backward_seconds = 0.0
 
     def layers(self) -> dict[str, nn.Layer]:
         """It stands in its layer's place, with the same arrays."""
@@ -27,12 +27,12 @@ class Probe(nn.Layer):
     def vjp(self, x: Any, **options: Any) -> tuple[Any, Any]:
         start = self._clock()
         y, pullback = self.layer.vjp(x, **options)
-        self.forward, self.before, self.after = self._clock() - start, x.grid, y.grid
+        self.forward_seconds, self.before, self.after = self._clock() - start, x.grid, y.grid
 
         def timed(grad: Any, **chosen: Any) -> Any:
             start = self._clock()
             gradients = pullback(grad, **chosen)
-            self.backward = self._clock() - start
+            self.backward_seconds = self._clock() - start
             return gradients
 
         return y, timed

@@ -125,12 +125,14 @@ def _stages(probes: list[Probe]) -> list[_Line]:
             level += step
             inputs, outputs = probe.weights["weight"].shape[-2:]
             name = f"{level}  {('up', 'conv', 'down')[1 + step]} {inputs} to {outputs}"
-            lines.append(_Line(name, len(probe.after), probe.flops, probe.forward, probe.backward))
+            lines.append(
+                _Line(name, len(probe.after), probe.flops, probe.forward_seconds, probe.backward_seconds)
+            )
         else:
             line = lines[-1]
             lines[-1] = line._replace(
                 name=line.name + (", ReLU" if isinstance(probe.layer, nn.ReLU) else ", norm"),
-                forward=line.forward + probe.forward,
-                backward=line.backward + probe.backward,
+                forward=line.forward + probe.forward_seconds,
+                backward=line.backward + probe.backward_seconds,
             )
     return lines

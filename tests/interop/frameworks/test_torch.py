@@ -175,7 +175,7 @@ def test_refusals(kmap):
     for bad in x.detach().to_sparse(), x.to("meta"), x.to(torch.complex128):
         with pytest.raises(TypeError, match="must be real, dense, and on the CPU or CUDA"):
             conv(kmap, bad, w)
-    for bad, message in (np.sin, "has no .vjp"), (sa.nn.Linear(2, 2), "parameters"):
+    for bad, message in ("sin", "must be a function"), (sa.nn.Linear(2, 2), "parameters"):
         with pytest.raises(TypeError, match=message):
             wrap(bad)
     with forward_ad.dual_level(), pytest.raises(TypeError, match="only reverse mode"):

@@ -58,15 +58,34 @@ def _load(on: Inputs) -> Call:
     return _method(lambda: _linear(on), "load", path)
 
 
-def _step(kind: Any) -> Sample:
-    return lambda on: _method(lambda: kind(_linear(on), 0.1), "step", _linear(on).state())
+def _optimizer(name: str) -> dict[str, Sample]:
+    def new(on: Inputs) -> Any:
+        return getattr(nn, name)(_linear(on), 0.1)
+
+    def stepped(on: Inputs) -> Any:
+        (optimizer := new(on)).step(_linear(on).state())
+        return optimizer
+
+    def load(on: Inputs) -> Call:
+        stepped(on).save(path := on.folder / "optimizer.safetensors")
+        return _method(lambda: new(on), "load", path)
+
+    return {
+        f"nn.{name}": lambda on: call(getattr(nn, name), _linear(on), 0.1),
+        f"nn.{name}.step": lambda on: _method(lambda: new(on), "step", _linear(on).state()),
+        f"nn.{name}.set_state": lambda on: _method(lambda: new(on), "set_state", stepped(on).state()),
+        f"nn.{name}.save": lambda on: call(stepped(on).save, on.folder / "saved.safetensors", {"epoch": "1"}),
+        f"nn.{name}.load": load,
+    }
 
 
 def _train(x: sa.SparseTensor, grad: Array) -> dict[str, Any]:
     """Adam's `eps` is large, so that it does not magnify the rounding of a small gradient."""
-    model = nn.Sequential(nn.Linear(8, 8, bias=False, seed=0), nn.BatchNorm(8), nn.GELU()).to(x.device)
+    model = nn.Sequential(
+        nn.Linear(8, 8, bias=False, seed=0), nn.BatchNorm(8), nn.GELU(), nn.Dropout(seed=0)
+    ).to(x.device)
     for optimizer in nn.SGD(model, 1e-3, momentum=0.9), nn.AdamW(model, 0.1, eps=1.0):
-        optimizer.step(model.vjp(x)[1](grad)[1])
+        optimizer.step(nn.clip_grad_norm(model.vjp(x)[1](grad)[1], 10.0)[0])
     return {"state": model.state(), "inference": model.eval()(x)}
 
 
@@ -75,6 +94,8 @@ _LAYERS: dict[str, Sample] = {
     "nn.LeakyReLU": _new(nn.LeakyReLU),
     "nn.ELU": _new(nn.ELU),
     "nn.GELU": _new(nn.GELU),
+    "nn.Dropout": _new(nn.Dropout, 0.5, seed=0),
+    "nn.DenseConv": _new(nn.DenseConv, 4, 2, (3, 3), seed=0),
     "nn.GlobalPool": _new(nn.GlobalPool),
     "nn.BatchNorm": _new(nn.BatchNorm, 4),
     "nn.LayerNorm": _new(nn.LayerNorm, 4),
@@ -94,7 +115,7 @@ _LAYERS: dict[str, Sample] = {
     "nn.Hourglass": lambda on: call(nn.Hourglass, nn.MaxPool(2), nn.Unpool(2)),
     "nn.Function": lambda on: call(nn.Function, sa.linear, {"weight": on.floats(4, 2)}, halo=0),
 }
-_WITH_OWN_VJP = "BatchNorm", "Conv", "Residual", "Concat", "Hourglass"
+_WITH_OWN_FORWARD = "BatchNorm", "Conv", "Dropout", "Residual", "Concat", "Hourglass"
 
 GROUPS = [
     Group(
@@ -102,23 +123,23 @@ GROUPS = [
         check_only={"nn.Sequential, trained": lambda on: call(_train, on.tensor(8), on.rows(8))},
         tests_only={
             **_LAYERS,
-            **{f"nn.Layer.vjp, {name}": functools.partial(_vjp, name) for name in _WITH_OWN_VJP},
+            **{f"nn.Layer.vjp, {name}": functools.partial(_vjp, name) for name in _WITH_OWN_FORWARD},
             **{
                 f"nn.Layer.vjp, {name}'s pullback": functools.partial(_pullback, name)
-                for name in _WITH_OWN_VJP
+                for name in _WITH_OWN_FORWARD
             },
             "nn.Layer.set_state": lambda on: _method(lambda: _linear(on), "set_state", _linear(on).state()),
             "nn.Layer.save": lambda on: call(
                 _linear(on).save, on.folder / "saved.safetensors", {"epoch": "1"}
             ),
+            "nn.Layer.forward": lambda on: call(_linear(on).forward, on.tensor()),
             "nn.Layer.load": _load,
             "nn.Layer.to": _of_linear("to", "cpu"),
             "nn.Layer.astype": _of_linear("astype", np.float64),
             "nn.Layer.train": _of_linear("train"),
-            "nn.SGD": lambda on: call(nn.SGD, _linear(on), 0.1),
-            "nn.SGD.step": _step(nn.SGD),
-            "nn.AdamW": lambda on: call(nn.AdamW, _linear(on), 0.1),
-            "nn.AdamW.step": _step(nn.AdamW),
+            **_optimizer("SGD"),
+            **_optimizer("AdamW"),
+            "nn.clip_grad_norm": lambda on: call(nn.clip_grad_norm, _linear(on).state(), 1.0),
             "nn.cosine_decay": _new(nn.cosine_decay, 0.1, 10),
             "nn.one_cycle": _new(nn.one_cycle, 0.1, 10),
         },
