@@ -17,7 +17,12 @@ PyObject* launch(intptr_t function, unsigned grid_x, unsigned grid_y, unsigned g
   Py_RETURN_NONE;
 }
 
-PyObject* transfer() { ++transfers; Py_RETURN_NONE; }
+// Only copies to and from the host count.
+PyObject* transfer(intptr_t target, intptr_t source, size_t size, int kind) {
+  transfers += kind == 1 || kind == 2;
+  Py_RETURN_NONE;
+}
+
 PyObject* synchronize() { ++waits; Py_RETURN_NONE; }
 PyObject* none() { Py_RETURN_NONE; }
 PyObject* success() { return PyLong_FromLong(0); }

@@ -46,6 +46,7 @@ def install() -> ctypes.PyDLL:
     _redirect(driver, library, _DRIVER)
     runtime.getDevice, runtime.setDevice, runtime.getDeviceCount = int, id, lambda: 1
     runtime.runtimeGetVersion = runtime.driverGetVersion = library.version
+    runtime.memGetInfo = lambda: (80 << 30, 80 << 30)
     runtime.deviceGetAttribute = lambda which, device: library.attribute(which)
 
     from cupy.cuda import compiler, function, thrust

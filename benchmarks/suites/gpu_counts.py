@@ -17,7 +17,7 @@ from tests import emulator
 from ..harness import Count, Options, check
 from ..workloads import tensor
 
-# An H100. How many loops are split, each with one more launch, depends on the card's size.
+# An H100.
 _CARD = {"capability": 90, "multiprocessors": 132}
 _PRODUCTS = ("convolve", "accumulate")
 _MAX_WORK = {1: 2.3}
@@ -38,10 +38,13 @@ def _counting() -> Iterator[Any]:
         yield seen
 
 
-def _counts(what: str, seen: Any, most_waits: int) -> Iterator[Count]:
-    yield Count(f"{what}: our launches", len(seen.launches))
+def _counts(what: str, seen: Any, *most: int | None) -> Iterator[Count]:
+    """`most` has the targets for launches, sorts and waits."""
+    launches, sorts, waits = most
+    yield Count(f"{what}: our launches", len(seen.launches), launches)
     yield Count(f"{what}: CuPy calls", len(seen.routines) + seen.uploads)
-    yield Count(f"{what}: waits", seen.synchronisations, most_waits)
+    yield Count(f"{what}: sorts among those", sum(name.endswith("sort") for name in seen.routines), sorts)
+    yield Count(f"{what}: waits", seen.synchronisations, waits)
 
 
 def network(options: Options) -> Iterator[Count]:
@@ -51,7 +54,7 @@ def network(options: Options) -> Iterator[Count]:
     scan = options.scan
     with emulator.installed(checked=False, **_CARD) as cupy:
         arrays = cupy.asarray(scan.coords), cupy.asarray(scan.features.astype(np.float16))
-        watched, probes = probed(net.net().to(tensor(*arrays).device))
+        watched, probes = probed(net.net().astype(np.float16).to(tensor(*arrays).device))
         with _counting() as first:
             x = tensor(*arrays)
             y, pullback = watched.vjp(x)
@@ -63,9 +66,9 @@ def network(options: Options) -> Iterator[Count]:
             watched.vjp(x)
 
         counts = [
-            *_counts("Forward from coordinates", first, len(levels)),
-            *_counts("Backward after that", backward, 0),
-            *_counts("Forward on maps that exist", again, 0),
+            *_counts("Forward from coordinates", first, 95, 8, len(levels)),
+            *_counts("Backward after that", backward, None, None, 0),
+            *_counts("Forward on maps that exist", again, 35, 0, 0),
         ]
         for level, grid in levels.items():
             kmap, on_cpu = sa.kernel_map(grid, 3), sa.kernel_map(sa.Grid(cupy.asnumpy(grid.coords)), 3)

@@ -42,6 +42,10 @@ class Backend(Kernels[Pairs, Cells]):
             setattr(self, name, module)
             return module
 
+    def has_free(self, size: int) -> bool:
+        """Whether the device is known to have so many bytes free. If not, allocating them may still work."""
+        return False
+
     def _load(self, name: str) -> Any:
         return uninterrupted(lambda: importlib.import_module(f"sparsearr.cpu.{name}"))
 
@@ -52,6 +56,9 @@ class _Cuda(Backend):
     def __init__(self, number: int) -> None:
         super().__init__(f"cuda:{number}")
         self._number = number
+
+    def has_free(self, size: int) -> bool:
+        return gpu.on_device(self._number, gpu.has_free)(size)
 
     def _load(self, name: str) -> Any:
         members = vars(importlib.import_module(f"sparsearr.cuda.{name}"))
@@ -89,7 +96,9 @@ def of(**values: Any) -> Backend:
     """The one device that these arguments are on. Lists, numbers and `None` go with any; alone, the CPU."""
     found, first = None, ""
     for name, value in values.items():
-        backend = _holding(value, name)
+        if value is None:
+            continue
+        backend = CPU if type(value) is np.ndarray else _holding(value, name)
         if found is None:
             found, first = backend, name
         elif backend is not None and backend is not found:
@@ -101,12 +110,12 @@ def of(**values: Any) -> Backend:
 
 
 def _holding(value: Any, name: str) -> Backend | None:
+    if gpu.is_array(value):
+        return _gpu(value.__dlpack_device__()[1])
+    if isinstance(backend := getattr(value, "_backend", value), Backend):
+        return backend
     if isinstance(value, np.ndarray):
         return CPU
-    if value is None or isinstance(value, Backend):
-        return value
-    if isinstance(backend := getattr(value, "_backend", None), Backend):
-        return backend
     if not hasattr(value, "__dlpack_device__"):
         return None
     kind, number = value.__dlpack_device__()

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._interface.types import Array
+from ..cuda.runtime import gpu
 from . import backends, dtypes, memory
 from .backends import CPU, Backend
 
@@ -25,7 +26,7 @@ def array(value: Any, name: str, backend: Backend) -> Array:
 
 def strided_array(value: Any, name: str, backend: Backend) -> Array:
     """Likewise, but as it lies: with any strides, alignment and byte order. A copy of it would fit."""
-    if type(value) is not np.ndarray:
+    if type(value) is not np.ndarray and not gpu.is_array(value):
         value = _convert(value, name, backend)
     _require_numbers(value, name)
     if value.ndim and len(value) > INT32_MAX:
@@ -208,6 +209,8 @@ def fraction(value: Any, name: str) -> float:
 
 
 def flag(value: Any, name: str) -> bool:
+    if type(value) is bool:
+        return value
     if not isinstance(value, bool | np.bool_) and not (isinstance(value, int) and value in (0, 1)):
         raise TypeError(f"{name} must be True or False, not {value!r}")
     return bool(value)
@@ -262,7 +265,9 @@ def axes(count: int, name: str) -> int:
 
 def per_axis(value: Any, name: str, ndim: int, least: int, most: int = INT32_MAX) -> tuple[int, ...]:
     """An integer, or one for each axis."""
-    if type(value) is int or (count := length(value)) is None:
+    if type(value) is int and least <= value <= most:
+        return (value,) * ndim
+    if (count := len(value) if type(value) is tuple else length(value)) is None:
         return (integer(value, name, least, most),) * ndim
     if count != ndim:
         raise ValueError(f"{name} must be one integer or {ndim}, one for each axis, not {value!r}")
@@ -271,6 +276,8 @@ def per_axis(value: Any, name: str, ndim: int, least: int, most: int = INT32_MAX
 
 def reals_per_axis(value: Any, name: str, ndim: int, positive: bool = False) -> tuple[float, ...]:
     """A finite number, or one for each axis."""
+    if type(value) is float and math.isfinite(value) and (value > 0 or not positive):
+        return (value,) * ndim
     result = host(value, name)
     if result.shape not in ((), (ndim,)):
         raise ValueError(f"{name} must be one number or {ndim}, one for each axis, not {value!r}")

@@ -48,6 +48,8 @@ def fits(backend: Backend, size: int) -> bool:
     if backend is CPU:  # asking the system leaves the pool of freed blocks as it is
         with contextlib.suppress(OSError), mmap.mmap(-1, size, access=mmap.ACCESS_COPY):
             return True
+    if backend.has_free(size):  # likewise CuPy's, where a block that is tried would stay
+        return True
     try:
         backend.arrays.empty(size, np.uint8)  # never touched, so it costs nothing
     except MemoryError:

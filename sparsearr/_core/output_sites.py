@@ -1,5 +1,6 @@
 """Which sites a convolution or a pool writes to."""
 
+import functools
 import math
 from typing import Any
 
@@ -83,6 +84,7 @@ def _given(grid: Grid, geometry: Geometry, transposed: bool, onto: Grid) -> Grid
     return onto
 
 
+@functools.lru_cache(128)
 def _require_centred(geometry: Geometry) -> None:
     if geometry.padding is None or geometry.kernel_size is None:
         return
@@ -94,6 +96,7 @@ def _require_centred(geometry: Geometry) -> None:
             )
 
 
+@functools.lru_cache(256)
 def _shape(
     shape: Ints | None, geometry: Geometry, transposed: bool, expand: bool, extra: Ints
 ) -> Ints | None:

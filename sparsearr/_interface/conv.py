@@ -60,4 +60,8 @@ class Conv(Protocol[PairsT]):
         """The `(K, Cin // groups, Cout)` gradient, in float32 for the half types."""
 
     def fold_norm(self, mean: Array, var: Array, eps: float, weight: Array, bias: Array) -> Array:
-        """Batch norm by given statistics, as an `Epilogue.affine`. All are `(C,)` in the type of the sums."""
+        """Batch norm by given statistics, as an `Epilogue.affine`.
+
+        All are `(C,)` and of one type: that of the sums, or for float32 sums a half type, which saves a GPU
+        four conversions.
+        """

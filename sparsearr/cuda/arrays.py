@@ -4,13 +4,13 @@ import functools
 import math
 import threading
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from .._interface.types import Array
-from .runtime.gpu import address, cupy, current_device
+from .runtime.gpu import LEGACY_STREAM, PER_THREAD_STREAM, address, cupy, current_device
 from .runtime.launch import INDICES, Kernel
 
 _WORDS = ("u8", "u16", "u32", "u64")
@@ -25,12 +25,12 @@ def empty(shape: int | tuple[int, ...], dtype: DTypeLike) -> Array:
 
 
 def full(shape: int | tuple[int, ...], value: float, dtype: DTypeLike) -> Array:
-    result, item = empty(shape, dtype), np.array(value, dtype)
-    if len(distinct := set(item.tobytes())) == 1:  # such as 0 and -1
-        result.data.memset_async(distinct.pop(), result.nbytes)  # type: ignore[attr-defined]
+    result = empty(shape, dtype)
+    if type(value) is int and (value == 0 or (value == -1 and result.dtype.kind == "i")):
+        result.data.memset_async(value & 255, result.nbytes)  # type: ignore[attr-defined]
     else:
-        bits = f"u{item.itemsize}"  # so that bfloat16 needs no header
-        result.view(bits).fill(item.view(bits)[()])
+        bits = f"u{result.dtype.itemsize}"  # so that bfloat16 needs no header
+        result.view(bits).fill(np.array(value, dtype).view(bits)[()])
     return result
 
 
@@ -80,7 +80,21 @@ def to_host(array: Array) -> np.ndarray:
 
 
 def from_dlpack(source: Any) -> Array:
-    return source if isinstance(source, cupy().ndarray) else cupy().from_dlpack(source)
+    return source if isinstance(source, cupy().ndarray) else cupy().from_dlpack(_Exporter(source))
+
+
+class _Exporter(NamedTuple):
+    """PyTorch refuses the per-thread default stream. That waits for the legacy one, which it gets."""
+
+    source: Any
+
+    def __dlpack_device__(self) -> Any:
+        return self.source.__dlpack_device__()
+
+    def __dlpack__(self, *, stream: int, **options: Any) -> Any:
+        return self.source.__dlpack__(
+            stream=LEGACY_STREAM if stream == PER_THREAD_STREAM else stream, **options
+        )
 
 
 def copy(array: Array, dtype: DTypeLike | None = None) -> Array:

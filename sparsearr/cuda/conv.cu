@@ -295,11 +295,12 @@ __global__ void convolve_depthwise(i64 count, const T* __restrict__ x, const W* 
 // Batch norm's centre, scale and shift for each of `count` channels, rounded as by `affine` in norms.cu.
 template <typename T>
 __global__ void fold_norm(i64 count, const T* mean, const T* var, double eps, const T* weight, const T* bias,
-                          T* affine) {
+                          Wide<T>* affine) {
   const i64 c = item();
   if (c >= count) return;
-  const double scale = weight[c] * (1 / sqrt(var[c] + eps));
-  affine[c] = mean[c];
-  affine[count + c] = T(scale);
-  affine[2 * count + c] = T(bias[c] + (mean[c] - mean[c]) * scale);
+  const double scale = widen(weight[c]) * (1 / sqrt(widen(var[c]) + eps));
+  const Wide<T> centre = widen(mean[c]);
+  affine[c] = centre;
+  affine[count + c] = Wide<T>(scale);
+  affine[2 * count + c] = Wide<T>(widen(bias[c]) + (centre - centre) * scale);
 }

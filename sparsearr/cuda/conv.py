@@ -46,7 +46,7 @@ _depthwise = Kernel(
     W=FLOATS,
     where=lambda T, W: W == T or (W == "float" and T in HALVES),
 )
-_fold_norm = Kernel("conv.cu", "fold_norm", T=("float", "double"))
+_fold_norm = Kernel("conv.cu", "fold_norm", T=FLOATS)
 
 
 def forward(
@@ -85,7 +85,7 @@ def forward(
 
 
 def fold_norm(mean: Array, var: Array, eps: float, weight: Array, bias: Array) -> Array:
-    affine = empty((3, len(mean)), mean.dtype)
+    affine = empty((3, len(mean)), wide(mean.dtype))
     _fold_norm.over(len(mean), mean, var, eps, weight, bias, affine)
     return affine
 

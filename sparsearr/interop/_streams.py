@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..cuda.runtime.gpu import cupy
+from ..cuda.runtime.gpu import LEGACY_STREAM, cupy
 
 
 class _Handle(NamedTuple):
@@ -20,13 +20,18 @@ def borrowed(device: int, pointer: int) -> Iterator[None]:
 
     CuPy pools memory by stream, so a result that the framework frees is reused only behind its readers. A map
     may have been built on CuPy's own stream, and may grow here, so each stream waits for the other in turn.
+    A graph that is being captured may not wait for a stream outside it.
     """
     with cupy().cuda.Device(device):
         ours = cupy().cuda.get_current_stream()
         if ours.ptr == pointer:
             yield
             return
-        with cupy().cuda.Stream.from_external(_Handle(pointer)) as theirs:
+        # 0 is the framework's legacy stream, but CuPy can be set to read it as the per-thread one.
+        with cupy().cuda.Stream.from_external(_Handle(pointer or LEGACY_STREAM)) as theirs:
+            if theirs.is_capturing():
+                yield
+                return
             theirs.wait_event(ours.record())
             try:
                 yield

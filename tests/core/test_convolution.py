@@ -47,6 +47,16 @@ def test_half_types_are_rounded_once(device):
     assert_close(device.get(got), np.maximum(device.get(sums.features) + residual, 0), np.float16)
 
 
+def test_a_norm_in_a_half_type_folds_as_in_float32(device):
+    vectors = np.random.default_rng(0).uniform(0.1, 9, (4, 5)).astype(np.float16)
+
+    def fold(dtype):
+        mean, var, scale, shift = (device.put(vector.astype(dtype)) for vector in vectors)
+        return device.get(backends.of(mean=mean).conv.fold_norm(mean, var, 1e-5, scale, shift))
+
+    assert_same_bits(fold(np.float16), fold(np.float32))
+
+
 @pytest.mark.parametrize("part", ["affine", "residual"])
 def test_an_epilogue_of_the_wrong_shape_is_refused(part):
     x, weight = sa.SparseTensor([[0], [1]], np.ones((2, 1), "f4")), np.ones((3, 1, 4), "f4")

@@ -114,7 +114,7 @@ def _properties(device, /):
         "major": major,
         "minor": minor,
         "multiProcessorCount": state.settings.multiprocessors,
-        "totalGlobalMem": 2**33,
+        "totalGlobalMem": state.MEMORY,
     }
 
 
@@ -128,6 +128,7 @@ class Library:
         vars(self).update({name: array.ufunc(name) for name in UFUNCS})
         vars(self).update({name: _routine(name, *keywords) for name, keywords in ROUTINES.items()})
         self.ndarray, self.RawModule = ndarray, RawModule
+        self.get_default_memory_pool = lambda: SimpleNamespace(get_limit=int, used_bytes=int, free_bytes=int)
         self.cuda = SimpleNamespace(
             Device=state.Device,
             Stream=state.Stream,
@@ -138,6 +139,7 @@ class Library:
                 getDevice=lambda: current.device,
                 getDeviceCount=lambda: state.DEVICE_COUNT,
                 getDeviceProperties=_properties,
+                memGetInfo=lambda: (state.MEMORY, state.MEMORY),
                 driverGetVersion=lambda: 13000,
                 runtimeGetVersion=lambda: 13000,
             ),

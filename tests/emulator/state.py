@@ -6,6 +6,7 @@ import functools
 import threading
 
 DEVICE_COUNT = 2
+MEMORY = 2**33
 
 
 class Fault(AssertionError):

@@ -19,6 +19,7 @@ Finish = tuple[np.ndarray, np.ndarray, int, float]
 def fold_norm(
     mean: np.ndarray, var: np.ndarray, eps: float, weight: np.ndarray, bias: np.ndarray
 ) -> np.ndarray:
+    mean, var, weight, bias = map(widen, (mean, var, weight, bias))
     affine = empty((3, len(mean)), mean.dtype)
     with np.errstate(all="ignore"):
         scale = weight / np.sqrt(var.astype(np.float64) + eps)

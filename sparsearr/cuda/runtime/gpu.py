@@ -4,6 +4,8 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+LEGACY_STREAM, PER_THREAD_STREAM = 1, 2  # the handles of CUDA's two default streams
+
 _library: Any = None
 
 
@@ -29,6 +31,11 @@ def cupy() -> Any:
             raise ImportError(f"the GPU needs CuPy 14.2 or later, and {library.__version__} is installed")
         _library = library
     return _library
+
+
+def is_array(value: Any) -> bool:
+    """Whether this is a CuPy array, without importing CuPy."""
+    return _library is not None and type(value) is _library.ndarray
 
 
 def address(array: Any) -> int:
@@ -59,12 +66,25 @@ def on_device(number: int, function: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(function)
     def call(*args: Any, **options: Any) -> Any:
-        if current_device() == number:
+        if (_library or cupy()).cuda.runtime.getDevice() == number:
             return function(*args, **options)
         with cupy().cuda.Device(number):
             return function(*args, **options)
 
     return call
+
+
+def has_free(size: int) -> bool:
+    """Whether the current device and CuPy's pool have so many bytes free. Nothing is allocated to find out.
+
+    Another allocator may have more. The driver is not asked while a graph is captured.
+    """
+    pool = cupy().get_default_memory_pool()
+    if 0 < pool.get_limit() < pool.used_bytes() + size:
+        return False
+    if cupy().cuda.get_current_stream().is_capturing():
+        return True
+    return size <= pool.free_bytes() + cupy().cuda.runtime.memGetInfo()[0]
 
 
 def card() -> Card:
