@@ -28,9 +28,9 @@ test-variants: .venv/.cuda
 test-arm: .venv/.installed
 	.venv/bin/python tests/arm.py $(ARGS)
 
-# The adapters for PyTorch and JAX, and a network ported from spconv.
+# The adapters for PyTorch and JAX, and the layers that stand in for spconv and MinkowskiEngine.
 test-interop: .venv-interop/.installed
-	.venv-interop/bin/python -m pytest tests/interop/frameworks $(ARGS)
+	.venv-interop/bin/python -m pytest tests/interop/frameworks tests/compat $(ARGS)
 
 # Builds the distributions, and tries the wheel in a new environment outside the checkout.
 test-wheel: .venv/.installed

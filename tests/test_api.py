@@ -12,6 +12,7 @@ from unittest import mock
 
 import sparsearr as sa
 from sparsearr.__main__ import main
+from tests.support.compat_names import compat_names
 
 RECORD = Path(__file__).with_name("api.txt")
 INTERNAL = {"sparsearr.cpu", "sparsearr.cuda", "sparsearr.ops"}
@@ -69,7 +70,9 @@ def _module(module):
         elif not inspect.ismodule(value):
             yield name
     for found in pkgutil.iter_modules(getattr(module, "__path__", []), f"{module.__name__}."):
-        if "._" not in found.name and found.name not in INTERNAL:
+        if found.name.startswith("sparsearr.compat.") and "._" not in found.name:
+            yield from compat_names(found.name)
+        elif "._" not in found.name and found.name not in INTERNAL:
             yield found.name
             yield from (
                 _source(found.name)

@@ -30,11 +30,11 @@ LAYERS = [
     {"_io", "csr", "dense", "detection"},
     {"nn", "plot"},
     {"interop"},
-    {"_tiles", "_pickles"},
+    {"_tiles", "_pickles", "compat"},
     {"_cli"},
     {"__main__"},
 ]
-USERS = {"nn", "_cli"}
+USERS = {"nn", "compat", "_cli"}
 EAGER = {"numpy", "numba", "llvmlite", "sparsearr"}
 # These modules are loaded on first use, and only they may ask for their library.
 OWNERS = {

@@ -1,4 +1,4 @@
-"""The command line: `python -m sparsearr` with `demo [FILE]`, `check` or `compile`."""
+"""The command line: `python -m sparsearr` with `demo [FILE]`, `check`, `compile` or `run SCRIPT`."""
 
 import argparse
 import math
@@ -14,6 +14,7 @@ from .check.entries import FLOATS
 from .check.run import check
 from .compile import compile_kernels
 from .demo import clouds, run, street
+from .script import run_script
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -61,6 +62,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     compiler.add_argument("--only", default="", metavar="TEXT", help="the families whose names hold this")
     compiler.set_defaults(command=_compile)
+
+    about = "run a script that imports spconv or MinkowskiEngine, with sparsearr in their place"
+    runner = commands.add_parser("run", help=about, description=about, usage="%(prog)s SCRIPT [ARGS ...]")
+    runner.add_argument("script", nargs=argparse.REMAINDER, metavar="SCRIPT", help="and its own arguments")
+    runner.set_defaults(command=lambda arguments: run_script(arguments.script))
 
     arguments = parser.parse_args(argv)
     try:

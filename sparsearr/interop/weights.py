@@ -14,8 +14,9 @@ from .._core import checks
 from .._core.backends import CPU
 from .._core.geometry import cross_taps
 from .._interface.types import ArrayLike, IntPerAxis
+from ._checkpoints import read_checkpoint
 
-__all__ = ["from_minkowski", "from_spconv", "from_torchsparse"]
+__all__ = ["from_minkowski", "from_spconv", "from_torchsparse", "read_checkpoint"]
 
 
 def from_spconv(w: ArrayLike, *, version: Literal[1, 2] = 2, stride: IntPerAxis = 1) -> np.ndarray:

@@ -1,0 +1,3 @@
+from sparsearr.compat._aliases import stand_in
+
+stand_in(__name__)

@@ -1,0 +1,3 @@
+"""Ready-made blocks."""
+
+from . import resnet_block as resnet_block
