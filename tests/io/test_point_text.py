@@ -150,6 +150,11 @@ def test_another_encoding_is_named(read, monkeypatch):
         assert read(("x,y,z,a\n" + "1,2,3,é\n" * 9).encode(encoding))[1]["a"].tolist() == ["é"] * 9
 
 
+@pytest.mark.parametrize("title", ["# scan of the lab", "North field survey today", "# 1,2,3,4"])
+def test_a_sentence_is_no_header_though_it_has_a_word_for_each_column(read, title):
+    assert read(f"{title}\n1.5 2.5 3.5 4.5\n")[0].tolist() == [[1.5, 2.5, 3.5]]
+
+
 def test_whole_coordinates_stay_coordinates(read):
     assert read("1 2 3 0.5 0.5 0.5\n2 2 3 0.5 0.5 0.5\n")[0].tolist() == [[1, 2, 3], [2, 2, 3]]
     assert len(read("".join(f"{n} 0 {n % 3} 5\n" for n in range(20)))[0]) == 20

@@ -166,6 +166,14 @@ def test_a_cloud_from_an_odd_file_is_written_whole(tmp_path, name, like):
     np.testing.assert_equal(sa.read_points(tmp_path / "a.laz"), (points, attributes))
 
 
+def test_a_source_may_count_a_record_that_it_lacks(tmp_path):
+    data = bytearray((FILES / "no_data.las").read_bytes())
+    data[100] += 1
+    (path := tmp_path / "a.las").write_bytes(data)
+    sa.write_points(path, *sa.read_points(path), like=path)
+    assert records_of(path) == records_of(FILES / "no_data.las")
+
+
 def test_bytes_that_no_record_describes_keep_their_place(tmp_path):
     sa.write_points(path := tmp_path / "a.las", np.eye(3), {"a": np.uint16([1, 2, 3])})
     path.write_bytes(path.read_bytes().replace(b"LASF_Spec", b"LASF_Spex"))

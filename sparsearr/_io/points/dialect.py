@@ -47,7 +47,7 @@ def plain(field: str, mark: str, thousands: bool = True) -> str | None:
     """The number as Python spells it, if the field is one under this decimal mark."""
     if (grouped := _GROUPED[mark].fullmatch(field)) and (thousands or not _EITHER.fullmatch(field)):
         field = field.replace(grouped[1], "")
-    if "_" in field or ("," if mark == "." else ".") in field or field.endswith(",") or not field.isascii():
+    if not field.isascii() or re.search("[_,]" if mark == "." else r"[_.]|,(?!\d)", field):
         return None
     try:
         float(field := field.replace(",", "."))

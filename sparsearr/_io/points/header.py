@@ -12,6 +12,7 @@ Rows = list[list[str]]
 _ADVICE = "name the columns with `columns`"
 _MAP = "east(ing)?|e|longitude|long?|lng north(ing)?|n|latitude|lat elev(ation)?|height|h|altitude|alt"
 _UNIT = r"([ _-]?coord(inate)?|[ _/](m|mm|cm|ft))?( ?[(\[].*[)\]])?"
+_SENTENCE = re.compile(r"^\W*[A-Z]\S* .*\b[a-z]{2}| (the|of|by|with|in|from|on|for|and|at|is|to) ")
 _PREFIX = r"((pos|position|points?|coord)[ _.]?)?"
 # Each axis's names, the surest first: "x"; "pos.x" or "X (m)"; "Easting"; Ouster's "X1" or VTK's "Points:0".
 _NAMES = {
@@ -124,13 +125,15 @@ def refuse_unread(lines: list[str], delimiter: str, width: int) -> None:
         words = re.findall(r"[^\W_]+", line.lower())
         axes = "".join(dict.fromkeys(word for word in words if word in AXES))
         listed += axes * (len(axes) == 1 and axes not in listed)
-        leading = "xyz".startswith(axes) and (width == 3 or words[:2] == ["x", "y"]) and len(words) >= width
-        doubt = (len(axes) > 1 and not leading) or (len(listed) == 3 and (width > 3 or listed != "xyz"))
-        for candidate in (delimiter, ",", ";", "\t", SPACES) if width > 3 or number == last else ():
-            names = [field for field in _fields(line, candidate) if not count_numbers([field])]
-            prose = candidate == SPACES and (width == 3 or re.match(r"\W*[A-Z]\S* .*\b[a-z]{2}", line))
+        leading = "xyz".startswith(axes) and (width == 3 or words[:2] == ["x", "y"])
+        doubt = len(axes) > 1 and not (leading and len(re.findall(r"\w+", line)) >= width)
+        doubt |= len(listed) == 3 and (width > 3 or listed != "xyz")
+        for candidate in (delimiter, *",;\t ") if width > 3 else [delimiter] * (number == last):
+            names = _fields(line, candidate)
+            prose = candidate == SPACES and (width == 3 or _SENTENCE.search(line)) and len(axes_in(names)) < 2
             fits = len(names) == width or (candidate == delimiter != SPACES and len(names) > 3)
-            doubt |= fits and sum(map(bool, names)) >= 3 and not (prose and len(axes_in(names)) < 2)
+            named = [name for name in names if name and (number == last or not count_numbers([name]))]
+            doubt |= fits and len(named) >= 3 and not prose
         if doubt or words[:1] == ["ncols"]:  # which opens a raster of heights
             cause = f"the header, {shown(line)}, does not name x, y and z in a column each"
             raise ValueError(f"line {number}: {cause}; {_ADVICE}")

@@ -60,11 +60,11 @@ class LasFile:
         header = bytearray(file.read(size))
         if header[25] >= 3 and header[6] & _INTERNAL_WAVEFORMS:
             raise ValueError("a copy would lose its waveforms, which lie within it")
-        records = _records(file, count, 54)
+        records = _records(file, count, 54, start)
         padding, extended = file.read(max(0, start - file.tell())), []
         if header[25] >= 4 and (place := struct.unpack_from("<QI", header, 235))[1]:
             file.seek(min(place[0], size_of(file)))
-            extended = _records(file, place[1], 60)
+            extended = _records(file, place[1], 60, size_of(file))
         return cls(header, records, padding, extended)
 
     @property
@@ -117,13 +117,13 @@ class LasFile:
         return settings.record_data().replace(struct.pack("<3H", 9, 29, 2), struct.pack("<3H", 9, 29, 1))
 
 
-def _records(file: BinaryIO, count: int, head_size: int) -> list[Record]:
-    records = []
-    for _ in range(count):
+def _records(file: BinaryIO, count: int, head_size: int, end: int) -> list[Record]:
+    """Those that lie before `end`. Some writers count more records than they write."""
+    records: list[Record] = []
+    while len(records) < count and file.tell() + head_size <= end:
         head = file.read(head_size)
-        length = int.from_bytes(head[20:-32], "little")
-        if len(head) < head_size or file.tell() + length > size_of(file):
-            raise damaged("it ends inside a variable-length record")
+        if file.tell() + (length := int.from_bytes(head[20:-32], "little")) > end:
+            raise damaged("a variable-length record is longer than its place")
         records.append(Record(head, file.read(length)))
     return [record for record in records if record.key[0] != b"copc"]
 
