@@ -1,7 +1,9 @@
 """Timing on a GPU: events, the card's dense rate, and the rows that put the CPU beside it."""
 
+import contextlib
+import functools
 import importlib
-import importlib.util
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from types import ModuleType
 from typing import Any
@@ -16,12 +18,31 @@ _DENSE_SIZE = 8192
 _TARGETS = {SPCONV: 2.0}
 
 
+@functools.cache
 def spconv_peer() -> ModuleType | None:
-    """`spconv_gpu`, if spconv's GPU build is installed and PyTorch sees the card."""
-    if not all(map(importlib.util.find_spec, ("torch", "spconv"))):
-        return None
-    peer = importlib.import_module(f"{__package__}.spconv_gpu")
-    return peer if peer.available() else None
+    """`spconv_gpu`, if PyTorch sees the card and spconv's GPU build or else spconv-triton imports."""
+    for package in "spconv", "spconv_triton":
+        try:
+            if not importlib.import_module("torch").cuda.is_available():
+                raise ImportError("PyTorch sees no card")
+            if importlib.import_module(f"{package}.tools").CPU_ONLY_BUILD:
+                raise ImportError("this build is for the CPU")
+            # spconv-triton has spconv's modules under another name.
+            for part in "", ".constants", ".core", ".pytorch", ".pytorch.utils":
+                sys.modules[f"spconv{part}"] = importlib.import_module(package + part)
+            return importlib.import_module(f"{__package__}.spconv_gpu")
+        except Exception as error:  # a build for another CUDA can raise anything
+            print(f"{package} is left out: {error}")
+    return None
+
+
+@contextlib.contextmanager
+def optional(what: str) -> Iterator[None]:
+    """A peer that fails or gives other values is left out, so that our own times are not lost with it."""
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        print(f"{what} is left out: {type(error).__name__}: {error}")
 
 
 def host(array: Any) -> np.ndarray:

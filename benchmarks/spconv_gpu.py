@@ -1,9 +1,8 @@
-"""spconv's GPU build doing the work that we do. Inputs go to the card once, and results stay there."""
+"""spconv's GPU build, or spconv-triton, doing our work. Inputs go to the card once, and results stay."""
 
 import numpy as np
 import torch
 from spconv import constants
-from spconv.cppconstants import CPU_ONLY_BUILD
 
 from sparsearr import nn
 
@@ -12,10 +11,7 @@ from .spconv_peer import ConvAlgo, indices, ops, spconv
 from .workloads import SHAPE
 
 DEVICE = "cuda"
-
-
-def available() -> bool:
-    return not CPU_ONLY_BUILD and torch.cuda.is_available()
+NAME = constants.__name__.partition(".")[0].replace("_", "-")
 
 
 def sites(coords: np.ndarray) -> torch.Tensor:

@@ -15,7 +15,7 @@ from sparsearr.cuda.runtime.gpu import cupy
 
 from .. import on_gpu, workloads
 from ..gather_scatter import BASELINE, GatherScatter
-from ..harness import OURS, SPCONV, Options, Row, check
+from ..harness import OURS, Options, Row, check
 from ..on_gpu import host
 from ..workloads import SHAPE, record, tensor
 
@@ -85,11 +85,10 @@ def maps(options: Options) -> Iterator[Row]:
     expected = on_cpu().neighbors()
     check("the map", host(ours().neighbors()), expected, 0)
     if spconv := on_gpu.spconv_peer():
-        sites = spconv.sites(coords)
-        peers[SPCONV] = lambda: spconv.neighbors(sites)
-        check("spconv's map", host(peers[SPCONV]()), expected, 0)
-    else:
-        print("spconv is left out: it needs its GPU build, and a PyTorch that sees the card.")
+        with on_gpu.optional(spconv.NAME):
+            sites = spconv.sites(coords)
+            check("its map", host(spconv.neighbors(sites)), expected, 0)
+            peers[spconv.NAME] = lambda: spconv.neighbors(sites)
     yield from on_gpu.compare("3x3x3 map, shuffled rows", options, ours, peers, on_cpu)
 
 
@@ -120,24 +119,31 @@ def _contest(
     grad = np.random.default_rng(0).standard_normal(y.features.shape, np.float32)
     features, rounded = features.astype(precision.dtype), grad.astype(precision.dtype)
 
-    ours = _Ours(build(tf32=tf32).to("cuda"), put(coords), put(features), single)
+    ours = _Ours(build(tf32=tf32).astype(precision.dtype).to("cuda"), put(coords), put(features), single)
     # Each contestant, its gradient of the output, and which of the CPU's rows its output has.
     field = {OURS: (ours, put(rounded), slice(None))}
     if single:
         field[BASELINE] = _Baseline(ours.input(), model.weights["weight"]), put(rounded), slice(None)
-    if spconv := on_gpu.spconv_peer():
-        peer = spconv.Network(model, coords, features, tf32, single)
-        rows = y.grid.lookup(peer.coords)
-        check(f"spconv's sites for {name}", np.sort(rows), np.arange(len(y)), 0)
-        field[SPCONV] = peer, spconv.to_card(rounded[rows]), rows
 
     name, gradients = f"{name}, {precision.name}", cpu.gradients(grad)
     kinked = any(isinstance(layer, nn.ReLU | nn.MaxPool) for layer in model.layers().values())
     loose = precision.after_kink if kinked else precision.tolerance
-    for who, (network, its_grad, rows) in field.items():
+
+    def verify(who: str, network: Any, its_grad: Any, rows: Any) -> None:
         check(f"{name}, output of {who}", host(network.forward()[0]), y.features[rows], precision.tolerance)
         for index, (found, expected) in enumerate(zip(network.gradients(its_grad), gradients, strict=True)):
             check(f"{name}, gradient {index} of {who}", host(found), expected, loose)
+
+    for who, contestant in field.items():
+        verify(who, *contestant)
+    if spconv := on_gpu.spconv_peer():
+        with on_gpu.optional(spconv.NAME):
+            peer = spconv.Network(model, coords, features, tf32, single)
+            rows = y.grid.lookup(peer.coords)
+            check(f"its sites for {name}", np.sort(rows), np.arange(len(y)), 0)
+            contestant = peer, spconv.to_card(rounded[rows]), rows
+            verify(spconv.NAME, *contestant)
+            field[spconv.NAME] = contestant
 
     def race(what: str, run: Callable[[Any, Any], object], passes: int) -> Iterator[Row]:
         calls = {who: partial(run, network, its_grad) for who, (network, its_grad, _) in field.items()}

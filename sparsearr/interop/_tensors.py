@@ -66,11 +66,13 @@ def to_array(tensor: torch.Tensor) -> Array:
 def to_tensors(arrays: Sequence[Array], others: object = ()) -> list[torch.Tensor]:
     """Tensors that share no memory with each other, nor with the arrays inside `others`.
 
-    PyTorch ignores a read-only flag, aborts on a negative stride, and adds into gradients in place.
+    PyTorch ignores a read-only flag, aborts on a negative stride, and adds into gradients in place. On a
+    GPU they are copies in its own memory, which alone it keeps from reuse while another stream reads it.
     """
-    return [
+    tensors = [
         torch.from_dlpack(array.view(np.int16)).view(torch.bfloat16)
         if array.dtype.type.__name__ == "bfloat16"
         else torch.from_dlpack(array)
         for array in exclusive(arrays, others)
     ]
+    return [tensor.clone() if tensor.is_cuda else tensor for tensor in tensors]
