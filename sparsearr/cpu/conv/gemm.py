@@ -17,7 +17,7 @@ from ..runtime.target import has_bfloat16_dot, target
 from ..runtime.threads import get_num_threads, parallel
 from ..simd.microkernel import MASK_BITS, MOST_ROWS, SPARE_PAIRS, pairs_by_runs, pairs_by_tiles
 from ..simd.packing import pack, pack_transposed
-from ..simd.vectors import lanes, load, prefetch, splat, store
+from ..simd.vectors import CACHE_LINE, lanes, load, prefetch, splat, store
 from . import zeros
 from .depthwise import convolve_depthwise
 from .epilogue import Finish, finish, finishing
@@ -123,10 +123,15 @@ def _run(
     y: np.ndarray,
 ) -> bool:
     """Fill `y`, `step` input channels at a time. Runs give up on a weight that is not finite: False."""
-    unit, finite = target().vector_bytes // y.itemsize, np.ones(1, bool)
+    unit, line, finite = target().vector_bytes // y.itemsize, CACHE_LINE // y.itemsize, np.ones(1, bool)
     rows = MASK_BITS + 1 if len(masks) else ceil_div(depth, unit) * unit
-    shape = rows + (_PAIRS + 1) * (depth > step), int(panels.table[0, VECTORS]) * unit
-    inputs = *pairs, x, masks, *weights, np.arange(step) * weights.depth_step, panels.table, depth, *ending
+    # Where a tile reads only some of a block's columns, an odd number of lines spreads them over the cache.
+    width = (ceil_div(panels.widest, line) | 1) * line if panels.table[0, ACROSS] > 1 else panels.widest
+    shape = rows + (_PAIRS + 1) * (depth > step), width
+    offsets = np.arange(max(step, width)) * (
+        weights.depth_step if weights.column_step == 1 else weights.column_step
+    )
+    inputs = *pairs, x, masks, *weights, offsets, panels.table, depth, step, *ending
 
     def work(start: int, stop: int) -> None:
         scratch, sums = empty(shape, y.dtype), full((min(TILE, len(y)) + 1, panels.widest), 0, y.dtype)
@@ -158,6 +163,7 @@ def _convolve(
     offsets: In,
     panels: In,
     depth: int,
+    step: int,
     terms: In,
     residual: In,
     activation: int,
@@ -172,12 +178,12 @@ def _convolve(
     """A task owns one tile's rows of `y` in one panel. It adds into its own `sums`, list by list.
 
     Each `block` of weights is packed just before a list uses it, so that no packed copy of them all is ever
-    written. `offsets` are those of its rows in `weights`. Tiles take a panel in blocks of its whole depth,
-    runs in blocks of its whole width. `sums` comes and is left as zeros. `finite[0]` is only ever cleared.
+    written. `offsets` are those of its rows in `weights`. A block is `step` input channels of the panel,
+    which for tiles is all of them. `sums` comes and is left as zeros. `finite[0]` is only ever cleared.
     """
     u, blocks, inputs, outputs, nonzeros = (
         np.uint64,
-        ceil_div(depth, len(offsets)),
+        ceil_div(depth, step),
         lists[0],
         lists[1],
         lists[2],
@@ -200,23 +206,23 @@ def _convolve(
                     inputs[p] = 0
                 for p in range(u(MOST_ROWS)):
                     outputs[u(count) + p] = sums.size - sums.shape[1]
-                for step in range(across or blocks):
-                    c, k = (step * vectors * lanes(y), 0) if across else (0, step)
-                    d = k * len(offsets)
-                    corner = corners[u(taps[u(j)])] + left + d * depth_step + c * column_step
-                    rows, columns = min(len(offsets), depth - d), min(vectors * lanes(y), width - c)
+                for k in range(blocks):
+                    d, rows = group * depth + k * step, min(step, depth - k * step)
+                    corner = corners[u(taps[u(j)])] + left + k * step * depth_step
                     if column_step == 1:
-                        fit = pack(weights, offsets, corner, rows, columns, block)
+                        fit = pack(weights, offsets, corner, rows, width, block)
                     else:
-                        fit = pack_transposed(weights, column_step, corner, rows, columns, block)
-                    span = count, group * depth + d, rows, c
+                        fit = pack_transposed(weights, offsets, corner, width, rows, block)
                     if across:
-                        pairs_by_tiles(arrays, span, vectors)
+                        for part in range(across):
+                            pairs_by_tiles(arrays, (count, d, rows, part * vectors * lanes(y)), vectors)
                     elif fit:
                         for p in range(u(count)):
                             nonzeros[p] = masks[u(group * blocks + k), u(sources[u(first) + p])]
                         nonzeros[u(count)] = 0
-                        pairs_by_runs(arrays, span, vectors, nonzeros, carried, k > 0, k == blocks - 1)
+                        pairs_by_runs(
+                            arrays, (count, d, rows, 0), vectors, nonzeros, carried, k > 0, k == blocks - 1
+                        )
                     else:
                         finite[0] = False
                         return

@@ -14,7 +14,7 @@ from ..runtime.caches import caches
 from ..runtime.jit import In, Out, inline, kernel
 from ..runtime.threads import get_num_threads, parallel
 from ..simd.microkernel import MASK_BITS, MOST_ROWS, channels_by_runs, channels_by_tiles
-from ..simd.packing import mark_columns, pack
+from ..simd.packing import list_lines, mark_columns, pack
 from ..simd.vectors import CACHE_LINE, clear, fma, lanes, load, splat, store
 from . import zeros
 from .panels import ACROSS, CHANNEL, COLUMN, GROUP, VECTORS, WIDTH, Panels, for_runs, for_tiles
@@ -97,17 +97,6 @@ def _task_bounds(task: int, parts: int, slices: int, tiles: int, taps: int) -> t
     return s, tiles * s // slices, tiles * (s + 1) // slices, taps * part // parts, taps * (part + 1) // parts
 
 
-@inline
-def _list_lines(rows: In, width: int, offsets: In, count: int, upcoming: Out, lines: int) -> int:
-    """Append the address of each cache line of the rows at `offsets[:count]`. Gives the list's new length."""
-    u = np.uint64
-    for c in range(0, width, CACHE_LINE // rows.itemsize):
-        for i in range(u(count)):
-            upcoming[0, u(lines) + i] = rows.ctypes.data + u((offsets[i] + c) * rows.itemsize)
-        lines += count
-    return lines
-
-
 @kernel
 def _accumulate(
     start: int,
@@ -156,8 +145,8 @@ def _accumulate(
                         for i in range(u(known)):
                             offsets[u(side), i] = sources[u(at) + i] * x_width
                             offsets[u(side + 1), i] = order[u(top + slots[u(at) + i])] * grad_width
-                    lines = _list_lines(x, x_width, offsets[side], known, upcoming, 0)
-                    lines = _list_lines(grad, grad_width, offsets[side + 1], known, upcoming, lines)
+                    lines = list_lines(x, offsets[side], known, x_width, upcoming, 0)
+                    lines = list_lines(grad, offsets[side + 1], known, grad_width, upcoming, lines)
                     for k in range(len(panels)):
                         vectors, across = panels[k, VECTORS], panels[k, ACROSS]
                         fit = pack(

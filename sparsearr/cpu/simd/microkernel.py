@@ -23,6 +23,7 @@ from numba.extending import intrinsic
 
 from ..runtime.target import target
 from .emitter import I64, Emitter
+from .loops import guarded_loop, rolled_loop
 from .vectors import CACHE_LINE
 
 MASK_BITS = 64
@@ -107,11 +108,17 @@ class _Sums:
 
 
 def _emit_tile(
-    e: Emitter, tile: list[_Sums], block: Any, column: Value, depth: Value, a: _Rows, paired: bool = False
+    e: Emitter,
+    tile: list[_Sums],
+    block: Any,
+    column: Value,
+    steps: tuple[Value, Value],
+    a: _Rows,
+    paired: bool = False,
 ) -> None:
-    """`a(d)` gives the address of each `a[r][d]`."""
-    with cgutils.for_range(e.builder, depth) as loop:
-        addresses, factors = a(loop.index), tile[0].factors(block, loop.index, column)
+    """Take the terms of `range(*steps)`, which is not empty. `a(d)` gives the address of each `a[r][d]`."""
+    with rolled_loop(e.builder, *steps) as d:
+        addresses, factors = a(d), tile[0].factors(block, d, column)
         for sums, address in zip(tile, addresses, strict=True):
             sums.multiply_add(address, factors, paired)
 
@@ -144,6 +151,36 @@ def _prefetch(e: Emitter, address: Value, count: int) -> None:
         e.prefetch(e.builder.gep(address, [I64(offset)]))
 
 
+class _Upcoming:
+    """Addresses that later work will read. They are prefetched so thinly that arithmetic hides the waits."""
+
+    def __init__(self, e: Emitter, addresses: Any, span: Value) -> None:
+        first, self._last = cgutils.unpack_tuple(e.builder, span)
+        self._e, self._addresses, self._cursor = e, addresses, cgutils.alloca_once_value(e.builder, first)
+
+    def share(self, items: Value, rows: int) -> Value:
+        """How many each turn must take, in a loop over so many items that takes `rows` a turn."""
+        b = self._e.builder
+        left = b.mul(b.sub(self._last, b.load(self._cursor)), I64(rows))
+        return b.udiv(b.add(left, b.sub(items, I64(1))), items)
+
+    def take(self, count: Value) -> tuple[Value, Value]:
+        """The places of the next so many, or of those that are left."""
+        b = self._e.builder
+        first = b.load(self._cursor)
+        b.store(last := _lesser(b, b.add(first, count), self._last), self._cursor)
+        return first, last
+
+    def prefetch(self, place: Value) -> None:
+        e, b = self._e, self._e.builder
+        e.prefetch(b.inttoptr(b.load(e.address(self._addresses, _FIRST, place, I64(1))), cgutils.voidptr_t))
+
+    def prefetch_next(self, count: Value) -> None:
+        b, (first, last) = self._e.builder, self.take(count)
+        with guarded_loop(b, first, last) as place:
+            self.prefetch(place)
+
+
 class _Pairs:
     """The arguments that `pairs_by_tiles` and `pairs_by_runs` share."""
 
@@ -151,13 +188,13 @@ class _Pairs:
         self.e = e = Emitter(context, b, signature.args[0][1].dtype)
         arrays = map(e.array, signature.args[0], cgutils.unpack_tuple(b, args[0]))
         self._x, self.block, self._sums, self._inputs, self._outputs = arrays
-        self.count, self._left, self.depth, self._column = cgutils.unpack_tuple(b, args[1])
+        self.count, self._left, self.depth, self.column = cgutils.unpack_tuple(b, args[1])
 
     def inputs(self, pair: Value) -> Value:
         return self._listed(self._x, self._inputs, pair, self._left, self.depth)
 
     def sums(self, pair: Value, width: Value) -> Value:
-        return self._listed(self._sums, self._outputs, pair, self._column, width)
+        return self._listed(self._sums, self._outputs, pair, self.column, width)
 
     def _listed(self, array: Any, offsets: Any, pair: Value, column: Value, count: Value) -> Value:
         e, b = self.e, self.e.builder
@@ -172,35 +209,38 @@ class _Pairs:
 def pairs_by_tiles(typing: Any, arrays: Any, span: Any, vectors: Any) -> Any:
     """With `x, block, sums, inputs, outputs = arrays` and `count, left, depth, column = span`, for each `p`:
 
-        sums.flat[outputs[p] + column :][:width] += x.flat[inputs[p] + left :][:depth] @ block[:depth, :width]
+        sums.flat[outputs[p] :][columns] += x.flat[inputs[p] + left :][:depth] @ block[:depth, columns]
 
-    After `count` pairs the lists go on for `SPARE_PAIRS`, with rows of `x` to prefetch and one of `sums` to
-    spoil. If `x` is uint32, each value of it and of `block` is two bfloat16, multiplied as a dot product.
+    where the columns are `vectors` from `column` on. After `count` pairs the lists go on for `SPARE_PAIRS`,
+    with rows of `x` to prefetch and one of `sums` to spoil. If `x` is uint32, each value of it and of `block`
+    is two bfloat16, multiplied as a dot product.
     """
 
     def emit(context: Any, b: ir.IRBuilder, signature: Any, args: Any) -> None:
         pairs, paired = _Pairs(context, b, signature, args), arrays[0].dtype == types.uint32
-        e, line = pairs.e, I64(CACHE_LINE // pairs.e.align)
+        e, line = pairs.e, CACHE_LINE // pairs.e.align
 
         def multiply(first: Value, rows: int, count: int) -> None:
             numbers, later = _following(b, first, rows), b.add(first, I64(_TILE_AHEAD))
             inputs, tile = [pairs.inputs(pair) for pair in numbers], [_Sums(e, count) for _ in numbers]
-            if count == 1:  # the narrowest tile has no time to fetch in its loop
-                with cgutils.for_range_slice(b, _FIRST, pairs.depth, line) as (d, _):
-                    for pair in _following(b, later, rows):
-                        e.prefetch(b.gep(pairs.inputs(pair), [d]))
-
-            def values(d: Value) -> list[Value]:
-                if count > 1:
-                    e.prefetch(b.gep(pairs.inputs(b.add(later, b.and_(d, I64(MOST_ROWS - 1)))), [d]))
-                return [b.gep(row, [d]) for row in inputs]
-
-            _emit_tile(e, tile, pairs.block, _FIRST, pairs.depth, values, paired)
+            with rolled_loop(b, _FIRST, pairs.depth, line) as left:
+                for pair in _following(b, later, rows):
+                    e.prefetch(b.gep(pairs.inputs(pair), [left]))
+                steps = left, _lesser(b, b.add(left, I64(line)), pairs.depth)
+                _emit_tile(
+                    e,
+                    tile,
+                    pairs.block,
+                    pairs.column,
+                    steps,
+                    lambda d: [b.gep(a, [d]) for a in inputs],
+                    paired,
+                )
             for pair, sums in zip(numbers, tile, strict=True):
                 sums.add_to(pairs.sums(pair, sums.width))
 
         for rows, count in _tiles(b, args[2]):
-            with cgutils.for_range_slice(b, _FIRST, pairs.count, I64(rows)) as (first, _):
+            with rolled_loop(b, _FIRST, pairs.count, rows) as first:
                 multiply(first, rows, count)
 
     return types.void(arrays, _integers(4), types.int64), emit
@@ -210,7 +250,7 @@ def pairs_by_tiles(typing: Any, arrays: Any, span: Any, vectors: Any) -> Any:
 def pairs_by_runs(
     typing: Any, arrays: Any, span: Any, vectors: Any, masks: Any, carried: Any, resume: Any, final: Any
 ) -> Any:
-    """The same, where `masks[p]` marks the non-zeros among the values of pair `p`, and of one spare pair.
+    """The same from column 0. `masks[p]` marks the non-zeros of pair `p`, and has a spare one.
 
     A deeper product takes several calls, and one sum runs through them all: it waits in `carried[p]` unless
     the call is `final`, for the next to `resume`.
@@ -241,7 +281,7 @@ def pairs_by_runs(
                         sums.store(e.address(waiting, pair, _FIRST, sums.width))
 
         for rows, count in _runs(b, args[2]) if arrays[0].dtype != types.uint32 else ():
-            with cgutils.for_range_slice(b, _FIRST, pairs.count, I64(rows)) as (first, _):
+            with rolled_loop(b, _FIRST, pairs.count, rows) as first:
                 multiply(first, rows, count)
 
     return types.void(arrays, _integers(4), types.int64, masks, carried, types.boolean, types.boolean), emit
@@ -253,24 +293,9 @@ class _Channels:
     def __init__(self, context: Any, b: ir.IRBuilder, signature: Any, args: Any) -> None:
         self.e = e = Emitter(context, b, signature.args[0][1].dtype)
         arrays = map(e.array, signature.args[0], cgutils.unpack_tuple(b, args[0]))
-        self.x, self.block, self._sums, self._upcoming = arrays
+        self.x, self.block, self._sums, addresses = arrays
         self.pairs, self.channels, self._row, self._column, fresh = cgutils.unpack_tuple(b, args[1])
-        self._fresh, (first, self._last) = (
-            b.icmp_signed("!=", fresh, I64(0)),
-            cgutils.unpack_tuple(b, args[2]),
-        )
-        self.lines, self._cursor = b.sub(self._last, first), cgutils.alloca_once_value(b, first)
-
-    def take_lines(self, count: Value) -> tuple[Value, Value]:
-        """The range of the next so many upcoming lines, or of those that are left."""
-        b = self.e.builder
-        first = b.load(self._cursor)
-        b.store(last := _lesser(b, b.add(first, count), self._last), self._cursor)
-        return first, last
-
-    def prefetch_line(self, place: Value) -> None:
-        e, b = self.e, self.e.builder
-        e.prefetch(b.inttoptr(b.load(e.address(self._upcoming, _FIRST, place, I64(1))), cgutils.voidptr_t))
+        self._fresh, self.upcoming = b.icmp_signed("!=", fresh, I64(0)), _Upcoming(e, addresses, args[2])
 
     def prefetch_sums(self, channels: list[Value], column: Value, vectors: int) -> None:
         e, b = self.e, self.e.builder
@@ -292,6 +317,15 @@ class _Channels:
         return self.e.address(self._sums, b.add(self._row, channel), b.add(self._column, column), width)
 
 
+def _tiled(b: ir.IRBuilder, channels: Value, rows: int) -> list[tuple[int, Value, Value]]:
+    """Each height of tile, and the range that it takes. Sixes end with fours where those fit better."""
+    if rows != 6:
+        return [(rows, _FIRST, channels)]
+    by_rest = ir.Constant(ir.VectorType(I64, 6), [0, 7, 8, 3, 4, 0])
+    middle = b.sub(channels, _lesser(b, b.extract_element(by_rest, b.urem(channels, I64(6))), channels))
+    return [(6, _FIRST, middle), (4, middle, channels)]
+
+
 @intrinsic
 def channels_by_tiles(typing: Any, arrays: Any, span: Any, fetch: Any, vectors: Any, across: Any) -> Any:
     """With `x, block, sums, upcoming = arrays` and `pairs, channels, row, column, fresh = span`:
@@ -299,8 +333,8 @@ def channels_by_tiles(typing: Any, arrays: Any, span: Any, fetch: Any, vectors: 
         sums[row:, column:][:channels, :width] += x[:pairs, :channels].T @ block[:pairs, :width]
 
     The width is `across` tiles of `vectors`. If `fresh`, the sums are taken to be the zeros of
-    `block[MASK_BITS]`. Meanwhile the addresses in `upcoming[0, slice(*fetch)]` are prefetched, so thinly that
-    the waits hide behind the arithmetic. `x` has `MOST_ROWS` spare columns, and `upcoming` has `pairs`.
+    `block[MASK_BITS]`. Meanwhile the addresses in `upcoming[0, slice(*fetch)]` are prefetched. `x` has
+    `MOST_ROWS` spare columns, and `upcoming` has `pairs`.
     """
 
     def emit(context: Any, b: ir.IRBuilder, signature: Any, args: Any) -> None:
@@ -308,23 +342,24 @@ def channels_by_tiles(typing: Any, arrays: Any, span: Any, fetch: Any, vectors: 
         e = c.e
 
         def multiply(first: Value, column: Value, rows: int, count: int) -> None:
-            tile, (place, _) = [_Sums(e, count) for _ in range(rows)], c.take_lines(c.pairs)
+            tile, (place, _) = [_Sums(e, count) for _ in range(rows)], c.upcoming.take(c.pairs)
 
             def values(pair: Value) -> list[Value]:
-                c.prefetch_line(b.add(place, pair))
+                c.upcoming.prefetch(b.add(place, pair))
                 corner = e.address(c.x, pair, first, I64(rows))
                 return [b.gep(corner, [I64(r)]) for r in range(rows)]
 
             c.prefetch_sums(_following(b, first, rows), column, count)
-            _emit_tile(e, tile, c.block, column, c.pairs, values)
+            _emit_tile(e, tile, c.block, column, (_FIRST, c.pairs), values)
             c.add(tile, first, column)
 
         for rows, count in _tiles(b, args[3]):
-            with (
-                cgutils.for_range_slice(b, _FIRST, c.channels, I64(rows)) as (first, _),
-                cgutils.for_range(b, args[4]) as loop,
-            ):
-                multiply(first, b.mul(loop.index, I64(count * e.lanes)), rows, count)
+            for size, start, stop in _tiled(b, c.channels, rows):
+                with (
+                    guarded_loop(b, start, stop, size) as first,
+                    rolled_loop(b, _FIRST, b.mul(args[4], I64(count * e.lanes)), count * e.lanes) as column,
+                ):
+                    multiply(first, column, size, count)
 
     return types.void(arrays, _integers(5), _integers(2), types.int64, types.int64), emit
 
@@ -336,12 +371,9 @@ def channels_by_runs(typing: Any, arrays: Any, span: Any, fetch: Any, vectors: A
     def emit(context: Any, b: ir.IRBuilder, signature: Any, args: Any) -> None:
         c = _Channels(context, b, signature, args)
         e, words = c.e, c.e.array(masks, args[4])
-        share = b.udiv(b.add(c.lines, b.sub(c.channels, I64(1))), c.channels)
 
         def multiply(first: Value, rows: int, count: int) -> None:
             channels, run = _following(b, first, rows), [_Sums(e, count) for _ in range(rows)]
-            with cgutils.for_range_slice(b, *c.take_lines(b.mul(share, I64(rows))), I64(1)) as (place, _):
-                c.prefetch_line(place)
             c.prefetch_sums(_following(b, b.add(first, I64(2)), rows), _FIRST, count)
             bits = [b.load(e.address(words, _FIRST, k, I64(1))) for k in channels]
             columns = [e.address(c.x, _FIRST, k, I64(1)) for k in channels]
@@ -349,7 +381,9 @@ def channels_by_runs(typing: Any, arrays: Any, span: Any, fetch: Any, vectors: A
             c.add(run, first, _FIRST)
 
         for rows, count in _runs(b, args[3]):
-            with cgutils.for_range_slice(b, _FIRST, c.channels, I64(rows)) as (first, _):
+            share = c.upcoming.share(c.channels, rows)
+            with rolled_loop(b, _FIRST, c.channels, rows) as first:
+                c.upcoming.prefetch_next(share)
                 multiply(first, rows, count)
 
     return types.void(arrays, _integers(5), _integers(2), types.int64, masks), emit
