@@ -81,6 +81,13 @@ def test_ragged_lists_are_left_out(tmp_path, lists):
     assert (points.tolist(), attributes) == (POINTS, {})
 
 
+def test_a_long_triangle_strip_is_passed_over(tmp_path):
+    strips = b"element tristrips 1\nproperty list int int vertex_indices\nend_header"
+    data = (FILES / "comment_before_format.ply").read_bytes().replace(b"end_header", strips)
+    (tmp_path / "a.ply").write_bytes(data + struct.pack(">i", 100_000) + bytes(400_000))
+    assert sa.read_points(tmp_path / "a.ply")[0].tolist() == POINTS
+
+
 def write_e57(path, scans):
     """Each scan is its fields, and the groups of numbers that make its pose."""
     pye57 = pytest.importorskip("pye57")

@@ -11,6 +11,7 @@ Cloud = tuple[np.ndarray, Columns]
 
 AXES = ("x", "y", "z")
 SKIP = "_"  # the name of a column that is left out
+MAX_VALUES = 1 << 16  # of one field of one point
 BLOCK_ROWS = 1 << 18  # read at a time, so that no count in a header sizes an allocation
 
 
@@ -59,7 +60,7 @@ def by_name(names: Iterable[str], arrays: Iterable[np.ndarray]) -> Columns:
 
 def numbered(name: str, count: int) -> Names:
     """The names of a field that has `count` values for each point."""
-    if not 0 <= count <= 1 << 16:
+    if not 0 <= count <= MAX_VALUES:
         raise ValueError(f"{name} claims {count:,} values for each point")
     return [name if count == 1 or name == SKIP else f"{name}_{index}" for index in range(count)]
 

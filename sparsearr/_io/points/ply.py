@@ -10,7 +10,7 @@ import numpy as np
 
 from . import table
 from .binary import damaged, require_end
-from .columns import Columns, Names, by_name, numbered
+from .columns import MAX_VALUES, Columns, Names, by_name, numbered
 from .dialect import shown
 
 C_TYPES = {"char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2", "int": "i4", "uint": "u4"}
@@ -95,13 +95,14 @@ def _binary_element(data: bytes, start: int, element: _Element, order: _Order) -
     Otherwise the lists are left out.
     """
     lengths = _walk(data, start, element._replace(rows=min(element.rows, 1)), order)[1]
-    names, types = element.columns(lengths)
-    dtype = np.dtype([("", kind.newbyteorder(order)) for kind in types])
-    if (end := start + element.rows * dtype.itemsize) <= len(data):
-        records = np.ndarray(element.rows, dtype, data, start)
-        columns = [records[field] for field in dtype.names or ()]
-        if all((c == c[:1]).all() for name, c in zip(names, columns, strict=True) if name == _LENGTH):
-            return (names, columns), end
+    if max(lengths, default=0) <= MAX_VALUES:  # a triangle strip is one list for the whole mesh
+        names, types = element.columns(lengths)
+        dtype = np.dtype([("", kind.newbyteorder(order)) for kind in types])
+        if (end := start + element.rows * dtype.itemsize) <= len(data):
+            records = np.ndarray(element.rows, dtype, data, start)
+            columns = [records[field] for field in dtype.names or ()]
+            if all((c == c[:1]).all() for name, c in zip(names, columns, strict=True) if name == _LENGTH):
+                return (names, columns), end
     if not lengths:
         raise damaged(f"its header needs {end:,} bytes, but it holds {len(data):,}")
     scalars, _, end = _walk(data, start, element, order)
