@@ -70,6 +70,25 @@ class Growth:
 
 
 @dataclass(frozen=True)
+class Sweep:
+    """One layer's milliseconds, its passes' shares of the dense limit, and spconv's times over ours.
+
+    `targets` are for the first of the shares. Each of the `ratios` aims at 1.
+    """
+
+    name: str
+    time: float
+    shares: tuple[float, ...]
+    ratios: tuple[float, ...]
+    targets: tuple[float | None, ...]
+
+    @property
+    def met(self) -> bool:
+        reached = (share >= (target or 0) for share, target in zip(self.shares, self.targets, strict=False))
+        return all(reached) and min(self.ratios) >= 1
+
+
+@dataclass(frozen=True)
 class Row:
     """Our cost beside a peer's, both in `unit`. `target` is the least `ratio` aimed for."""
 

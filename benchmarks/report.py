@@ -7,24 +7,36 @@ from pathlib import Path
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from .harness import LIMIT, Count, Growth, Row
+from .harness import LIMIT, Count, Growth, Row, Sweep
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 _HEADERS = {
     Row: ("Measure", "Threads", "sparsearr", "Beside", "Its figure", "Ratio", "Target", "Met"),
     Count: ("Measure", "Count", "At most", "Met"),
     Growth: ("Measure", "Time", "At 10x", "Growth", "Memory", "At 10x", "Growth", "Met"),
+    Sweep: (
+        "Layer",
+        "Time",
+        "Forward",
+        "Input",
+        "Weight",
+        *(f"{name} {share}" for share in "½¾" for name in ("Forward", "Weight")),
+        "spconv",
+        "Backward",
+        "Met",
+    ),
 }
 _COLUMNS = {
     Row: ("<44", ">7", ">10", "<21", ">10", ">7", ">6", "<3"),
     Count: ("<64", ">8", ">7", "<3"),
     Growth: ("<32", ">9", ">9", ">6", ">9", ">9", ">6", "<3"),
+    Sweep: ("<30", ">8", *[">9"] * 7, ">6", ">8", "<3"),
 }
 _CHARTED = "convolution"
 _MET = {None: "", True: "yes", False: "no"}
 
 
-def cells(row: Row | Count | Growth) -> tuple[str, ...]:
+def cells(row: Row | Count | Growth | Sweep) -> tuple[str, ...]:
     """A row's text under each heading."""
     if isinstance(row, Growth):
         costs = [
@@ -32,6 +44,12 @@ def cells(row: Row | Count | Growth) -> tuple[str, ...]:
             for (usual, large), unit in ((row.times, "ms"), (row.sizes, "MiB"))
         ]
         return row.name, *costs[0], *costs[1], _MET[row.met]
+    if isinstance(row, Sweep):
+        shares = [
+            f"{share:.0%}" + (f" ({target:.0%})" if target and share < target else "")
+            for share, target in itertools.zip_longest(row.shares, row.targets)
+        ]
+        return row.name, _cost(row.time, "ms"), *shares, *(f"{x:.2f}x" for x in row.ratios), _MET[row.met]
     if isinstance(row, Count):
         value = f"{row.value:,}" if isinstance(row.value, int) else f"{row.value:.2f}"
         return row.name, value, "" if row.most is None else f"{row.most:g}", _MET[row.met]
@@ -47,19 +65,19 @@ def cells(row: Row | Count | Growth) -> tuple[str, ...]:
     )
 
 
-def show(row: Row | Count | Growth, first: bool) -> None:
+def show(row: Row | Count | Growth | Sweep, first: bool) -> None:
     """Print a row, and above the first the headings."""
     for texts in [_HEADERS[type(row)]] * first + [cells(row)]:
         print("  ".join(map(format, texts, _COLUMNS[type(row)])).rstrip(), flush=True)
 
 
-def verdict(rows: Sequence[Row | Count | Growth]) -> str:
+def verdict(rows: Sequence[Row | Count | Growth | Sweep]) -> str:
     results = [row.met for row in rows if row.met is not None]
     return f"Targets met: {sum(results)} of {len(results)}."
 
 
 def write(
-    suite: str, rows: Sequence[Row | Count | Growth], record: Sequence[str], docs: Path = DOCS
+    suite: str, rows: Sequence[Row | Count | Growth | Sweep], record: Sequence[str], docs: Path = DOCS
 ) -> list[Path]:
     """Replace what lies between the suite's markers, on whichever page has them. Gives the files."""
     begin, end = f"<!-- begin {suite} -->", f"<!-- end {suite} -->"
