@@ -4,9 +4,19 @@
 a row for each entry.
 """
 
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from .types import Array, Segments
+
+
+class NormTerms(NamedTuple):
+    """A batch norm in training: the `(1, C)` moments of its input, and its `(C,)` parameters, in float64."""
+
+    mean: Array
+    var: Array
+    eps: float
+    weight: Array
+    bias: Array
 
 
 class Norms(Protocol):
@@ -44,4 +54,15 @@ class Norms(Protocol):
         """The gradients of `x`, `weight` and `bias`, where wanted.
 
         With `own`, the statistics are `x`'s own.
+        """
+
+    def norm_relu(self, x: Array, terms: NormTerms, residual: Array | None) -> Array:
+        """`relu(normalize(x) + residual)` in one pass, with the same bits, for float32 and float64."""
+
+    def norm_relu_backward(
+        self, x: Array, terms: NormTerms, residual: Array | None, grad: Array
+    ) -> tuple[Array | None, Array | None, Array | None, Array | None]:
+        """The gradients of `x`, `weight`, `bias` and any `residual`, with the bits of the separate calls.
+
+        Where ReLU was open is computed again from the inputs, as the caller may have changed the result.
         """

@@ -64,6 +64,16 @@ def _relu_backward(start: int, stop: int, x: In, grad: In, d_x: Out) -> None:
 
 
 @formula
+def rectified(x: Lanes) -> Lanes:
+    return (x > 0).choose(x, (x < 1).choose(0, x))  # NaN stays, and -0 does not
+
+
+@formula
+def where_positive(x: Lanes, grad: Lanes) -> Lanes:
+    return (x > 0).choose(grad, 0)
+
+
+@formula
 def _leaky_relu(x: Lanes, slope: Lanes) -> Lanes:
     return (x > 0).choose(x, x * slope)
 

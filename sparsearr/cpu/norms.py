@@ -4,10 +4,15 @@ An entry's rows are summed in blocks of a fixed size, and the blocks' sums are a
 columns stay accurate, and the thread count cannot change a bit.
 """
 
+from typing import Any
+
 import numpy as np
 
+from .._interface.norms import NormTerms
 from .._interface.types import Segments
-from .arrays import astype, copy, empty, full, widen
+from . import activations
+from .activations import rectified, where_positive
+from .arrays import apply, astype, copy, empty, full, widen
 from .runtime.jit import In, Out, inline, kernel
 from .runtime.threads import parallel
 from .simd.four_vectors import load_four, minus, plus, prefetch_four, splat_four, store_four, times
@@ -19,11 +24,14 @@ _SAMPLE = 4
 # The gradient's slope is about `1 / var`, so beyond this it would lose digits in float32, and then be 0.
 _HUGE_VARIANCE = 2.0**100
 _IN_ORDER = np.empty(0, np.int32)
+# An entry's coefficients in `(x - X_CENTRE) * X_SCALE + OFFSET + (grad - GRAD_CENTRE) * GRAD_SCALE`.
+_X_CENTRE, _X_SCALE, _GRAD_CENTRE, _GRAD_SCALE, _OFFSET = range(5)
 
 
 def column_sums(x: np.ndarray) -> np.ndarray:
     x = widen(x)
-    return _weighted_sums(x, _listed(x, None), x, full((1, x.shape[1]), 0, x.dtype))[0][0]
+    centre, absent = full((1, x.shape[1]), 0, x.dtype), x[:0]
+    return _weighted_sums(x, _listed(x, None), x, centre, absent, absent)[0][0]
 
 
 def moments(x: np.ndarray, entries: Segments | None = None) -> tuple[np.ndarray, np.ndarray]:
@@ -47,9 +55,9 @@ def normalize(
     weight: np.ndarray,
     bias: np.ndarray,
 ) -> np.ndarray:
-    with np.errstate(all="ignore"):
-        y = _affine(_listed(x, entries), bias, (_wide_enough(x, var), mean, weight / np.sqrt(var + eps)))
-    return astype(y, x.dtype)
+    source = _wide_enough(x, var)
+    coefficients = _forward_coefficients(source, NormTerms(mean, var, eps, weight, bias))
+    return astype(_affine(_listed(x, entries), coefficients, source), x.dtype)
 
 
 def normalize_backward(
@@ -65,27 +73,57 @@ def normalize_backward(
     for_parameters: bool,
 ) -> tuple[np.ndarray | None, np.ndarray | None, np.ndarray | None]:
     dtype, x, entries = x.dtype, _wide_enough(x, var), _listed(x, entries)
-    grad = astype(grad, x.dtype)
+    grad, absent = astype(grad, x.dtype), x[:0]
     d_x = d_weight = d_bias = None
     with np.errstate(all="ignore"):
         inverse = 1 / np.sqrt(var + eps)
-        scale = weight * inverse
         if for_parameters or own:
-            centre, counts = astype(mean, x.dtype), np.diff(entries.starts)[:, None]
-            sums, products = _weighted_sums(x, entries, grad, centre)
-            products = np.where(counts, (products + (centre - mean) * sums) * inverse, 0)
-            d_weight, d_bias = copy(products.sum(0)), copy(sums.sum(0))
+            sums = _weighted_sums(x, entries, grad, astype(mean, x.dtype), absent, absent)
+            coefficients, d_weight, d_bias = _from_sums(x, entries, mean, inverse, weight, *sums[:2])
             if for_x and own:
-                slope = -scale * inverse * products / counts
-                d_x = _affine(entries, 0.0, (x, mean, slope), (grad, sums / counts, scale))
+                d_x = _affine(entries, coefficients, x, grad=grad)
         if for_x and not own:
-            d_x = _affine(entries, 0.0, (grad, np.zeros_like(mean), scale))
+            d_x = _affine(entries, _coefficients(x, 0.0, (np.zeros_like(mean), weight * inverse)), grad)
     return None if d_x is None else astype(d_x, dtype), d_weight, d_bias
+
+
+def norm_relu(x: np.ndarray, terms: NormTerms, residual: np.ndarray | None) -> np.ndarray:
+    if _needs_float64(x, terms.var):
+        return activations.relu(_before_relu(x, terms, residual))
+    return _affine(_listed(x, None), _forward_coefficients(x, terms), x, residual=residual, relu=True)
+
+
+def norm_relu_backward(
+    x: np.ndarray, terms: NormTerms, residual: np.ndarray | None, grad: np.ndarray
+) -> tuple[np.ndarray | None, np.ndarray | None, np.ndarray | None, np.ndarray | None]:
+    mean, var, eps, weight, _ = terms
+    if _needs_float64(x, var):
+        grad = activations.relu_backward(_before_relu(x, terms, residual), grad)
+        gradients = normalize_backward(x, None, grad, mean, var, eps, weight, True, True, True)
+        return *gradients, None if residual is None else grad
+    entries, gate = _listed(x, None), _forward_coefficients(x, terms)[0]
+    *sums, d_residual = _weighted_sums(
+        x, entries, grad, astype(mean, x.dtype), gate, x[:0] if residual is None else residual
+    )
+    with np.errstate(all="ignore"):
+        coefficients, d_weight, d_bias = _from_sums(x, entries, mean, 1 / np.sqrt(var + eps), weight, *sums)
+    if residual is None:
+        return _affine(entries, coefficients, x, grad=grad, gate=gate), d_weight, d_bias, None
+    return _affine(entries, coefficients, x, grad=d_residual), d_weight, d_bias, d_residual
+
+
+def _before_relu(x: np.ndarray, terms: NormTerms, residual: np.ndarray | None) -> np.ndarray:
+    y = normalize(x, None, *terms)
+    return y if residual is None else apply(np.add, y, residual)
+
+
+def _needs_float64(x: np.ndarray, var: np.ndarray) -> bool:
+    return x.itemsize < 8 and bool((var > _HUGE_VARIANCE).any())
 
 
 def _wide_enough(x: np.ndarray, var: np.ndarray) -> np.ndarray:
     """`x` in the type that it is normalised in."""
-    return astype(x, np.float64) if (var > _HUGE_VARIANCE).any() else widen(x)
+    return astype(x, np.float64) if _needs_float64(x, var) else widen(x)
 
 
 def _listed(x: np.ndarray, entries: Segments | None) -> Segments:
@@ -97,25 +135,67 @@ def _blocks(entries: Segments) -> int:
 
 
 def _weighted_sums(
-    x: np.ndarray, entries: Segments, grad: np.ndarray, centre: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each entry's column sums of `grad` and of `grad * (x - centre)`."""
-    partial = empty((_blocks(entries), 2, x.shape[1]), x.dtype)
-    parallel(_block_sums, len(partial), *entries, x, grad, centre, partial, ns=x.size / 3)
+    x: np.ndarray,
+    entries: Segments,
+    grad: np.ndarray,
+    centre: np.ndarray,
+    gate: np.ndarray,
+    residual: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each entry's column sums of `grad` and of `grad * (x - centre)`, and `passed` of `_block_sums`."""
+    partial, passed = empty((_blocks(entries), 2, x.shape[1]), x.dtype), empty(residual.shape, x.dtype)
+    arrays = x, grad, centre, gate, residual, passed, partial
+    parallel(_block_sums, len(partial), *entries, *arrays, ns=x.size / 3)
     plain, weighted = full(centre.shape, 0, np.float64), full(centre.shape, 0, np.float64)
     _join_sums(entries.starts, partial, plain, weighted)
-    return plain, weighted
+    return plain, weighted, passed
 
 
-def _affine(entries: Segments, offset: np.ndarray | float, *parts: tuple[np.ndarray, ...]) -> np.ndarray:
-    """`offset`, plus `(x - mean) * scale` for each of one or two such triples."""
-    x, extra = parts[0][0], parts[1][0] if len(parts) > 1 else parts[0][0][:0]
-    terms, y = empty((len(entries.starts) - 1, 5, x.shape[1]), x.dtype), empty(x.shape, x.dtype)
-    for k, (_, mean, scale) in enumerate(parts):
-        terms[:, 2 * k], terms[:, 2 * k + 1] = mean, scale
-        offset = offset + (terms[:, 2 * k] - mean) * scale  # what rounding took from the mean
-    terms[:, 4] = offset
-    parallel(_apply, _blocks(entries), *entries, x, extra, terms, y, ns=x.size / 3)
+def _from_sums(
+    x: np.ndarray,
+    entries: Segments,
+    mean: np.ndarray,
+    inverse: np.ndarray,
+    weight: np.ndarray,
+    sums: np.ndarray,
+    products: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The coefficients of the gradient through `x`'s own statistics, and the gradients of weight and bias."""
+    counts, scale = np.diff(entries.starts)[:, None], weight * inverse
+    products = np.where(counts, (products + (mean.astype(x.dtype) - mean) * sums) * inverse, 0)
+    coefficients = _coefficients(x, 0.0, (mean, -scale * inverse * products / counts), (sums / counts, scale))
+    return coefficients, copy(products.sum(0)), copy(sums.sum(0))
+
+
+def _forward_coefficients(x: np.ndarray, terms: NormTerms) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        return _coefficients(x, terms.bias, (terms.mean, terms.weight / np.sqrt(terms.var + terms.eps)))
+
+
+def _coefficients(
+    x: np.ndarray, offset: np.ndarray | float, *pairs: tuple[np.ndarray, np.ndarray]
+) -> np.ndarray:
+    """Each entry's coefficients in `x`'s type, from a centre and a scale for `x`, and perhaps for `grad`."""
+    result = empty((len(pairs[0][0]), 5, x.shape[1]), x.dtype)
+    for row, (centre, scale) in zip((_X_CENTRE, _GRAD_CENTRE), pairs, strict=False):
+        result[:, row], result[:, row + 1] = centre, scale
+        offset = offset + (result[:, row] - centre) * scale  # what rounding took from the centre
+    result[:, _OFFSET] = offset
+    return result
+
+
+def _affine(
+    entries: Segments,
+    coefficients: np.ndarray,
+    x: np.ndarray,
+    *,
+    grad: np.ndarray | None = None,
+    gate: np.ndarray | None = None,
+    residual: np.ndarray | None = None,
+    relu: bool = False,
+) -> np.ndarray:
+    y, optional = empty(x.shape, x.dtype), (x[:0] if a is None else a for a in (grad, gate, residual))
+    parallel(_apply, _blocks(entries), *entries, coefficients, x, *optional, relu, y, ns=x.size / 3)
     return y
 
 
@@ -180,11 +260,32 @@ def _join_moments(starts: In, partial: In, mean: Out, var: Out) -> None:
             var[e, c] += ((0.0 if inner < 0 else inner) + step * (step * (seen * new / (seen + new)))) / rows
 
 
+@inline
+def _scaled(value: Any, coefficients: In, c: int, stop: int) -> Any:
+    """The terms of the formula that do not hold `grad`, for a vector of `x`."""
+    centred = value - load(coefficients, _X_CENTRE, c, stop)
+    return fma(centred, load(coefficients, _X_SCALE, c, stop), load(coefficients, _OFFSET, c, stop))
+
+
 @kernel
 def _block_sums(
-    start: int, stop: int, starts: In, members: In, x: In, grad: In, centre: In, partial: Out
+    start: int,
+    stop: int,
+    starts: In,
+    members: In,
+    x: In,
+    grad: In,
+    centre: In,
+    gate: In,
+    residual: In,
+    passed: Out,
+    partial: Out,
 ) -> None:
-    """For each block, in order of its rows: the sums of `grad` and of `grad * (x - centre)`."""
+    """For each block, in order of its rows: the sums of `grad` and of `grad * (x - centre)`.
+
+    If `gate` has a forward pass's coefficients, `grad` first goes back through the ReLU after that pass. If
+    that ReLU's input also had a `residual`, what gets through is kept in `passed`.
+    """
     channels, lead = x.shape[1], rows_ahead(x)
     for block in range(start, stop):
         (e, first, last), sums = _block(starts, block), partial[block]
@@ -196,9 +297,17 @@ def _block_sums(
             for c in range(0, channels, lanes(x)):
                 prefetch(x, ahead * channels + c)
                 prefetch(grad, ahead * channels + c)
-                g, offset = load(grad, i, c, channels), load(x, i, c, channels) - load(centre, e, c, channels)
+                g, value = load(grad, i, c, channels), load(x, i, c, channels)
+                if len(residual):
+                    prefetch(residual, ahead * channels + c)
+                    g = where_positive(_scaled(value, gate, c, channels) + load(residual, i, c, channels), g)
+                    write(passed, i, c, g, ahead)
+                elif len(gate):
+                    g = where_positive(_scaled(value, gate, c, channels), g)
+                offset = value - load(centre, e, c, channels)
                 store(sums, 0, c, channels, load(sums, 0, c, channels) + g)
                 store(sums, 1, c, channels, fma(g, offset, load(sums, 1, c, channels)))
+    flush()
 
 
 @kernel
@@ -212,24 +321,42 @@ def _join_sums(starts: In, partial: In, plain: Out, weighted: Out) -> None:
 
 
 @kernel
-def _apply(start: int, stop: int, starts: In, members: In, x: In, extra: In, by_entry: In, y: Out) -> None:
-    """Fill these blocks' rows of `y` with `(x - t[0]) * t[1] + t[4] + (extra - t[2]) * t[3]`.
+def _apply(
+    start: int,
+    stop: int,
+    starts: In,
+    members: In,
+    by_entry: In,
+    x: In,
+    grad: In,
+    gate: In,
+    residual: In,
+    relu: bool,
+    y: Out,
+) -> None:
+    """Fill these blocks' rows of `y` by their entries' coefficients, add `residual`, and apply any ReLU.
 
-    `t` is the entry's row of `by_entry`. If `extra` has no rows, its term is left out.
+    `gate` is as in `_block_sums`. An array without rows is left out.
     """
     channels, lead = x.shape[1], rows_ahead(x)
     for block in range(start, stop):
         e, first, last = _block(starts, block)
-        terms = by_entry[e]
+        coefficients = by_entry[e]
         for p in range(first, last):
             i, ahead = _row(members, p), _row(members, p + lead)
             for c in range(0, channels, lanes(x)):
                 prefetch(x, ahead * channels + c)
-                offset = load(x, i, c, channels) - load(terms, 0, c, channels)
-                value = fma(offset, load(terms, 1, c, channels), load(terms, 4, c, channels))
-                if len(extra):
-                    prefetch(extra, ahead * channels + c)
-                    offset = load(extra, i, c, channels) - load(terms, 2, c, channels)
-                    value = fma(offset, load(terms, 3, c, channels), value)
-                write(y, i, c, value, ahead)
+                source = load(x, i, c, channels)
+                value = _scaled(source, coefficients, c, channels)
+                if len(grad):
+                    prefetch(grad, ahead * channels + c)
+                    g = load(grad, i, c, channels)
+                    if len(gate):
+                        g = where_positive(_scaled(source, gate, c, channels), g)
+                    centred = g - load(coefficients, _GRAD_CENTRE, c, channels)
+                    value = fma(centred, load(coefficients, _GRAD_SCALE, c, channels), value)
+                elif len(residual):
+                    prefetch(residual, ahead * channels + c)
+                    value = value + load(residual, i, c, channels)
+                write(y, i, c, rectified(value) if relu else value, ahead)
     flush()

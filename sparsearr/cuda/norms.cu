@@ -131,20 +131,47 @@ slab_moments(i64 rows, i64 channels, i64 slab_rows, i64 entries, const i64* star
   weighted[own.slab * channels + own.channel] = sums.weighted;
 }
 
+// `offset`, and what rounding the mean to F takes from (x - mean) * slope.
+template <typename F>
+__device__ inline F corrected(double offset, double mean, double slope) {
+  return F(offset + (F(mean) - mean) * slope);
+}
+
 // Each slab's sums of `grad` and, if there is an `x`, of grad * (x - mean) / sqrt(var + eps). With
 // `by_row` in place of `mean` and `var`, a row's `x` is normalised by its three terms from layer_norm.cu.
+//
+// With `passed`, `grad` first goes back through the ReLU that `affine` applied with this `weight`, `bias` and
+// `residual`, and what gets through is kept there.
 template <typename T>
 __global__ void __launch_bounds__(BLOCK)
 slab_sums(i64 rows, i64 channels, i64 slab_rows, i64 entries, const i64* starts, const i32* members,
           const T* grad, const T* x, const double* mean, const double* var, double eps, const Wide<T>* by_row,
-          double* plain, double* weighted) {
+          const double* weight, const double* bias, const T* residual, T* passed, double* plain,
+          double* weighted) {
+  __shared__ Wide<T> slopes[STRIP], offsets[STRIP];
   const RowShare own({rows, slab_rows, entries, starts}, members, channels);
   const Wide<T> centre = mean && own.stop ? Wide<T>(mean[own.cell]) : 0;
+  if (passed && own.leads && own.stop) {
+    const double scale = weight[own.channel] * (1 / sqrt(var[own.cell] + eps));
+    slopes[own.lane] = Wide<T>(scale);
+    offsets[own.lane] = corrected<Wide<T>>(bias[own.channel], mean[own.cell], scale);
+  }
+  __syncthreads();
   Sums sums = {0, 0};
   for (i64 row = own.first; row < own.stop; row += RUN * own.step) {
     Wide<T> grads[RUN], values[RUN], sum = 0, products = 0;
     own.load(grads, grad, row, 0);
     own.load(values, x, row, centre);
+    if (passed) {
+      Wide<T> added[RUN];
+      own.load(added, residual, row, 0);
+#pragma unroll
+      for (int i = 0; i < RUN; ++i) {
+        const Wide<T> normalized = (values[i] - centre) * slopes[own.lane] + offsets[own.lane];
+        if (!(normalized + added[i] > 0)) grads[i] = 0;
+        if (row + i * own.step < own.stop) passed[own.at(row + i * own.step)] = narrow<T>(grads[i]);
+      }
+    }
 #pragma unroll
     for (int i = 0; i < RUN; ++i) {
       if (by_row && row + i * own.step < own.stop) {
@@ -194,7 +221,8 @@ join_slabs(i64 rows, i64 channels, i64 slab_rows, i64 entries, const i64* starts
 }
 
 // y = (x - mean) * slope + offset + (grad - level) * scale, where scale = weight / sqrt(var + eps).
-// - Forward there is no `grad`, the slope is the scale, and the offset is `bias`.
+// - Forward there is no `grad`, the slope is the scale, and the offset is `bias`. Any `residual` is then
+//   added, and `relu` applied.
 // - Backward through given statistics there is no `x`, and only the last term.
 // - Backward through x's own, `bias` and `d_weight` are each entry's part of the parameters' gradients, and
 //   the level is the mean of `grad`. Otherwise it is 0.
@@ -202,7 +230,7 @@ template <typename T>
 __global__ void __launch_bounds__(BLOCK)
 affine(i64 rows, i64 channels, i64 slab_rows, i64 entries, const i64* starts, const i32* members,
        const T* x, const T* grad, const double* mean, const double* var, double eps, const double* weight,
-       const double* bias, const double* d_weight, T* y) {
+       const double* bias, const double* d_weight, const T* residual, bool relu, T* y) {
   struct Terms {
     Wide<T> centre, shrink, slope, offset, level, scale;
   };
@@ -221,7 +249,7 @@ affine(i64 rows, i64 channels, i64 slab_rows, i64 entries, const i64* starts, co
       const bool stretched = grad && var[c] > HUGE_VARIANCE;
       if (stretched) terms.shrink = Wide<T>(1 / STRETCH);
       terms.slope = Wide<T>(stretched ? slope * STRETCH : slope);
-      terms.offset = Wide<T>(offset + (terms.centre - mean[c]) * slope);  // what rounding took from the mean
+      terms.offset = corrected<Wide<T>>(offset, mean[c], slope);
     }
     shared[own.lane] = terms;
   }
@@ -229,13 +257,15 @@ affine(i64 rows, i64 channels, i64 slab_rows, i64 entries, const i64* starts, co
   if (!own.stop) return;
   const Terms terms = shared[own.lane];
   for (i64 row = own.first; row < own.stop; row += RUN * own.step) {
-    Wide<T> values[RUN], grads[RUN];
+    Wide<T> values[RUN], others[RUN];
     own.load(values, x, row, 0);
-    own.load(grads, grad, row, 0);
+    own.load(others, grad ? grad : residual, row, 0);
 #pragma unroll
     for (int i = 0; i < RUN; ++i) {
       const Wide<T> centred = (values[i] - terms.centre) * terms.shrink;
-      const Wide<T> value = centred * terms.slope + terms.offset + (grads[i] - terms.level) * terms.scale;
+      Wide<T> value = centred * terms.slope + terms.offset;
+      value = grad ? value + (others[i] - terms.level) * terms.scale : value + others[i];
+      if (relu && value <= 0) value = 0;
       if (row + i * own.step < own.stop) y[own.at(row + i * own.step)] = narrow<T>(value);
     }
   }

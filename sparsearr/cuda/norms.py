@@ -4,12 +4,14 @@ from typing import Any
 
 import numpy as np
 
+from .._interface.norms import NormTerms
 from .._interface.types import Array, Segments, ceil_div
 from .arrays import empty
 from .runtime.launch import BLOCK, FLOATS, Kernel
 
 _STRIP, _RUN = 32, 8  # as in norms.cu
 _MAX_BLOCKS = 1024  # enough to fill a large card, and few enough to join quickly
+_NO_RELU = (None,) * 4  # for `weight`, `bias`, `residual` and `passed` of `slab_sums`
 
 _slab_moments = Kernel("norms.cu", "slab_moments", T=FLOATS)
 _slab_sums = Kernel("norms.cu", "slab_sums", T=FLOATS)
@@ -52,7 +54,7 @@ def column_sums(x: Array) -> Array:
 def sums_by_row_terms(grad: Array, x: Array | None, terms: Array | None) -> tuple[Array, Array]:
     """The column sums of `grad`, and of `grad` times `x` normalised by the terms of `layer_norm.cu`."""
     slabs = _Slabs(grad, None)
-    plain, weighted = slabs.reduce(_slab_sums, slabs.statistic(), grad, x, None, None, 0.0, terms)
+    plain, weighted = slabs.reduce(_slab_sums, slabs.statistic(), grad, x, None, None, 0.0, terms, *_NO_RELU)
     return plain.reshape(slabs.channels), weighted.reshape(slabs.channels)
 
 
@@ -66,7 +68,7 @@ def normalize(
     x: Array, entries: Segments | None, mean: Array, var: Array, eps: float, weight: Array, bias: Array
 ) -> Array:
     y = empty(x.shape, x.dtype)
-    _Slabs(x, entries).launch(_affine, x, None, mean, var, eps, weight, bias, None, y)
+    _Slabs(x, entries).launch(_affine, x, None, mean, var, eps, weight, bias, None, None, False, y)
     return y
 
 
@@ -84,13 +86,35 @@ def normalize_backward(
 ) -> tuple[Array | None, Array | None, Array | None]:
     slabs, d_x, d_weight, d_bias = _Slabs(x, entries), None, None, None
     if for_parameters or own:
-        d_bias, d_weight = slabs.reduce(_slab_sums, slabs.statistic(), grad, x, mean, var, eps, None)
+        d_bias, d_weight = slabs.reduce(
+            _slab_sums, slabs.statistic(), grad, x, mean, var, eps, None, *_NO_RELU
+        )
     if for_x:
         d_x = empty(x.shape, x.dtype)
-        slabs.launch(_affine, x if own else None, grad, mean, var, eps, weight, d_bias, d_weight, d_x)
+        slabs.launch(
+            _affine, x if own else None, grad, mean, var, eps, weight, d_bias, d_weight, None, False, d_x
+        )
     if for_parameters and d_weight is not None and d_bias is not None:
         return d_x, _over_entries(d_weight), _over_entries(d_bias)
     return d_x, None, None
+
+
+def norm_relu(x: Array, terms: NormTerms, residual: Array | None) -> Array:
+    y = empty(x.shape, x.dtype)
+    _Slabs(x, None).launch(_affine, x, None, *terms, None, residual, True, y)
+    return y
+
+
+def norm_relu_backward(
+    x: Array, terms: NormTerms, residual: Array | None, grad: Array
+) -> tuple[Array | None, Array | None, Array | None, Array | None]:
+    slabs, (mean, var, eps, weight, bias) = _Slabs(x, None), terms
+    passed, d_x = empty(x.shape, x.dtype), empty(x.shape, x.dtype)
+    d_bias, d_weight = slabs.reduce(
+        _slab_sums, slabs.statistic(), grad, x, mean, var, eps, None, weight, bias, residual, passed
+    )
+    slabs.launch(_affine, x, passed, mean, var, eps, weight, d_bias, d_weight, None, False, d_x)
+    return d_x, _over_entries(d_weight), _over_entries(d_bias), None if residual is None else passed
 
 
 def _over_entries(parts: Array) -> Array:

@@ -7,10 +7,9 @@ import numpy as np
 
 import sparsearr as sa
 
-from .._autodiff.arrays import features_of, quietly_on
 from .._autodiff.numpy_rules.shapes import concatenate
-from .._core import backends
 from ._function import Function
+from ._fusion import NO_TAIL, Tail, chain, run
 from ._layer import Layer, Margin
 from ._own_vjp import takes
 
@@ -36,6 +35,9 @@ class Sequential(_Container):
     """Layers applied in turn. The options of a call go to the last.
 
     `net[0]` or `net["head"]` is one of them, and the slice `net[:-1]` shares all but the last.
+
+    A convolution, a `BatchNorm` and a `ReLU` or `LeakyReLU` in a row are fused into one kernel in inference,
+    with the sum of any `Residual` that ends between them. float32 and float64 results keep their bits.
 
     Parameters
     ----------
@@ -71,10 +73,10 @@ class Sequential(_Container):
         return self.children[key] if isinstance(key, str) else list(self)[key]
 
     def forward(self, x: Any, **options: Any) -> Any:
-        *layers, last = self
-        for layer in layers:
-            x = layer(x)  # which frees the activation before
-        return last(x, **options)
+        return self._forward_with(x, NO_TAIL, options)
+
+    def _forward_with(self, x: Any, tail: Tail, options: Mapping[str, Any]) -> Any:
+        return chain(list(self), x, tail, options)
 
     def _needs(self, margin: Margin) -> Margin:
         for layer in reversed(list(self)):
@@ -118,8 +120,8 @@ class Hourglass(Sequential):
                 f"{type(last).__name__}; put what follows that layer after the Hourglass"
             )
 
-    def forward(self, x: Any, **options: Any) -> Any:
-        return super().forward(x, onto=x, **options)
+    def _forward_with(self, x: Any, tail: Tail, options: Mapping[str, Any]) -> Any:
+        return super()._forward_with(x, tail, dict(onto=x, **options))
 
     def _needs(self, margin: Margin) -> Margin:
         return np.maximum(super()._needs(margin), margin)
@@ -131,13 +133,8 @@ class _Branches(_Container):
     def __init__(self, body: Layer, shortcut: Layer | None = None) -> None:
         super().__init__({"body": body} if shortcut is None else {"body": body, "shortcut": shortcut})
 
-    def forward(self, x: Any, **options: Any) -> Any:
-        far = self.children["body"](x, **options)
-        return self._join(self.children["shortcut"](x) if "shortcut" in self.children else x, far)
-
-    def _join(self, near: Any, far: Any) -> Any:
-        """The output, from the shortcut's and the body's."""
-        raise NotImplementedError
+    def _shortcut(self, x: Any) -> Any:
+        return self.children["shortcut"](x) if "shortcut" in self.children else x
 
     def _needs(self, margin: Margin) -> Margin:
         shortcut = self.children.get("shortcut")
@@ -169,7 +166,8 @@ class Concat(_Branches):
     array([[-1.,  2.,  0.,  2.]], dtype=float32)
     """
 
-    def _join(self, near: Any, far: Any) -> Any:
+    def forward(self, x: Any, **options: Any) -> Any:
+        far, near = self.children["body"](x, **options), self._shortcut(x)
         tensors = isinstance(near, sa.SparseTensor) or isinstance(far, sa.SparseTensor)
         return sa.concatenate([near, far]) if tensors else concatenate([near, far], -1)
 
@@ -196,12 +194,10 @@ class Residual(_Branches):
     array([[-1.,  4.]], dtype=float32)
     """
 
-    def _join(self, near: Any, far: Any) -> Any:
-        widths = [np.shape(features_of(part))[-1] for part in (near, far)]
-        if widths[0] != widths[1]:
-            raise ValueError(
-                f"a Residual's body gives {widths[1]} channels, but its input has {widths[0]}; give it "
-                f"a shortcut such as Linear({widths[0]}, {widths[1]})"
-            )
-        with quietly_on(backends.of(shortcut=near, body=far)):
-            return near + far if isinstance(far, sa.SparseTensor) else far + near
+    def forward(self, x: Any, **options: Any) -> Any:
+        return self._forward_with(x, NO_TAIL, options)
+
+    def _forward_with(self, x: Any, tail: Tail, options: Mapping[str, Any]) -> Any:
+        body, own = self.children["body"], Tail(residual=lambda: self._shortcut(x))
+        both = own.then(tail)
+        return tail(run(body, x, own, options)) if both is None else run(body, x, both, options)

@@ -12,6 +12,8 @@ from .._autodiff.numpy_rules.shapes import reshape
 from .._autodiff.traced import untraced
 from .._core import backends, checks, dtypes
 from .._core.tracing import Traced
+from .._interface.types import Array
+from ..ops.norms import training_batch_norm
 from . import _skips
 from ._arrays import Seed, current, normal
 from ._function import Function
@@ -234,20 +236,26 @@ class BatchNorm(_Norm):
         self.buffers = {"mean": np.zeros(channels, np.float32), "var": np.ones(channels, np.float32)}
 
     def forward(self, x: Any, **options: Any) -> Any:
+        if self.training and not options:
+            return self._train(x, None, relu=False)
         if self.training:
             y = super().forward(x, **options)
-            self._track(untraced(x), math.prod(features_of(y).shape[:-1]))
+            self._track(*sa.batch_stats(untraced(x)), math.prod(features_of(y).shape[:-1]))
             return y
         statistics = self.buffers
         if isinstance(x, Traced) or "_original" in vars(self):  # training may move them before the pullback
             statistics = {name: backends.of(buffer=a).arrays.copy(a) for name, a in statistics.items()}
         return super().forward(x, **statistics, **options)
 
-    def _track(self, x: Any, rows: int) -> None:
+    def _train(self, x: Any, residual: Any, relu: bool) -> Any:
+        arguments: dict[str, Any] = self.weights | self._options
+        return training_batch_norm(x, residual=residual, relu=relu, track=self._track, **arguments)
+
+    def _track(self, mean: Array, var: Array, rows: int) -> None:
         """Move the buffers towards a batch's statistics, in place, unless that would spoil them."""
         if rows < 2:
             return
-        old, (mean, var) = [self.buffers["mean"], self.buffers["var"]], sa.batch_stats(x)
+        old = [self.buffers["mean"], self.buffers["var"]]
         with current(mean):
             new = [
                 ((1 - self._momentum) * a + (self._momentum * scale) * value).astype(a.dtype, copy=False)

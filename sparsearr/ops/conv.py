@@ -306,6 +306,22 @@ def _on_tensor(
     taps: ArrayLike | None,
     options: dict[str, Any],
 ) -> tuple[SparseTensor, Backward]:
+    convolution, kmap = planned(x, weight, bias, groups, tf32, taps, options)
+    rulebook, up, rows = convolution.rulebook_of(kmap)
+    y = internal.new_tensor(kmap.output, convolution.forward(rulebook, up, rows))
+    return y, lambda grad, wrt: convolution.backward(rulebook, up, grad, "x" in wrt, wrt)
+
+
+def planned(
+    x: SparseTensor,
+    weight: ArrayLike,
+    bias: ArrayLike | None,
+    groups: int,
+    tf32: bool,
+    taps: ArrayLike | None,
+    options: dict[str, Any],
+) -> tuple[Convolution, KernelMap]:
+    """The checked arrays and the map. `options` are those of `kernel_map`."""
     backend = backends.of(x=tensor(x, "x"), weight=weight, bias=bias)
     convolution = Convolution.checked(backend, x.features, weight, bias, groups, tf32)
     size = convolution.weight.shape[:-2]
@@ -314,7 +330,4 @@ def _on_tensor(
         raise ValueError(
             f"weight must have {form} before its two channel axes, not shape {convolution.weight.shape}"
         )
-    kmap = kernel_map(x.grid, size if taps is None else None, taps=taps, **options)
-    rulebook, up, rows = convolution.rulebook_of(kmap)
-    y = internal.new_tensor(kmap.output, convolution.forward(rulebook, up, rows))
-    return y, lambda grad, wrt: convolution.backward(rulebook, up, grad, "x" in wrt, wrt)
+    return convolution, kernel_map(x.grid, size if taps is None else None, taps=taps, **options)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -11,6 +11,7 @@ from .._autodiff.rules import Backward, differentiable
 from .._core import backends, checks, dtypes, internal
 from .._core.grid import Grid
 from .._core.tensor import SparseTensor, like, rows_of
+from .._interface.norms import NormTerms
 from .._interface.types import Array, ArrayLike, Segments
 from ._leading_axes import as_rows, leading_axes
 from ._types import Rows, tensor_or_array
@@ -46,11 +47,7 @@ def batch_stats(x: Rows) -> tuple[Array, Array]:
     if not isinstance(x, SparseTensor) and (array := checks.array_on_any_device(x, "x")).ndim > 2:
         x = as_rows(array)
     norm = _Operands(x)
-    mean, var = (
-        norm.backend.arrays.astype(moment.reshape(moment.size), dtypes.wide(norm.rows.dtype))
-        for moment in norm.backend.norms.moments(norm.rows)
-    )
-    return mean, var
+    return norm.as_vectors(*norm.backend.norms.moments(norm.rows))
 
 
 @tensor_or_array
@@ -106,6 +103,40 @@ def batch_norm(
         raise ValueError("give both mean and var, or neither")
     y, backward = _over_rows(_Operands(x, weight=weight, bias=bias, mean=mean, var=var), None, eps)
     return like(x, y), backward
+
+
+@differentiable("x", "weight", "bias", "residual")
+@leading_axes(2)
+def training_batch_norm(
+    x: Rows,
+    weight: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
+    residual: SparseTensor | None = None,
+    *,
+    relu: bool,
+    eps: float,
+    track: Callable[[Array, Array, int], None],
+) -> tuple[Rows, Backward]:
+    """`batch_norm` for its layer, which gets `batch_stats` and the number of rows through `track`.
+
+    With `relu` it gives `relu(batch_norm(x) + residual)`. Then all must be float32 or all float64, and any
+    residual like `x`.
+    """
+    norm, eps = _Operands(x, weight=weight, bias=bias), checks.real(eps, "eps", 0)
+    kernels, rows = norm.backend.norms, norm.rows
+    moments = kernels.moments(rows)
+    track(*norm.as_vectors(*moments), len(rows))
+    if not relu:
+        y, backward = _over_rows(norm, None, eps, moments)
+        return like(x, y), lambda grad, wrt: [*backward(grad, wrt), None]
+    terms = NormTerms(*moments, eps, norm.vector("weight", 1), norm.vector("bias", 0))
+    added = None if residual is None else residual.features
+
+    def rectified_backward(grad: Array, wrt: frozenset[str]) -> list[Array | None]:
+        *gradients, d_residual = kernels.norm_relu_backward(rows, terms, added, grad)
+        return [*norm.typed(gradients, wrt), d_residual]
+
+    return like(x, kernels.norm_relu(rows, terms, added)), rectified_backward
 
 
 @tensor_or_array
@@ -227,6 +258,11 @@ class _Operands:
             return self.backend.arrays.astype(self.given[name], dtype)
         return self.backend.arrays.full(self.rows.shape[1], default, dtype)
 
+    def as_vectors(self, mean: Array, var: Array) -> tuple[Array, Array]:
+        """The `moments` of all the rows, as `batch_stats` gives them."""
+        astype, dtype = self.backend.arrays.astype, dtypes.wide(self.rows.dtype)
+        return astype(mean.reshape(mean.size), dtype), astype(var.reshape(var.size), dtype)
+
     def wanted(self, wrt: frozenset[str]) -> tuple[bool, bool]:
         """Whether the gradient of `x` is wanted, and whether that of any parameter is."""
         return "x" in wrt, bool(wrt & self.given.keys())
@@ -245,12 +281,14 @@ class _Operands:
         ]
 
 
-def _over_rows(norm: _Operands, entries: Segments | None, eps: float) -> tuple[Array, Backward]:
-    """Normalise each channel, by given statistics or by those of each entry's rows."""
+def _over_rows(
+    norm: _Operands, entries: Segments | None, eps: float, moments: tuple[Array, Array] | None = None
+) -> tuple[Array, Backward]:
+    """Normalise each channel, by given statistics or by each entry's own `moments`, which may be known."""
     kernels, rows, own_stats = norm.backend.norms, norm.rows, "mean" not in norm.given
     eps, scale = checks.real(eps, "eps", 0), norm.vector("weight", 1)
     if own_stats:
-        mean, var = kernels.moments(rows, entries)
+        mean, var = moments or kernels.moments(rows, entries)
     else:
         mean, var = (norm.vector(name, 0).reshape(1, rows.shape[1]) for name in ("mean", "var"))
 

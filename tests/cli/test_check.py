@@ -55,8 +55,8 @@ def test_every_operation_passes(card, capsys):
     assert status == 0, out
     if card.name == "emulated":
         unused = {kernel.name for kernel in nvrtc.kernels()} - {name.split("<")[0] for name in seen.launches}
-        # Two need the sizes that a card gets, and no public call folds a norm.
-        assert unused == {"mask_keys", "suppress_later", "fold_norm"}
+        # These need the sizes that a card gets.
+        assert unused == {"mask_keys", "suppress_later"}
     assert re.findall(rf"^{card.label}: (.*?) +ok ", out, re.M) == [case.name for case in cases.all_cases()]
     assert re.search(rf"^{card.label}: .*, sm_\d+, \d+ multiprocessors", out, re.M)
     assert out.endswith(f"{1 + len(cases.all_cases())} passed, 0 failed.\n")

@@ -89,6 +89,17 @@ def _train(x: sa.SparseTensor, grad: Array) -> dict[str, Any]:
     return {"state": model.state(), "inference": model.eval()(x)}
 
 
+def _fused(x: sa.SparseTensor, grad: Array) -> dict[str, Any]:
+    """Batch norm with a residual and ReLU in training, and the same as an epilogue in inference.
+
+    The biases hold each ReLU wide open or shut, so that rounding cannot decide a gradient.
+    """
+    model = nn.ResidualBlock(8, 8, (3,) * x.ndim, seed=0).astype(x.dtype)
+    biases = {name: np.tile([50, -50], 4) for name in model.parameters() if name.endswith("bias")}
+    y, pullback = model.set_state(biases, partial=True).to(x.device).vjp(x)
+    return {"training": y, "gradient": pullback(grad)[0], "inference": model.eval()(x)}
+
+
 _LAYERS: dict[str, Sample] = {
     "nn.ReLU": _new(nn.ReLU),
     "nn.LeakyReLU": _new(nn.LeakyReLU),
@@ -120,7 +131,10 @@ _WITH_OWN_FORWARD = "BatchNorm", "Conv", "Dropout", "Residual", "Concat", "Hourg
 GROUPS = [
     Group(
         "layers and optimisers",
-        check_only={"nn.Sequential, trained": lambda on: call(_train, on.tensor(8), on.rows(8))},
+        check_only={
+            "nn.Sequential, trained": lambda on: call(_train, on.tensor(8), on.rows(8)),
+            "nn.ResidualBlock, fused": lambda on: call(_fused, on.tensor(8), on.rows(8)),
+        },
         tests_only={
             **_LAYERS,
             **{f"nn.Layer.vjp, {name}": functools.partial(_vjp, name) for name in _WITH_OWN_FORWARD},
