@@ -152,7 +152,8 @@ def stop_gradient(a: T) -> T:
     -------
     array, tensor or layer
         The plain value, uncopied, which any function takes. A NumPy array is read-only, since a pullback may
-        still need it. A layer is frozen: gradients reach its input, but not its parameters.
+        still need it. A layer is frozen for this traced call: gradients reach its input, but not its
+        parameters.
 
     See Also
     --------

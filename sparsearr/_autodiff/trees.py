@@ -35,10 +35,10 @@ def leaves(tree: Any) -> list[Any]:
 
 
 def holds(tree: Any, kind: type | tuple[type, ...]) -> bool:
-    """Whether any leaf is of this kind. A list that spells an array is read only up to its first number."""
+    """Whether any leaf is of this kind. A long list that starts with a number is taken for an array."""
     if not isinstance(tree, _NESTS):
         return isinstance(tree, kind)
-    if type(tree) is list and tree and type(tree[0]) in (int, float):
+    if type(tree) is list and len(tree) > 16 and type(tree[0]) in (int, float):
         return False
     for item in tree.values() if isinstance(tree, dict) else tree:
         if isinstance(item, kind) or (isinstance(item, _NESTS) and holds(item, kind)):

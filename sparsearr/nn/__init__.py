@@ -15,7 +15,20 @@ from ._function import Function
 from ._layer import Layer
 from ._networks import ResidualBlock, UNet
 from ._optimizers import SGD, AdamW, clip_grad_norm
-from ._rowwise import ELU, GELU, BatchNorm, InstanceNorm, LayerNorm, LeakyReLU, Linear, ReLU
+from ._rowwise import (
+    ELU,
+    GELU,
+    BatchNorm,
+    InstanceNorm,
+    LayerNorm,
+    LeakyReLU,
+    Linear,
+    LogSoftmax,
+    ReLU,
+    Sigmoid,
+    SiLU,
+    Softmax,
+)
 from ._schedules import cosine_decay, one_cycle
 from ._windows import AvgPool, Conv, ConvTranspose, DenseConv, GlobalPool, MaxPool, SumPool, Unpool
 
@@ -39,11 +52,15 @@ __all__ = [
     "LayerNorm",
     "LeakyReLU",
     "Linear",
+    "LogSoftmax",
     "MaxPool",
     "ReLU",
     "Residual",
     "ResidualBlock",
     "Sequential",
+    "SiLU",
+    "Sigmoid",
+    "Softmax",
     "SumPool",
     "UNet",
     "Unpool",

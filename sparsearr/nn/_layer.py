@@ -462,7 +462,7 @@ class Layer:
         return f"{type(self).__name__}({inside})"
 
 
-_NOT_CHILDREN = {"weights", "buffers", "children", "training", "_original", "_options"}
+_NOT_CHILDREN = {"weights", "buffers", "children", "training", "_original"}
 
 
 def _is_checked(vjp: Any) -> bool:

@@ -96,6 +96,74 @@ class GELU(Function):
         super().__init__(sa.gelu, halo=0)
 
 
+class Sigmoid(Function):
+    """The logistic activation, `1 / (1 + exp(-x))`.
+
+    See Also
+    --------
+    sparsearr.sigmoid
+
+    Examples
+    --------
+    >>> nn.Sigmoid()(np.float32([[0, 2]])).round(2)
+    array([[0.5 , 0.88]], dtype=float32)
+    """
+
+    def __init__(self) -> None:
+        super().__init__(sa.sigmoid, halo=0)
+
+
+class SiLU(Function):
+    """The SiLU or swish activation, `x * sigmoid(x)`.
+
+    See Also
+    --------
+    sparsearr.silu
+
+    Examples
+    --------
+    >>> nn.SiLU()(np.float32([[0, 2]])).round(2)
+    array([[0.  , 1.76]], dtype=float32)
+    """
+
+    def __init__(self) -> None:
+        super().__init__(sa.silu, halo=0)
+
+
+class Softmax(Function):
+    """Softmax over each row's channels, which turns logits into probabilities.
+
+    See Also
+    --------
+    sparsearr.softmax
+
+    Examples
+    --------
+    >>> nn.Softmax()(np.float32([[0, 2]])).round(2)
+    array([[0.12, 0.88]], dtype=float32)
+    """
+
+    def __init__(self) -> None:
+        super().__init__(sa.softmax, halo=0)
+
+
+class LogSoftmax(Function):
+    """The logarithm of softmax over each row's channels, which does not underflow.
+
+    See Also
+    --------
+    sparsearr.log_softmax
+
+    Examples
+    --------
+    >>> nn.LogSoftmax()(np.float32([[0, 2]])).round(2)
+    array([[-2.13, -0.13]], dtype=float32)
+    """
+
+    def __init__(self) -> None:
+        super().__init__(sa.log_softmax, halo=0)
+
+
 class Linear(Function):
     """A fully connected layer on each row of a tensor or of a `(..., C)` array: `x @ weight + bias`.
 

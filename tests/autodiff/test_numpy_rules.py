@@ -27,7 +27,7 @@ CASES = {
     "where": (lambda a, b: np.where(a > 0.5, a, b) + np.where(a < b, 0, b), (3, 1), (4,)),
     "clip": (lambda a, b: np.clip(a, b, 0.8) + a.clip(0.4) + np.clip(a, None, 0.6), T, (3, 1)),
     "astype": (lambda a: a.astype(np.float64).copy() * (3 * a).astype(int) + np.floor(3 * a), M),
-    "like": (lambda a, b: np.zeros_like(a) + np.ones_like(a) + np.full_like(a, b) * a, M, ()),
+    "like": (lambda a, b: np.full_like(a, b) * a + np.zeros_like(a) + np.ones_like(a), M, ()),
     "sum": (lambda a: (a.sum(), np.sum(a, 1), a.sum((0, -1), keepdims=True)), T),
     "mean": (lambda a: (a.mean(), np.mean(a, axis=-1), a.mean((0, 1), keepdims=True)), T),
     "extremes": (lambda a: (a.max(), np.amin(a, 1), np.amax(a, (0, 2)), a.min(0, keepdims=True)), T),

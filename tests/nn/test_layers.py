@@ -35,6 +35,7 @@ LOCAL = {
     "conv": lambda: conv(4, 6, (3, 2), groups=2, dilation=2),
     "taps": lambda: nn.Conv(4, 3, taps=[[0, 0], [2, -1]], bias=False),
     "rows": lambda: nn.Sequential(nn.Linear(4, 5), nn.LayerNorm(5), nn.GELU(), nn.ELU(), nn.LeakyReLU(0.2)),
+    "gates": lambda: nn.Sequential(nn.SiLU(), nn.Softmax(), nn.Sigmoid(), nn.LogSoftmax()),
     "pools": lambda: nn.Hourglass(nn.MaxPool(2), nn.AvgPool(3, stride=1), nn.SumPool(1), nn.Unpool(2)),
     "expanding": lambda: nn.Hourglass(conv(4, 3, stride=(3, 2), expand=True), up(3, 2, 4, stride=(3, 2))),
     "block": lambda: nn.ResidualBlock(4, 3, ndim=2),
