@@ -7,6 +7,8 @@ import typing
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, ParamSpec, Protocol, TypeVar, cast
 
+import numpy as np
+
 from .._core import backends, checks, dtypes
 from .._core.tensor import SparseTensor
 from .._core.tracing import Traced
@@ -19,6 +21,8 @@ from .trees import holds, leaves
 P = ParamSpec("P")
 R = TypeVar("R")
 R_co = TypeVar("R_co", covariant=True)
+
+_NEVER_TRACED = frozenset({np.ndarray, SparseTensor, int, float, bool, str, type(None)})
 
 Backward = Callable[[Array, frozenset[str]], Sequence[Any]]
 """From the result's gradient and the names wanted, to one gradient for each differentiable argument."""
@@ -82,12 +86,12 @@ def differentiable(*names: str) -> Callable[[Callable[P, tuple[R, Backward]]], D
 
         @functools.wraps(rule)
         def function(*args: P.args, **options: P.kwargs) -> R:
-            if holds(args, Traced) or (options and holds(options, Traced)):
+            if _any_traced(args, options):
                 return _traced_call(rule.__name__, vjp, names, positional, variadic, args, options)
             return rule(*args, **options)[0]
 
         def vjp(*args: P.args, **options: P.kwargs) -> tuple[R, Pullback]:
-            if holds(args, Traced) or (options and holds(options, Traced)):
+            if _any_traced(args, options):
                 raise TypeError(NO_SECOND_DERIVATIVES)
             result, backward = rule(*args, **options)
             lengths = {
@@ -105,6 +109,12 @@ def differentiable(*names: str) -> Callable[[Callable[P, tuple[R, Backward]]], D
         return cast(Differentiable[P, R], function)
 
     return decorate
+
+
+def _any_traced(args: tuple[Any, ...], options: dict[str, Any]) -> bool:
+    """Every call pays for this, so the usual arguments are passed by their types alone."""
+    values = (*args, *options.values()) if options else args
+    return not _NEVER_TRACED.issuperset(map(type, values)) and holds(values, Traced)
 
 
 def _traced_call(
