@@ -13,7 +13,7 @@ from ._io.npz import load, save
 from ._io.points import read_points
 from ._io.writers.mesh import write_mesh
 from ._io.writers.points import write_points
-from ._tiles.map_tiles import map_tiles
+from ._tiles.call import map_tiles
 from .cpu.runtime.pool import empty_cache
 from .cpu.runtime.threads import get_num_threads, set_num_threads
 from .ops.activations import elu, gelu, leaky_relu, log_softmax, relu, sigmoid, silu, softmax

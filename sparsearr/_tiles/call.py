@@ -1,4 +1,4 @@
-"""The public call, and the checks of its arguments."""
+"""The public call, and the checks of its arguments. Pickles from version 0.1 name this module."""
 
 import math
 import os
