@@ -7,7 +7,7 @@ BENCH_CUDA ?= cuda13
 PYTEST = .venv/bin/python -m pytest -n auto --maxprocesses 4 --dist worksteal
 INSTALL = $(@D)/bin/python -m pip install --quiet --no-compile --disable-pip-version-check
 
-.PHONY: demo test test-cuda test-variants test-arm test-interop test-wheel lint docs bench bench-cuda
+.PHONY: demo test test-cuda test-variants test-arm test-interop test-wheel lint docs bench bench-host bench-cuda
 
 demo: .venv/.demo
 	.venv/bin/python -m sparsearr demo $(ARGS)
@@ -47,6 +47,10 @@ docs: .venv-docs/.installed
 
 bench: .venv-bench/.installed
 	.venv-bench/bin/python -m benchmarks $(ARGS)
+
+# This needs CuPy but no card.
+bench-host: .venv/.cuda
+	.venv/bin/python -m benchmarks --only gpu_host --only gpu_counts $(ARGS)
 
 bench-cuda: .venv-bench-cuda/.installed
 	.venv-bench-cuda/bin/python -m benchmarks --device cuda $(ARGS)

@@ -8,6 +8,7 @@ import importlib.util
 import itertools
 import json
 import sys
+import time
 import timeit
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -32,12 +33,10 @@ def networks() -> dict[str, sa.nn.Layer]:
     return {"Net": importlib.import_module(f"sparsearr.{demo}.net").net(), "Wide U-Net": wide}
 
 
-def passes(cupy: Any, network: sa.nn.Layer, scan: Any) -> tuple[Callable[[], sa.SparseTensor], sa.nn.Layer]:
-    """What makes a new tensor from coordinates, and the network, both in float16 on the device."""
+def tensor_maker(cupy: Any, scan: Any) -> Callable[[], sa.SparseTensor]:
+    """What makes a new tensor from coordinates and features that are on the device."""
     arrays, shape = (cupy.asarray(scan["coords"]), cupy.asarray(scan["features"])), scan["shape"].tolist()
-    return partial(sa.SparseTensor, *arrays, spatial_shape=shape), network.astype(np.float16).to(
-        "cuda"
-    ).eval()
+    return partial(sa.SparseTensor, *arrays, spatial_shape=shape)
 
 
 def readbacks(network: sa.nn.Layer, scan: Any) -> list[np.ndarray]:
@@ -58,8 +57,7 @@ def readbacks(network: sa.nn.Layer, scan: Any) -> list[np.ndarray]:
         mock.patch.object(emulator.array.ndarray, "_read", lambda array: array._values),
         mock.patch.object(cupy, "asnumpy", read),
     ):
-        tensor, network = passes(cupy, network, scan)
-        network(tensor())
+        network.to("cuda").eval()(tensor_maker(cupy, scan)())
     return found
 
 
@@ -72,8 +70,9 @@ def replaying(cupy: Any, values: list[np.ndarray]) -> Iterator[None]:
 
 
 def network_calls(cupy: Any, name: str, scan: Any, values: list[np.ndarray]) -> dict[str, Callable[[], Any]]:
-    tensor, network = passes(cupy, networks()[name], scan)
-    trained = passes(cupy, networks()[name], scan)[1].train(name != "Net")
+    """Inference has float16 weights, like the features. Training has float32 ones."""
+    tensor, trained = tensor_maker(cupy, scan), networks()[name].to("cuda").train()
+    network = networks()[name].astype(np.float16).to("cuda").eval()
     with replaying(cupy, values):
         kept = tensor()
         grad = network(kept).features
@@ -109,7 +108,7 @@ def main() -> None:
     for line in sys.stdin:
         call, values = calls[line.strip()]
         with replaying(cupy, values):
-            timer = timeit.Timer(call)
+            timer = timeit.Timer(call, timer=time.thread_time)  # which other processes do not lengthen
             timer.timeit(1)
             once = timer.timeit(1)
             number = 1 + int(1e-3 / once)

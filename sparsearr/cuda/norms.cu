@@ -17,7 +17,7 @@ constexpr double HUGE_VARIANCE = 0x1p100, STRETCH = 0x1p100;
 
 // How the rows are cut. Slabs are numbered with room to spare, so that the host need not know the entries'
 // lengths; a spare slab has no rows.
-struct Cut {
+struct Slabs {
   i64 rows, slab_rows, entries;
   const i64* starts;
 
@@ -53,12 +53,12 @@ struct RowShare : Share {
   i64 channels, entry, cell;
   const i32* members;
 
-  __device__ RowShare(const Cut& cut, const i32* members, i64 channels)
+  __device__ RowShare(const Slabs& slabs, const i32* members, i64 channels)
       : Share(channels), channels(channels), members(members) {
-    entry = first_where(cut.entries - 1, [&](i64 e) { return cut.first_slab(e + 1) > slab; });
+    entry = first_where(slabs.entries - 1, [&](i64 e) { return slabs.first_slab(e + 1) > slab; });
     cell = entry * channels + channel;
-    const i64 begin = cut.start(entry) + (slab - cut.first_slab(entry)) * cut.slab_rows;
-    take(channels, begin, lesser(cut.start(entry + 1), begin + cut.slab_rows));
+    const i64 begin = slabs.start(entry) + (slab - slabs.first_slab(entry)) * slabs.slab_rows;
+    take(channels, begin, lesser(slabs.start(entry + 1), begin + slabs.slab_rows));
   }
 
   __device__ i64 at(i64 place) const { return (members ? members[place] : place) * channels + channel; }
@@ -108,9 +108,9 @@ template <typename T>
 __global__ void __launch_bounds__(BLOCK)
 slab_moments(i64 rows, i64 channels, i64 slab_rows, i64 entries, const i64* starts, const i32* members,
              const T* x, double* origins, double* plain, double* weighted) {
-  const Cut cut = {rows, slab_rows, entries, starts};
-  const RowShare own(cut, members, channels);
-  const double origin = own.stop ? widen(x[own.at(cut.start(own.entry))]) : 0;
+  const Slabs slabs = {rows, slab_rows, entries, starts};
+  const RowShare own(slabs, members, channels);
+  const double origin = own.stop ? widen(x[own.at(slabs.start(own.entry))]) : 0;
   Sums sums = {0, 0};
   for (i64 row = own.first; row < own.stop; row += RUN * own.step) {
     Wide<T> run[RUN];
@@ -126,7 +126,7 @@ slab_moments(i64 rows, i64 channels, i64 slab_rows, i64 entries, const i64* star
   }
   sums = block_sums(own, sums);
   if (!own.leads) return;
-  if (own.slab == cut.first_slab(own.entry)) origins[own.cell] = origin;
+  if (own.slab == slabs.first_slab(own.entry)) origins[own.cell] = origin;
   plain[own.slab * channels + own.channel] = sums.plain;
   weighted[own.slab * channels + own.channel] = sums.weighted;
 }
@@ -199,10 +199,10 @@ slab_sums(i64 rows, i64 channels, i64 slab_rows, i64 entries, const i64* starts,
 __global__ void __launch_bounds__(BLOCK)
 join_slabs(i64 rows, i64 channels, i64 slab_rows, i64 entries, const i64* starts, bool moments,
            const double* plain, const double* weighted, double* first, double* second) {
-  const Cut cut = {rows, slab_rows, entries, starts};
+  const Slabs slabs = {rows, slab_rows, entries, starts};
   Share own(channels);
   const i64 entry = own.slab, cell = entry * channels + own.channel;
-  own.take(channels, cut.first_slab(entry), cut.first_slab(entry + 1));
+  own.take(channels, slabs.first_slab(entry), slabs.first_slab(entry + 1));
   Sums sums = {0, 0};
 #pragma unroll 8
   for (i64 slab = own.first; slab < own.stop; slab += own.step) {
@@ -211,7 +211,7 @@ join_slabs(i64 rows, i64 channels, i64 slab_rows, i64 entries, const i64* starts
   }
   sums = block_sums(own, sums);
   if (!own.leads) return;
-  const i64 length = cut.start(entry + 1) - cut.start(entry);
+  const i64 length = slabs.start(entry + 1) - slabs.start(entry);
   if (moments && length) {
     const double shift = sums.plain / length;
     sums = {first[cell] + shift, greater(sums.weighted / length - shift * shift, 0.0)};
@@ -235,10 +235,10 @@ affine(i64 rows, i64 channels, i64 slab_rows, i64 entries, const i64* starts, co
     Wide<T> centre, shrink, slope, offset, level, scale;
   };
   __shared__ Terms shared[STRIP];
-  const Cut cut = {rows, slab_rows, entries, starts};
-  const RowShare own(cut, members, channels);
+  const Slabs slabs = {rows, slab_rows, entries, starts};
+  const RowShare own(slabs, members, channels);
   if (own.leads && own.stop) {
-    const i64 c = own.cell, length = cut.start(own.entry + 1) - cut.start(own.entry);
+    const i64 c = own.cell, length = slabs.start(own.entry + 1) - slabs.start(own.entry);
     const double inverse = 1 / sqrt(var[c] + eps), scale = weight[own.channel] * inverse;
     Terms terms = {0, 1, 0, 0, 0, grad ? Wide<T>(scale) : 0};
     if (x) {
