@@ -27,7 +27,7 @@ LAYERS = [
     {"_core"},
     {"_autodiff"},
     {"ops"},
-    {"_io", "csr", "dense", "detection"},
+    {"_io", "csr", "dense", "detection", "ndimage"},
     {"nn", "plot"},
     {"interop"},
     {"_tiles", "_pickles", "compat"},

@@ -22,6 +22,7 @@ from .norms import Norms
 from .order import Order
 from .overlaps import Overlaps
 from .points import Points
+from .runs import RunLengths
 from .sampling import Sampling
 from .segments import SegmentReductions
 from .sites import Sites
@@ -53,6 +54,7 @@ class Kernels(Generic[PairsT, CellsT]):
     order: Order
     overlaps: Overlaps
     points: Points
+    runs: RunLengths
     sampling: Sampling[CellsT]
     segments: SegmentReductions
     sites: Sites

@@ -32,6 +32,16 @@ def test_correlate_agrees_with_scipy(device, shape, size, expand):
         assert y.grid is x.grid
 
 
+def test_correlate_onto_other_sites(device):
+    rng, shape = np.random.default_rng(0), (9, 7)
+    x, onto = (random_tensor(device, rng, 40, 2, shape, float, spatial_shape=shape) for _ in range(2))
+    kernel = normal(rng, 4, 3, dtype=float)
+    y = sa.correlate(x, device.put(kernel), onto=onto)
+    want = ndimage.correlate(device.get(x.todense()), kernel[None, ..., None], mode="constant")
+    assert y.grid is onto.grid
+    assert_close(device.get(y.features), want[tuple(device.sites(y).T)], np.float64)
+
+
 @pytest.mark.parametrize(
     ("features", "kernel", "result", "d_kernel"),
     [("f2", "f2", "f2", "f4"), ("f4", "f8", "f8", "f8"), ("i4", "i1", "f8", "f8")],
@@ -117,7 +127,7 @@ def test_the_poisson_example(capsys):
 
 def test_labelling_a_mask_warns_that_false_sites_count(device):
     x = device.tensor([[0], [1], [2]], [1.0, 0.0, 1.0])
-    with pytest.warns(RuntimeWarning, match="prune") as caught:
+    with pytest.warns(RuntimeWarning, match=r"sa\.ndimage\.label.*prune") as caught:
         assert sa.label(x > 0.5)[1] == 1
     assert caught[0].filename == __file__
     assert sa.label(sa.prune(x > 0.5, x > 0.5))[1] == 2

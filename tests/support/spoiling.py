@@ -153,7 +153,7 @@ def _of_tensor(x, device):
         Spoil("no volume", lambda: tensor(coords[:0], rows[:0], spatial_shape=(0, 4))),
         Spoil("one site", lambda: tensor(coords[:1], rows[:1])),
         Spoil("1 axis", lambda: tensor(np.arange(len(x))[:, None], rows)),
-        Spoil("16 axes", lambda: tensor(np.tile(coords, 8), rows, batch)),
+        Spoil("16 axes", lambda: tensor(np.tile(coords, 16)[:, :16], rows, batch)),
         Spoil("top of int32", lambda: tensor(2**31 - 1 - coords, rows, batch)),
         Spoil("bottom of int32", lambda: tensor(-(2**31) + coords, rows, batch)),
         Spoil("huge shape", lambda: tensor(coords, rows, batch, spatial_shape=2**31)),

@@ -13,6 +13,9 @@ GROUPS = [
         },
         tests_only={
             "correlate, expanding": lambda on: call(sa.correlate, on.tensor(), on.floats(3, 2), expand=True),
+            "correlate, onto": lambda on: call(
+                sa.correlate, on.tensor(), on.floats(3, 2), onto=on.new_grid()
+            ),
         },
     ),
 ]
