@@ -18,6 +18,7 @@ from .weak_cache import WeakCache
 _CHAIN_FACTOR = 8
 # What a smaller grid counts as, so that a chain of tiny grids ends too.
 _MIN_CHAIN_SITES = 1024
+_SAMPLED_ROWS = 128
 
 
 class Grid:
@@ -142,10 +143,14 @@ class Grid:
         return self._exposed("batch", self._sites[:, 0])
 
     def _exposed(self, name: str, columns: Array) -> Array:
-        """Never the sites themselves, as other frameworks ignore the read-only flag and CuPy has none."""
+        """A copy, never the sites themselves: PyTorch ignores the read-only flag, and CuPy has none.
+
+        The CPU's copy is kept, and made again if a sample of its rows shows that it was written to.
+        """
         if self._backend is not backends.CPU:
             return self._backend.arrays.copy(columns)
-        if (known := self._readonly.get(name)) is None:
+        known, sample = self._readonly.get(name), slice(None, None, len(columns) // _SAMPLED_ROWS + 1)
+        if known is None or known[sample].tobytes() != columns[sample].tobytes():
             # Through a read-only buffer, so that the flag cannot be set again.
             known = self._readonly[name] = np.asarray(self._backend.arrays.copy(columns).data.toreadonly())
         return known.view()

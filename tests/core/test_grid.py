@@ -1,5 +1,6 @@
 """`Grid`."""
 
+import ctypes
 import pickle
 
 import numpy as np
@@ -146,3 +147,12 @@ def test_reading_the_sites_again_copies_nothing_and_cannot_change_them(name, row
     assert first.ctypes.data == again.ctypes.data and first.dtype == np.int32 and first.flags.c_contiguous
     with pytest.raises(ValueError, match="WRITEABLE"):
         first.flags.writeable = True
+
+
+def test_coordinates_that_a_framework_changes_in_place_are_read_again():
+    coords = np.arange(20_000).reshape(-1, 2)
+    grid = sa.Grid(coords)
+    exported = np.ctypeslib.as_array(grid.coords.ctypes.data_as(ctypes.POINTER(ctypes.c_int32)), coords.shape)
+    exported[:, 1] += 1
+    assert_equal(grid.coords, coords)
+    assert_equal(grid.lookup(coords), np.arange(len(coords)))
