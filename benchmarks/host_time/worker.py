@@ -1,6 +1,6 @@
 """Times one version of sparsearr, the one on the path, over the idle runtime: `worker.py SCAN.npz`.
 
-It prints the names of its measures. Then for each name that it reads, it prints the best time in seconds.
+It prints the names of its measures. Then for each name that it reads, it prints the seconds of a call.
 """
 
 import contextlib
@@ -24,7 +24,7 @@ from tests import emulator
 
 # What the host reads back, the sizes and bounds of grids, comes from these kernels alone.
 _SITE_KERNELS = tuple(f'#line 1 "{name}.cu"' for name in ("arrays", "hashing", "sites"))
-_TURN_SECONDS = 0.05
+_SHORTEST = 1e-3  # a quicker call is repeated for so many seconds
 
 
 def networks() -> dict[str, sa.nn.Layer]:
@@ -110,10 +110,9 @@ def main() -> None:
         with replaying(cupy, values):
             timer = timeit.Timer(call, timer=time.thread_time)  # which other processes do not lengthen
             timer.timeit(1)
-            once = timer.timeit(1)
-            number = 1 + int(1e-3 / once)
-            best = min(timer.repeat(3 + int(_TURN_SECONDS / (once * number)), number)) / number
-        print(best, flush=True)
+            number = 1 + int(_SHORTEST / timer.timeit(1))
+            seconds = timer.timeit(number) / number
+        print(seconds, flush=True)
 
 
 if __name__ == "__main__":

@@ -54,7 +54,8 @@ def network(options: Options) -> Iterator[Count]:
     scan = options.scan
     with emulator.installed(checked=False, **_CARD) as cupy:
         arrays = cupy.asarray(scan.coords), cupy.asarray(scan.features.astype(np.float16))
-        watched, probes = probed(net.net().astype(np.float16).to(tensor(*arrays).device))
+        network = net.net().astype(np.float16).to(tensor(*arrays).device)
+        watched, probes = probed(network)
         with _counting() as first:
             x = tensor(*arrays)
             y, pullback = watched.vjp(x)
@@ -64,11 +65,14 @@ def network(options: Options) -> Iterator[Count]:
             pullback(grad)
         with _counting() as again:
             watched.vjp(x)
+        with _counting() as fused:
+            network(x)
 
         counts = [
             *_counts("Forward from coordinates", first, 95, 8, len(levels)),
             *_counts("Backward after that", backward, None, None, 0),
             *_counts("Forward on maps that exist", again, 35, 0, 0),
+            *_counts("Likewise, fused for inference", fused, 35, 0, 0),
         ]
         for level, grid in levels.items():
             kmap, on_cpu = sa.kernel_map(grid, 3), sa.kernel_map(sa.Grid(cupy.asnumpy(grid.coords)), 3)

@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from ..harness import Options, Row
 
 ROOT = Path(__file__).resolve().parents[2]
 RELEASE = "a9c539d"
+_ROUND_SECONDS = 0.5
 _TARGETS = {"Net, from coordinates": 1 / 0.3, "Net, on maps that exist": 1 / 0.3}
 _PEERS = {"A launch": ("A bare RawKernel", 1 / 2), "sa.relu": ("cupy.maximum", None)}
 
@@ -50,6 +52,14 @@ def _release(folder: Path) -> bool:
     return True
 
 
+def _race(workers: list[_Worker], measure: str, rounds: int) -> list[float]:
+    """Each worker's best time. Their turns are short, so that all meet the machine at its quietest."""
+    times, end = [], time.perf_counter() + rounds * _ROUND_SECONDS
+    while len(times) < rounds or time.perf_counter() < end:
+        times.append([worker.seconds(measure) for worker in workers])
+    return np.min(times, axis=0).tolist()
+
+
 def host_time(options: Options) -> Iterator[Row]:
     if reason := emulator.missing() or (not importlib.util.find_spec("cupy") and "CuPy is not installed"):
         print(f"The host's time is left out: {reason}")
@@ -60,9 +70,7 @@ def host_time(options: Options) -> Iterator[Row]:
         np.savez(folder / "scan.npz", **arrays)
         roots = [ROOT, *[folder / RELEASE] * _release(folder / RELEASE)]
         workers = [stack.enter_context(_Worker(root, folder / "scan.npz")) for root in roots]
-        measures = workers[0].measures
-        times = [[[w.seconds(name) for w in workers] for name in measures] for _ in range(options.rounds)]
-    best = dict(zip(measures, np.min(times, axis=0).tolist(), strict=True))
+        best = {name: _race(workers, name, options.rounds) for name in workers[0].measures}
     for name, (ours, *released) in best.items():
         if name in (peer for peer, _ in _PEERS.values()):
             continue

@@ -61,6 +61,13 @@ class Geometry:
 
 def geometry(ndim: int, kernel_size: Any, stride: Any, padding: Any, dilation: Any, taps: Any) -> Geometry:
     """Check a caller's arguments. Exactly one of `kernel_size` and `taps` is given."""
+    sizes = kernel_size if type(kernel_size) is tuple else (kernel_size,)
+    if taps is None and _PLAIN.issuperset(map(type, (stride, padding, dilation, *sizes))):
+        return _plain(ndim, kernel_size, stride, padding, dilation, None)
+    return _checked(ndim, kernel_size, stride, padding, dilation, taps)
+
+
+def _checked(ndim: int, kernel_size: Any, stride: Any, padding: Any, dilation: Any, taps: Any) -> Geometry:
     stride = checks.per_axis(stride, "stride", ndim, 1)
     dilation = checks.per_axis(dilation, "dilation", ndim, 1)
     if taps is None:
@@ -79,6 +86,11 @@ def geometry(ndim: int, kernel_size: Any, stride: Any, padding: Any, dilation: A
     _require_count(len(taps))
     _require_int32(int(taps.min()), int(taps.max()))
     return _listed(stride, taps.astype(np.int64).tobytes())
+
+
+# Every layer asks at every call. Only these types are remembered, as 2.0 and True equal integers.
+_PLAIN = frozenset({int, type(None)})
+_plain = functools.lru_cache(128)(_checked)
 
 
 @functools.lru_cache(128)

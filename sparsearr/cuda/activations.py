@@ -22,7 +22,7 @@ def relu_backward(x: Array, grad: Array) -> Array:
 
 def activate(x: Array, grad: Array | None, kind: str, parameter: float) -> Array:
     y, pieces = empty(x.shape, x.dtype), ceil_div(x.size * x.dtype.itemsize, PIECE)
-    aligned = all(address(array) % PIECE == 0 for array in (x, grad, y) if array is not None)
+    aligned = (address(x) | address(y) | (0 if grad is None else address(grad))) % PIECE == 0
     _activate.over(pieces, x.size, aligned, _KINDS.index(kind), parameter, x, grad, y)
     return y
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from .._interface.types import Array
-from .runtime.gpu import LEGACY_STREAM, PER_THREAD_STREAM, address, cupy, current_device
+from .runtime.gpu import LEGACY_STREAM, PER_THREAD_STREAM, address, cupy
 from .runtime.launch import INDICES, Kernel
 
 _WORDS = ("u8", "u16", "u32", "u64")
@@ -54,14 +54,16 @@ def constant(make: Callable[..., np.ndarray], *args: Hashable) -> Array:
 
 def counters(count: int) -> Array:
     """uint32 zeros for one launch, which must leave them zeros. The stream's next launch gets the same."""
-    if cupy().cuda.get_current_stream().is_capturing():  # a graph may be launched on any stream
+    queue = _queue()
+    if queue[0].is_capturing():  # a graph may be launched on any stream
         return full(count, 0, np.uint32)
-    return _counters(_queue(), count)
+    return _counters(queue, count)
 
 
-def _queue() -> Hashable:
+def _queue() -> tuple[Any, ...]:
     """What work runs in order on. The per-thread default stream has one handle in all threads."""
-    return cupy(), current_device(), cupy().cuda.get_current_stream(), threading.current_thread()
+    cuda = cupy().cuda
+    return cuda.get_current_stream(), cuda.runtime.getDevice(), threading.current_thread(), cupy()
 
 
 @functools.lru_cache(256)

@@ -89,7 +89,8 @@ def has_free(size: int) -> bool:
 
 def card() -> Card:
     """The current device."""
-    return _card(cupy(), current_device())
+    library = cupy()
+    return _card(library, library.cuda.runtime.getDevice())
 
 
 @functools.cache
