@@ -118,7 +118,7 @@ def pointwise(
         )
     convolution = Convolution.checked(backend, rows, matrix.reshape(1, *matrix.shape), bias, 1, tf32)
     order = backend.arrays.arange(len(rows))
-    identity = backend.maps.from_table(order.reshape(len(rows), 1))
+    identity = backend.maps.identity(order)
     return convolution, Rulebook(backend, identity, order, identity)
 
 

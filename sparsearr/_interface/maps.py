@@ -18,6 +18,9 @@ class Maps(Protocol[PairsT]):
     def from_table(self, table: Array) -> PairsT:
         """The pairs of an `(N_out, K)` int32 table of input rows, -1 where absent."""
 
+    def identity(self, order: Array) -> PairsT:
+        """The map with one tap that takes each row to itself. `order` is an int32 `arange`, and is kept."""
+
     def mirror(self, pairs: PairsT) -> PairsT:
         """The reverse of a map from a grid to itself whose taps, read backwards, are their own negatives."""
 

@@ -14,6 +14,7 @@ from .runtime.threads import parallel
 from .simd.half import narrow_bfloat16, narrow_float16, widen_bfloat16, widen_float16
 from .simd.vectors import CACHE_LINE, prefetch
 
+_SHARED_COPY_BYTES = 1 << 20
 _SINGLE = np.dtype(np.float32)
 _WIDEN = {"float16": widen_float16, "bfloat16": widen_bfloat16}
 _NARROW = {"float16": narrow_float16, "bfloat16": narrow_bfloat16}
@@ -51,6 +52,9 @@ def from_dlpack(source: Any) -> np.ndarray:
 
 def copy(array: np.ndarray, dtype: DTypeLike | None = None) -> np.ndarray:
     result = empty(array.shape, array.dtype if dtype is None else dtype)
+    if _is_worth_sharing(result, array):
+        _copy_rows(result, array)
+        return result
     if result.itemsize >= array.itemsize:
         np.copyto(result, array, casting="unsafe")
         return result
@@ -100,7 +104,27 @@ def apply(function: Callable[..., Any], *operands: Any, **options: Any) -> Any:
 def concatenate(parts: Sequence[np.ndarray], axis: int, dtype: DTypeLike) -> np.ndarray:
     shape = list(parts[0].shape)
     shape[axis] = sum(part.shape[axis] for part in parts)
-    return np.concatenate(parts, axis, out=empty(tuple(shape), dtype), casting="unsafe")
+    result = empty(tuple(shape), dtype)
+    if axis != 1 or not all(_is_worth_sharing(result, part) for part in parts):
+        return np.concatenate(parts, axis, out=result, casting="unsafe")
+    first = 0
+    for part in parts:
+        _copy_rows(result[:, first : first + part.shape[1]], part)
+        first += part.shape[1]
+    return result
+
+
+def _is_worth_sharing(target: np.ndarray, source: np.ndarray) -> bool:
+    """Whether this is a large copy of whole rows, which `_copy_rows` can do."""
+    if source.nbytes < _SHARED_COPY_BYTES or source.ndim != 2 or source.dtype != target.dtype:
+        return False
+    return source.strides[1] == source.itemsize and source[0].nbytes < _SHARED_COPY_BYTES
+
+
+def _copy_rows(target: np.ndarray, source: np.ndarray) -> None:
+    """On several threads. NumPy moves short rows much faster if each is one item."""
+    target, source = (array.view(f"V{source[0].nbytes}")[:, 0] for array in (target, source))
+    parallel(lambda a, b: np.copyto(target[a:b], source[a:b]), len(source), ns=source.nbytes / 8)
 
 
 def nonzero(rows: np.ndarray) -> np.ndarray:

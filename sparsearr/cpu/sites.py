@@ -1,11 +1,15 @@
 """Sorting, merging and deriving sets of sites."""
 
+import functools
+import itertools
+from collections.abc import Sequence
+
 import numpy as np
 
 from .._interface.sites import OrderedSites
-from .._interface.types import Box
+from .._interface.types import Box, ceil_div
 from .arrays import arange, astype, empty, gather_rows
-from .runtime.jit import In, Out, kernel
+from .runtime.jit import In, Out, inline, kernel
 from .runtime.threads import parallel
 from .simd.vectors import prefetch
 
@@ -17,18 +21,22 @@ _BLOCK = 1024
 
 
 def bounds(rows: np.ndarray, keep: np.ndarray | None = None) -> Box:
-    limits = np.iinfo(rows.dtype)
-    low, high = np.full(rows.shape[1], limits.max, rows.dtype), np.full(rows.shape[1], limits.min, rows.dtype)
-    _bounds(rows, _EVERY_ROW if keep is None else keep, low, high)
-    unseen = low > high
-    low[unseen] = high[unseen] = 0
-    return tuple(low.tolist()), tuple(high.tolist())
+    box = _inverted_box(rows.dtype, rows.shape[1]).copy()
+    _bounds(rows, _EVERY_ROW if keep is None else keep, box[0], box[1])
+    columns = [(low, high) if low <= high else (0, 0) for low, high in box.T.tolist()]
+    return tuple([low for low, _ in columns]), tuple([high for _, high in columns])
+
+
+@functools.cache
+def _inverted_box(dtype: np.dtype, columns: int) -> np.ndarray:
+    """Where the search for bounds starts: any value lowers its first row and raises its second."""
+    return np.array([[np.iinfo(dtype).max] * columns, [np.iinfo(dtype).min] * columns], dtype)
 
 
 def find_duplicate(rows: np.ndarray) -> tuple[Box, int, np.ndarray | None]:
     box = bounds(rows)
-    order, fresh = _sort(rows, box, arange(len(rows)))
-    return box, -1 if fresh.all() else int(order[~fresh].min()), order
+    order, is_first = _sort(rows, box, arange(len(rows)))
+    return box, -1 if np.count_nonzero(is_first) == len(rows) else int(order[~is_first].min()), order
 
 
 def sort_order(rows: np.ndarray, box: Box) -> np.ndarray:
@@ -38,11 +46,13 @@ def sort_order(rows: np.ndarray, box: Box) -> np.ndarray:
 def unique(rows: np.ndarray, keep: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray, Box]:
     box = bounds(rows, keep)
     order = arange(len(rows))
-    order, fresh = _sort(rows, box, order if keep is None or keep.all() else order[keep])
-    first, inverse = empty(int(np.count_nonzero(fresh)), np.int32), empty(len(rows), np.int32)
+    order, is_first = _sort(
+        rows, box, order if keep is None or np.count_nonzero(keep) == len(keep) else order[keep]
+    )
+    first, inverse = empty(int(np.count_nonzero(is_first)), np.int32), empty(len(rows), np.int32)
     if len(order) < len(rows):
         inverse.fill(-1)
-    _number(order, fresh, first, inverse)
+    _number_runs(order, is_first, first, inverse)
     return first, inverse, box
 
 
@@ -54,32 +64,37 @@ def _sort(rows: np.ndarray, box: Box, order: np.ndarray) -> tuple[np.ndarray, np
     and real clouds take one pass.
     """
     position_bits = len(order).bit_length()
-    passes = _digits(box, 64 - position_bits)
+    passes = _radix_passes(_column_bits(*box), 64 - position_bits)
     corner = np.array(box[0], rows.dtype)
-    words, fresh = empty(len(order), np.uint64), empty(len(order), bool)
+    words, is_first = empty(len(order), np.uint64), empty(len(order), bool)
     for fields in passes:
         parallel(_pack, len(order), rows, order, corner, fields, position_bits, words, ns=4 * len(order))
         if not _ascending(words):  # as are the sites that the library makes
             words.sort()
         previous, order = order, empty(len(order), np.int32)
-        _unpack(words, position_bits, previous, order, fresh)
+        _unpack(words, position_bits, previous, order, is_first)
     if len(passes) > 1:
         ordered = gather_rows(rows, order)
-        fresh[1:] = (ordered[1:] != ordered[:-1]).any(axis=1)
-    return order, fresh
+        is_first[1:] = (ordered[1:] != ordered[:-1]).any(axis=1)
+    return order, is_first
 
 
-def _digits(box: Box, room: int) -> list[np.ndarray]:
+def _column_bits(low: Sequence[int], high: Sequence[int]) -> tuple[int, ...]:
+    return tuple([(last - first).bit_length() for first, last in zip(low, high, strict=True)])
+
+
+@functools.lru_cache(maxsize=256)
+def _radix_passes(column_bits: tuple[int, ...], key_bits: int) -> list[np.ndarray]:
     """For each pass, its fields: rows of (column, shift down, mask, shift up)."""
     passes: list[list[tuple[int, int, int, int]]] = [[]]
     used = 0
-    for column in reversed(range(len(box[0]))):
-        bits, done = (box[1][column] - box[0][column]).bit_length(), 0
+    for column in reversed(range(len(column_bits))):
+        bits, done = column_bits[column], 0
         while done < bits:
-            if used == room:
+            if used == key_bits:
                 passes.append([])
                 used = 0
-            step = min(bits - done, room - used)
+            step = min(bits - done, key_bits - used)
             passes[-1].append((column, done, (1 << step) - 1, used))
             done, used = done + step, used + step
     return [np.array(fields, np.uint64).reshape(-1, 4) for fields in passes]
@@ -126,81 +141,155 @@ def _ascending(words: In) -> bool:
 
 
 @kernel
-def _unpack(words: In, bits: int, previous: In, order: Out, fresh: Out) -> None:
+def _unpack(words: In, bits: int, previous: In, order: Out, is_first: Out) -> None:
     """From sorted words: the new `order`, and whether each word's fields differ from those before."""
     for i in range(len(words)):
         prefetch(previous, np.int64(words[np.uint64(min(i + _AHEAD, len(words) - 1))]) & (1 << bits) - 1)
         order[i] = previous[words[i] & np.uint64((1 << bits) - 1)]
-        fresh[i] = i == 0 or (words[i] ^ words[i - 1]) >> np.uint64(bits) != 0
+        is_first[i] = i == 0 or (words[i] ^ words[i - 1]) >> np.uint64(bits) != 0
 
 
 @kernel
-def _number(order: In, fresh: In, first: Out, inverse: Out) -> None:
-    """Number the runs that `fresh` starts: each run's `first` row, and each row's run in `inverse`."""
+def _number_runs(order: In, is_first: In, first: Out, inverse: Out) -> None:
+    """Number the runs that `is_first` starts: each run's `first` row, and each row's run in `inverse`."""
     group = len(first) - 1
     for i in range(len(order) - 1, -1, -1):  # backwards, so that the first occurrence is written last
         prefetch(inverse, order[np.uint64(max(i - _AHEAD, 0))])
         first[np.uint64(group)] = order[i]
         inverse[np.uint64(order[i])] = group
-        group -= fresh[i]
+        group -= is_first[i]
 
 
 def downsample(sites: np.ndarray, box: Box, stride: np.ndarray, limit: Box) -> OrderedSites:
-    rows, keep = empty(sites.shape, np.int32), empty(len(sites), bool)
-    parallel(_downsample, len(sites), sites, stride, np.array(limit), rows, keep, ns=8 * len(sites))
-    first, _, (low, high) = unique(rows, keep)
-    box = (box[0][0], *low[1:]), (box[1][0], *high[1:])
-    return OrderedSites(gather_rows(rows, first), arange(len(first)), box)
+    """Which site went where is not wanted, so bare keys are sorted, if a cell fits in one."""
+    steps = stride.tolist()
+    low = [max(first // step, least) for first, step, least in zip(box[0], steps, limit[0], strict=True)]
+    high = [min(last // step, most) for last, step, most in zip(box[1], steps, limit[1], strict=True)]
+    bits = _column_bits(low, high)
+    if sum(bits) < 63:
+        shifts = list(itertools.accumulate(bits[:0:-1], initial=0))[::-1]
+        layout, keys = np.array([steps, low, high, shifts], np.int64), empty(len(sites), np.int64)
+        keys = keys[: _cell_keys(sites, layout, keys)]
+        keys.sort()
+        cells = empty((len(keys) and 1 + int(np.count_nonzero(keys[1:] != keys[:-1])), len(steps)), np.int32)
+        _cells_of_keys(keys, layout, cells)
+    else:
+        rows = astype(sites // stride, np.int32)
+        keep = np.logical_and.reduce((rows >= limit[0]) & (rows <= limit[1]), axis=1)
+        cells = gather_rows(rows, unique(rows, keep)[0])
+    least, most = bounds(cells)
+    return OrderedSites(cells, arange(len(cells)), ((box[0][0], *least[1:]), (box[1][0], *most[1:])))
+
+
+@inline
+def _floor_divide(value: int, step: int) -> int:
+    """Steps of 1 and 2 are shifts, as division is slow."""
+    return value >> (step - 1) if step <= 2 else value // step
+
+
+@kernel
+def _cell_keys(sites: In, layout: In, keys: Out) -> int:
+    """List the keys of the sites' cells, without any that repeats the one before. Gives their number.
+
+    `layout` has each column's stride, its least and greatest cell to keep, and its shift within a key.
+    """
+    count, previous = 0, -1
+    for first in range(0, len(sites), _BLOCK):
+        block, found = sites[first : first + _BLOCK], keys[first : first + _BLOCK]
+        for i in range(len(block)):
+            found[i] = 0
+        for d in range(sites.shape[1]):
+            step, low, high, shift = layout[0, d], layout[1, d], layout[2, d], layout[3, d]
+            for i in range(len(block)):
+                cell = _floor_divide(block[i, d], step)
+                found[i] |= (cell - low) << shift if low <= cell <= high else -1
+        for i in range(len(block)):
+            key = keys[np.uint64(count)] = found[i]
+            count += (key >= 0) & (key != previous)
+            previous = key
+    return count
+
+
+@kernel
+def _cells_of_keys(keys: In, layout: In, cells: Out) -> None:
+    """Fill `cells` from the distinct ones of the sorted `keys`."""
+    row = -1
+    for i in range(len(keys)):
+        key = keys[i]
+        row += i == 0 or key != keys[np.uint64(i - 1)]
+        for d in range(cells.shape[1]):
+            field = key >> layout[3, d]
+            cells[np.uint64(row), d] = field + layout[1, d]
+            key -= field << layout[3, d]
 
 
 def output_coords(
     sites: np.ndarray, stride: np.ndarray, taps: np.ndarray, limit: Box, transposed: bool
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    if transposed:
-        arguments = sites, stride, np.ones_like(stride), taps, np.zeros_like(taps)
-    else:
-        arguments = sites, np.ones_like(stride), stride, -(taps // stride), taps % stride
-    scratch = np.array(limit), empty((2, sites.shape[1]), np.int64)
-    count = _output_coords(*arguments, *scratch, empty((0, sites.shape[1]), np.int32))
-    if count >= 2**31:
+    """A site meets only the taps that have its residue modulo the stride, so they are bucketed by that."""
+    ones = np.ones_like(stride)
+    up, down = (stride, ones) if transposed else (ones, stride)
+    shifts, residues = (taps, np.zeros_like(taps)) if transposed else (-(taps // stride), taps % stride)
+    radix, buckets = np.cumprod(down) // down, 1 << len(taps).bit_length()  # overflow only mixes buckets
+    bucket_of_tap = (residues @ radix) & buckets - 1
+    order = np.argsort(bucket_of_tap, kind="stable")
+    starts = np.searchsorted(bucket_of_tap[order], np.arange(buckets + 1))
+    arguments = sites, np.array([up, down, radix, *limit], np.int64), starts, shifts[order], residues[order]
+    ends = np.zeros(ceil_div(len(sites), _BLOCK) + 1, np.int64)
+
+    def work(start: int, stop: int, rows: np.ndarray) -> None:
+        _output_coords(start, stop, *arguments, np.empty((2, len(stride)), np.int64), ends, rows)
+
+    ns = len(sites) * (20 + 5 * int(np.diff(starts).max()))
+    parallel(work, len(ends) - 1, empty((0, len(stride)), np.int32), ns=ns)
+    if (count := int(np.cumsum(ends, out=ends)[-1])) >= 2**31:
         raise ValueError(f"the kernel reaches {count:,} sites, counting repeats, and the limit is 2**31 - 1")
-    rows = empty((count, sites.shape[1]), np.int32)
-    _output_coords(*arguments, *scratch, rows)
+    rows = empty((count, len(stride)), np.int32)
+    if count:
+        parallel(work, len(ends) - 1, rows, ns=ns)
     return rows, None
 
 
 @kernel
-def _downsample(start: int, stop: int, sites: In, stride: In, limit: In, rows: Out, keep: Out) -> None:
-    """Fill these sites' `rows` and `keep`. Strides of 1 and 2 are shifts, as division is slow."""
-    for i in range(start, stop):
-        inside = True
-        for d in range(sites.shape[1]):
-            step = stride[d]
-            cell = sites[i, d] >> (step - 1) if step <= 2 else sites[i, d] // step
-            rows[i, d] = cell
-            inside &= limit[0, d] <= cell <= limit[1, d]
-        keep[i] = inside
-
-
-@kernel
 def _output_coords(
-    sites: In, up: In, down: In, shifts: In, residues: In, limit: In, split: Out, rows: Out
-) -> int:
-    """List `site * up // down + shift` for the taps whose residue is `site % down`; with no room, count."""
-    count, columns = 0, sites.shape[1]
-    for i in range(len(sites)):
-        for d in range(columns):
-            split[0, d], split[1, d] = divmod(sites[i, d] * up[d], down[d])
-        for k in range(len(shifts)):
-            hit = True
+    start: int,
+    stop: int,
+    sites: In,
+    axes: In,
+    starts: In,
+    shifts: In,
+    residues: In,
+    split: Out,
+    ends: Out,
+    rows: Out,
+) -> None:
+    """List `site * up // down + shift` for these blocks of sites and the taps whose residue is `site % down`.
+
+    `axes` has `up`, `down`, the residues' radix and the limit. Block `b` writes from `rows[ends[b]]` on, or
+    if there are no `rows`, puts its count in `ends[b + 1]`.
+    """
+    u, columns = np.uint64, sites.shape[1]
+    for block in range(start, stop):
+        count = ends[block] if len(rows) else 0
+        for i in range(u(block * _BLOCK), u(min(len(sites), (block + 1) * _BLOCK))):
+            bucket = 0
             for d in range(columns):
-                value = split[0, d] + shifts[k, d]
-                hit &= (split[1, d] == residues[k, d]) & (limit[0, d] <= value) & (value <= limit[1, d])
-            if hit and len(rows):
+                value = sites[i, d] * axes[0, d]
+                split[0, d] = _floor_divide(value, axes[1, d])
+                split[1, d] = value - split[0, d] * axes[1, d]
+                bucket += split[1, d] * axes[2, d]
+            bucket &= len(starts) - 2
+            for k in range(u(starts[u(bucket)]), u(starts[u(bucket + 1)])):
+                hit = True
                 for d in range(columns):
-                    rows[count, d] = split[0, d] + shifts[k, d]
-            count += hit
-    return count
+                    value = split[0, d] + shifts[k, d]
+                    hit &= (split[1, d] == residues[k, d]) & (axes[3, d] <= value) & (value <= axes[4, d])
+                if hit and len(rows):
+                    for d in range(columns):
+                        rows[u(count), d] = split[0, d] + shifts[k, d]
+                count += hit
+        if not len(rows):
+            ends[block + 1] = count
 
 
 def ravel(sites: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

@@ -83,6 +83,10 @@ def from_table(table: Array) -> Pairs:
     return Pairs(copy(table.T), {}, repeats=True)
 
 
+def identity(order: Array) -> Pairs:
+    return Pairs(order.reshape(1, len(order)), {}, alike=True)
+
+
 def to_table(pairs: Pairs) -> Array:
     return copy((pairs.table[::-1] if pairs.flipped else pairs.table).T)
 

@@ -1,5 +1,6 @@
 """Which voxel each point falls in, and the grid of those voxels."""
 
+import math
 import numbers
 import warnings
 from collections.abc import Sequence
@@ -44,7 +45,9 @@ def voxel_grid(
     dtype = dtypes.wide(dtypes.promote(positions.dtype))
     with np.errstate(all="ignore"):
         size, corner = np.array(lattice.voxel_size, dtype), np.array(lattice.origin, dtype)
-    if not (np.isfinite([size, corner]).all() and size.all()):
+    if not all(0 < abs(value) < math.inf for value in size.tolist()) or not all(
+        map(math.isfinite, corner.tolist())
+    ):
         raise ValueError(
             f"{frame.lattice()} do not fit the points' type, {points.dtype}; give float64 points"
         )

@@ -89,7 +89,7 @@ def _stacked_product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     groups, contiguous = math.prod(stack), CPU.arrays.contiguous
     features = contiguous(np.moveaxis(a, -2, 0)).reshape(rows, groups * depth)
     weight = contiguous(np.moveaxis(b, -2, 0)).reshape(1, depth, -1)
-    identity = CPU.maps.from_table(CPU.arrays.arange(rows).reshape(rows, 1))
+    identity = CPU.maps.identity(CPU.arrays.arange(rows))
     result = CPU.conv.forward(identity, features, weight, None, groups, False, False)
     return np.moveaxis(result.reshape(rows, *stack, -1), 0, -2)
 

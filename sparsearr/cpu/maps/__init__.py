@@ -1,5 +1,6 @@
 """Kernel maps: which input row each tap brings to each output row. Building and converting them."""
 
+import itertools
 import math
 from collections.abc import Callable
 
@@ -12,10 +13,11 @@ from ..hashing import find_slot, home_slot, index
 from ..runtime.jit import In, Out, kernel
 from ..runtime.threads import parallel
 from .pairs import TILE, Pairs
-from .sweep import WINDOW, pack_keys, sweep, unfold
+from .sweep import WINDOW, mirror_half, pack_keys, sweep
 
 # Tiles are searched in batches of about this many (row, tap) candidates, which bounds the scratch memory.
 _BATCH = 1 << 17
+_SLOTS = np.arange(TILE, dtype=np.uint16)
 
 
 def search(inputs: OrderedSites, outputs: OrderedSites, stride: np.ndarray, taps: np.ndarray) -> Pairs:
@@ -40,7 +42,7 @@ def search(inputs: OrderedSites, outputs: OrderedSites, stride: np.ndarray, taps
 
 def pack(sites: np.ndarray, order: np.ndarray, corner: np.ndarray, scale: np.ndarray) -> np.ndarray:
     keys = empty(len(sites) + WINDOW, np.int64)
-    keys[len(sites) :] = np.iinfo(np.int64).max
+    keys[len(sites) :] = 2**63 - 1
     parallel(pack_keys, len(sites), sites, order, corner, scale, keys, ns=3 * len(sites))
     return keys
 
@@ -50,7 +52,7 @@ def search_sorted(
 ) -> Pairs:
     if keys is out_keys and len(offsets) % 2 and len(offsets) > 1 and (offsets == -offsets[::-1]).all():
         positions = arange(len(order))
-        return _unfolded(_search(keys, positions, keys, positions, offsets[: len(offsets) // 2]), order)
+        return _from_half(_search(keys, positions, keys, positions, offsets[: len(offsets) // 2]), order)
     return _search(keys, order, out_keys, out_order, offsets)
 
 
@@ -58,24 +60,25 @@ def _search(
     keys: np.ndarray, order: np.ndarray, out_keys: np.ndarray, out_order: np.ndarray, offsets: np.ndarray
 ) -> Pairs:
     # Taps with consecutive offsets, such as a row of a box, share one search.
-    runs = np.flatnonzero(np.concatenate([[True], np.diff(offsets) != 1, [True]]))
+    steps = enumerate(itertools.pairwise(offsets.tolist()), 1)
+    runs = np.array([0, *[tap for tap, (a, b) in steps if b - a != 1], len(offsets)], np.int64)
 
     def search(start: int, stop: int, *lists: np.ndarray) -> int:
-        scratch = empty((2, TILE), np.int32)
+        scratch = np.empty((2, TILE), np.int32)
         return sweep(keys, order, out_keys[start:stop], offsets, runs, scratch, *lists)
 
     return _collect(search, out_order, len(offsets), ns=2)
 
 
-def _unfolded(half: Pairs, order: np.ndarray) -> Pairs:
+def _from_half(half: Pairs, order: np.ndarray) -> Pairs:
     """A symmetric kernel's map, from that of the taps before its centre, between sorted positions."""
     taps, count = 2 * len(half.taps) + 1, 2 * len(half.sources) + len(order)
-    starts = full(half.tiles * taps + 1, 0, np.int64)
+    starts = np.zeros(half.tiles * taps + 1, np.int64)
     lists = empty(count, np.int32), empty(count, np.uint16)
     arguments = half.starts, half.sources, half.slots, order, taps
-    parallel(unfold, taps // 2 + 1, *arguments, False, starts, *lists, ns=count / 4)
-    np.cumsum(starts, out=starts)
-    parallel(unfold, taps // 2 + 1, *arguments, True, starts, *lists, ns=count)
+    parallel(mirror_half, taps // 2 + 1, *arguments, False, starts, *lists, ns=count / 4)
+    starts.cumsum(out=starts)
+    parallel(mirror_half, taps // 2 + 1, *arguments, True, starts, *lists, ns=count)
     return Pairs(starts, arange(taps, np.int64), *lists, order)
 
 
@@ -103,25 +106,33 @@ def from_table(table: np.ndarray) -> Pairs:
     return _collect(search, arange(len(table)), table.shape[1], ns=1)
 
 
+def identity(order: np.ndarray) -> Pairs:
+    tiles = ceil_div(len(order), TILE)
+    starts, slots = np.arange(0, (tiles + 1) * TILE, TILE, dtype=np.int64), np.empty((tiles, TILE), np.uint16)
+    starts[-1], slots[:] = len(order), _SLOTS
+    return Pairs(starts, np.zeros(1, np.int64), order, slots.ravel()[: len(order)], order)
+
+
 def _collect(search: Callable[..., int], order: np.ndarray, taps: int, ns: float) -> Pairs:
     """Call `search(start, stop, counts, sources, slots)` on batches of whole tiles, and join their lists."""
     step = max(1, _BATCH // (TILE * taps)) * TILE
     batches = ceil_div(len(order), step)
-    starts = full(ceil_div(len(order), TILE) * taps + 1, 0, np.int64)
-    sources, slots = [np.empty(0, np.int32)] * (batches + 1), [np.empty(0, np.uint16)] * (batches + 1)
+    starts = np.zeros(ceil_div(len(order), TILE) * taps + 1, np.int64)
+    sources, slots = [np.empty(0, np.int32)] * max(batches, 1), [np.empty(0, np.uint16)] * max(batches, 1)
 
     def work(first: int, last: int) -> None:
-        room = min(step, len(order)) * taps + 1
-        lists = np.empty(room, np.int32), np.empty(room, np.uint16)
+        capacity = min(step, len(order)) * taps + 1
+        lists = np.empty(capacity, np.int32), np.empty(capacity, np.uint16)
         for batch in range(first, last):
             start = batch * step
             found = search(start, min(start + step, len(order)), starts[start // TILE * taps + 1 :], *lists)
             sources[batch], slots[batch] = lists[0][:found].copy(), lists[1][:found].copy()
 
     parallel(work, batches, ns=ns * len(order) * taps)
-    np.cumsum(starts, out=starts)
-    joined = concatenate(sources, 0, np.int32), concatenate(slots, 0, np.uint16)
-    return Pairs(starts, arange(taps, np.int64), *joined, order)
+    starts.cumsum(out=starts)
+    if batches > 1:
+        sources, slots = [concatenate(sources, 0, np.int32)], [concatenate(slots, 0, np.uint16)]
+    return Pairs(starts, arange(taps, np.int64), sources[0], slots[0], order)
 
 
 @kernel
@@ -179,12 +190,11 @@ def mirror(pairs: Pairs) -> Pairs:
 def reverse(pairs: Pairs, order: np.ndarray) -> Pairs:
     taps, count = len(pairs.taps), len(pairs.sources)
     rank = empty(len(order), np.int32)
-    rank[order] = arange(len(order))
-    starts = full(ceil_div(len(order), TILE) * taps + 1, 0, np.int64)
+    starts = np.zeros(ceil_div(len(order), TILE) * taps + 1, np.int64)
     result = Pairs(starts, pairs.taps, empty(count, np.int32), empty(count, np.uint16), order)
-    arguments = pairs.starts, pairs.sources, pairs.slots, pairs.order, rank, taps
+    arguments = pairs.starts, pairs.sources, pairs.slots, pairs.order, order, rank, taps
     _regroup(*arguments, False, starts[1:], result.sources, result.slots)
-    np.cumsum(starts, out=starts)
+    starts.cumsum(out=starts)
     _regroup(*arguments, True, starts.copy(), result.sources, result.slots)
     return result
 
@@ -195,22 +205,30 @@ def _regroup(
     sources: In,
     slots: In,
     order: In,
-    rank: In,
+    new_order: In,
+    rank: Out,
     taps: int,
     fill: bool,
     cursors: Out,
     new_sources: Out,
     new_slots: Out,
 ) -> None:
-    """One of the two passes of a counting sort of the pairs by (tile of the input row, list)."""
+    """One of the two passes of a counting sort of the pairs by (tile of the input row, list).
+
+    The first also fills `rank` with the inverse of `new_order`.
+    """
+    u = np.uint64
+    for i in range(0 if fill else len(new_order)):
+        rank[u(new_order[i])] = i
     for segment in range(len(starts) - 1):
         tile, j = divmod(segment, taps)
-        for p in range(starts[segment], starts[segment + 1]):
-            new_tile, slot = divmod(rank[sources[p]], TILE)
-            place = cursors[new_tile * taps + j]
-            cursors[new_tile * taps + j] = place + 1
+        for p in range(u(starts[segment]), u(starts[segment + 1])):
+            position = u(rank[u(sources[p])])
+            cursor = position // u(TILE) * u(taps) + u(j)
+            place = u(cursors[cursor])
+            cursors[cursor] += 1
             if fill:
-                new_sources[place], new_slots[place] = order[tile * TILE + slots[p]], slot
+                new_sources[place], new_slots[place] = order[u(tile * TILE + slots[p])], position % u(TILE)
 
 
 def count(pairs: Pairs) -> int:
@@ -249,7 +267,7 @@ def to_segments(pairs: Pairs, with_taps: bool = False) -> tuple[Segments, np.nda
     taps = empty(len(members) if with_taps else 0, np.int32)
     arguments = pairs.starts, np.argsort(pairs.taps), pairs.sources, pairs.slots, pairs.order
     parallel(_by_row, pairs.tiles, *arguments, False, starts[1:], members, taps, ns=2 * len(members))
-    np.cumsum(starts, out=starts)
+    starts.cumsum(out=starts)
     parallel(_by_row, pairs.tiles, *arguments, True, starts.copy(), members, taps, ns=3 * len(members))
     return Segments(starts, members), taps if with_taps else None
 

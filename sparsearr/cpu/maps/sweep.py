@@ -42,37 +42,46 @@ def _advance(keys: In, cursor: int, wanted: int) -> int:
 
 @kernel
 def sweep(
-    keys: In, order: In, out_keys: In, offsets: In, runs: In, near: Out, counts: Out, sources: Out, slots: Out
+    keys: In,
+    order: In,
+    out_keys: In,
+    offsets: In,
+    runs: In,
+    candidates: Out,
+    counts: Out,
+    sources: Out,
+    slots: Out,
 ) -> int:
     """Merge each tile's keys with the inputs', once for each run of taps.
 
     Whether a site is present cannot be predicted, so every candidate is written and only a hit advances.
+    `candidates` is scratch, for the slots that may have a neighbour in this run and their cursors.
     """
     u, found, inputs = np.uint64, 0, len(order)
     for first in range(0, len(out_keys) if inputs else 0, TILE):
         tile = out_keys[first : first + TILE]
         for run in range(len(runs) - 1):
-            least, length = offsets[runs[run]], runs[run + 1] - runs[run]
+            first_offset, length = offsets[runs[run]], runs[run + 1] - runs[run]
             # Each step waits for the one before, so two halves of the tile advance side by side.
             half, one, other, rows = len(tile) // 2, 0, 0, 0
             for slot in range(half):
                 one, other = (
-                    _advance(keys, one, tile[slot] + least),
-                    _advance(keys, other, tile[u(half + slot)] + least),
+                    _advance(keys, one, tile[slot] + first_offset),
+                    _advance(keys, other, tile[u(half + slot)] + first_offset),
                 )
-                near[1, slot], near[1, u(half + slot)] = one, other
-            near[1, len(tile) - 1] = _advance(keys, other, tile[len(tile) - 1] + least)
+                candidates[1, slot], candidates[1, u(half + slot)] = one, other
+            candidates[1, len(tile) - 1] = _advance(keys, other, tile[len(tile) - 1] + first_offset)
             for slot in range(len(tile)):
-                cursor = near[1, slot]
-                near[0, u(rows)], near[1, u(rows)] = slot, cursor
-                rows += keys[u(cursor)] < tile[slot] + least + length
+                cursor = candidates[1, slot]
+                candidates[0, u(rows)], candidates[1, u(rows)] = slot, cursor
+                rows += keys[u(cursor)] < tile[slot] + first_offset + length
             for tap in range(runs[run], runs[run + 1]):
                 before, offset = found, offsets[tap]
                 for i in range(rows):
-                    slot, cursor = near[0, i], near[1, i]
+                    slot, cursor = candidates[0, i], candidates[1, i]
                     hit = keys[u(cursor)] == tile[u(slot)] + offset
                     sources[u(found)], slots[u(found)] = cursor, slot
-                    near[1, i] = cursor + hit
+                    candidates[1, i] = cursor + hit
                     found += hit
                 counts[first // TILE * len(offsets) + tap] = found - before
     for p in range(found):
@@ -81,7 +90,7 @@ def sweep(
 
 
 @kernel
-def unfold(
+def mirror_half(
     start: int,
     stop: int,
     starts: In,
