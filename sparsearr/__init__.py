@@ -1,6 +1,6 @@
 """Fast, repeatable computing on sparse voxel data. The arrays that you pass choose the device."""
 
-from . import _pickles, csr, dense, detection, interop, ndimage, nn, plot
+from . import _pickles, csr, dense, detection, interop, ndimage, nn, plot, spatial
 from ._autodiff.gradcheck import gradcheck
 from ._autodiff.rules import differentiable
 from ._autodiff.transforms import stop_gradient, value_and_grad, vjp
@@ -108,6 +108,7 @@ __all__ = [
     "silu",
     "softmax",
     "sort",
+    "spatial",
     "spatial_order",
     "splat",
     "stack",

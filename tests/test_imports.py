@@ -27,7 +27,7 @@ LAYERS = [
     {"_core"},
     {"_autodiff"},
     {"ops"},
-    {"_io", "csr", "dense", "detection", "ndimage"},
+    {"_io", "csr", "dense", "detection", "ndimage", "spatial"},
     {"nn", "plot"},
     {"interop"},
     {"_tiles", "_pickles", "compat"},

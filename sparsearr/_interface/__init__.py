@@ -27,6 +27,7 @@ from .sampling import Sampling
 from .segments import SegmentReductions
 from .sites import Sites
 from .sorting import Sorting
+from .spatial import Spatial
 from .suppression import Suppression
 from .volumes import Volumes
 
@@ -59,5 +60,6 @@ class Kernels(Generic[PairsT, CellsT]):
     segments: SegmentReductions
     sites: Sites
     sorting: Sorting
+    spatial: Spatial
     suppression: Suppression
     volumes: Volumes[PairsT]

@@ -24,6 +24,7 @@ if TYPE_CHECKING:  # mypy checks each module against its family's Protocol; at r
         segments,
         sites,
         sorting,
+        spatial,
         suppression,
         volumes,
     )
@@ -48,6 +49,7 @@ if TYPE_CHECKING:  # mypy checks each module against its family's Protocol; at r
         segments=segments,
         sites=sites,
         sorting=sorting,
+        spatial=spatial,
         suppression=suppression,
         volumes=volumes,
     )

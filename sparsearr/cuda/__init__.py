@@ -28,6 +28,7 @@ if TYPE_CHECKING:  # mypy checks each module against its family's Protocol; at r
         segments,
         sites,
         sorting,
+        spatial,
         suppression,
         volumes,
     )
@@ -52,6 +53,7 @@ if TYPE_CHECKING:  # mypy checks each module against its family's Protocol; at r
         segments=segments,
         sites=sites,
         sorting=sorting,
+        spatial=spatial,
         suppression=suppression,
         volumes=volumes,
     )
