@@ -69,10 +69,12 @@ class Convolution(NamedTuple):
     def forward(self, rulebook: Rulebook, up: bool, rows: int, epilogue: Epilogue = NO_EPILOGUE) -> Array:
         """The result's rows. `backward` knows nothing of an epilogue, so one is for inference."""
         shape = rows, self.weight.shape[-1]
-        _require_like(epilogue.affine, "affine", (3, shape[1]), dtypes.wide(self.dtype))
-        _require_like(epilogue.residual, "residual", shape, self.dtype)
+        if epilogue is not NO_EPILOGUE:
+            _require_like(epilogue.affine, "affine", (3, shape[1]), dtypes.wide(self.dtype))
+            _require_like(epilogue.residual, "residual", shape, self.dtype)
         memory.require_array(self.backend, shape, self.dtype, "use fewer rows or output channels")
-        x = self.backend.arrays.astype(self.features, self.dtype)
+        x = self.features
+        x = x if x.dtype == self.dtype else self.backend.arrays.astype(x, self.dtype)
         return self.backend.conv.forward(
             rulebook.pairs(up), x, self.weight, self.bias, self.groups, False, self.tf32, epilogue=epilogue
         )

@@ -36,7 +36,10 @@ class Norms(Protocol):
         weight: Array,
         bias: Array,
     ) -> Array:
-        """`(x - mean) / sqrt(var + eps) * weight + bias` in `x`'s type. The parameters are `(C,)` float64."""
+        """`(x - mean) / sqrt(var + eps) * weight + bias` in `x`'s type. The parameters are `(C,)`.
+
+        They and the statistics have one type: float64, `x`'s, or float32 beside a half type.
+        """
 
     def normalize_backward(
         self,

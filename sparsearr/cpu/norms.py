@@ -55,6 +55,7 @@ def normalize(
     weight: np.ndarray,
     bias: np.ndarray,
 ) -> np.ndarray:
+    mean, var, weight, bias = (astype(vector, np.float64) for vector in (mean, var, weight, bias))
     source = _wide_enough(x, var)
     coefficients = _forward_coefficients(source, NormTerms(mean, var, eps, weight, bias))
     return astype(_affine(_listed(x, entries), coefficients, source), x.dtype)

@@ -1,7 +1,7 @@
 """Sparse convolution: a mask-sorted implicit matrix product. Tiles are chosen by shape, never by timing."""
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,9 +10,9 @@ from .._interface.types import Array, ceil_div
 from .arrays import assign, astype, contiguous, counters, empty
 from .conv_weight import weight_gradient as weight_gradient
 from .maps import TILE, Pairs, plan
-from .operands import TENSOR_CAPABILITY, TENSOR_TYPES, Matrices, arithmetic, in_pieces, matrices, wide
-from .runtime.gpu import address, card
-from .runtime.launch import FLOATS, HALVES, Kernel
+from .operands import TENSOR_CAPABILITY, TENSOR_TYPES, Ints, arithmetic, in_pieces, layout, matrices, wide
+from .runtime.gpu import Card, address, card
+from .runtime.launch import FLOATS, HALVES, PIECE, Kernel
 from .segments import segment_sum
 
 _THREADS = 128
@@ -65,23 +65,86 @@ def forward(
             pairs._replace(merge=None), astype(x, wide(x.dtype)), weight, None, groups, transposed, tf32
         )
         return astype(segment_sum(pairs.merge, parts), x.dtype)
-    channels = weight.shape[-2] * groups if transposed else weight.shape[-1]
-    bias = None if bias is None else astype(bias, wide(x.dtype))
-    out = empty((pairs.table.shape[1], channels), x.dtype) if out is None else out
-    if groups == channels == x.shape[1]:
-        weight = astype(contiguous(weight), x.dtype if weight.dtype == x.dtype else wide(x.dtype))
+    shape, (taps, rows) = weight.shape, pairs.table.shape
+    method = _method(card(), x.dtype, weight.dtype, shape, weight.strides, groups, transposed, tf32)
+    kernel, dtype, channels, columns, depth, width, blocks_per_tile, room, in_place = method
+    out = empty((rows, groups * columns), x.dtype) if out is None else out
+    bias = None if bias is None else astype(bias, wide(dtype))
+    if channels == columns == 1:
         _run_depthwise(pairs, x, weight, bias, epilogue, out)
-    elif len(out):
-        dtype, tensor = arithmetic(x.dtype, tf32)
-        y = out if out.dtype == dtype or out.dtype == wide(dtype) else empty(out.shape, dtype)
-        weights, finish = (
-            matrices(weight, dtype, groups, transposed),
-            _epilogue_arguments(bias, epilogue, dtype),
-        )
-        _run(pairs, astype(x, dtype), weights, finish, groups, tensor, y)
-        if y is not out:
-            assign(out, y)
+        return out
+    if not rows:
+        return out
+
+    if x.dtype != dtype or depth * PIECE != channels * dtype.itemsize or address(x) % PIECE:
+        x, _ = in_pieces(astype(x, dtype), groups)
+    if in_place and address(weight) % PIECE == 0:
+        strides, row_major = in_place
+    else:
+        weight, strides, row_major = matrices(weight, dtype, groups, transposed)
+    y = out if out.dtype == dtype or out.dtype == wide(dtype) else empty(out.shape, dtype)
+    blocks, slices, partial, arrivals = -(-rows // TILE) * blocks_per_tile, 1, None, None
+    if blocks < room and taps * depth >= 8 * _STEPS_PER_SLICE:
+        slices = min(2 * room // blocks, taps * depth // (4 * _STEPS_PER_SLICE), _MAX_SLICES)
+        partial, arrivals = empty(slices * blocks * TILE * width, wide(dtype)), counters(room)
+    kernel.launch(
+        (blocks, slices),
+        _THREADS,
+        *(
+            x,
+            weight,
+            *strides,
+            bias,
+            *_epilogue_arguments(epilogue, dtype),
+            *plan(pairs),
+            taps,
+            pairs.flipped,
+        ),
+        *(rows, groups, channels, columns, partial, arrivals, *_targets(x, y)),
+        WIDTH=width,
+        TENSOR=kernel is _on_tensor_cores,
+        ROW_MAJOR=row_major,
+    )
+    if y is not out:
+        assign(out, y)
     return out
+
+
+class _Method(NamedTuple):
+    """What a convolution's types and weight decide, whatever its map."""
+
+    kernel: Kernel
+    dtype: np.dtype  # that the operands are read in
+    channels: int  # of a group's input
+    columns: int  # of a group's output
+    depth: int  # the pieces that hold `channels`
+    width: int
+    blocks_per_tile: int
+    multiprocessors: int
+    in_place: tuple[Ints, bool] | None  # as in `operands.Matrices`, if the weight needs not even a new view
+
+
+@functools.lru_cache(1024)
+def _method(
+    gpu: Card,
+    features: np.dtype,
+    stored: np.dtype,
+    shape: Ints,
+    strides: Ints,
+    groups: int,
+    transposed: bool,
+    tf32: bool,
+) -> _Method:
+    dtype, tensor = arithmetic(features, tf32, gpu)
+    channels, columns = shape[-2], shape[-1] // groups
+    channels, columns = (columns, channels) if transposed else (channels, columns)
+    depth, width = ceil_div(channels * dtype.itemsize, PIECE), block_width(columns, dtype, tensor)
+    axes, _, in_place = layout(shape, strides, stored.itemsize, groups, transposed)
+    return _Method(
+        _on_tensor_cores if tensor else _on_plain_cores,
+        *(dtype, channels, columns, depth, width, groups * ceil_div(columns, width), gpu.multiprocessors),
+        in_place if axes == () and stored == dtype else None,
+    )
 
 
 def fold_norm(mean: Array, var: Array, eps: float, weight: Array, bias: Array) -> Array:
@@ -90,49 +153,27 @@ def fold_norm(mean: Array, var: Array, eps: float, weight: Array, bias: Array) -
     return affine
 
 
-@functools.lru_cache(1024)
 def block_width(columns: int, dtype: np.dtype, tensor: bool) -> int:
     """The channels of a block. Reading a tile's inputs again costs about as much as 32 channels more."""
     widths = _TENSOR_WIDTHS if tensor else _PLAIN_WIDTHS["double" if dtype.itemsize == 8 else "float"]
     return min(widths, key=lambda width: ceil_div(columns, width) * (width + 32))
 
 
-def _run(
-    pairs: Pairs, x: Array, weight: Matrices, finish: tuple[Any, ...], groups: int, tensor: bool, y: Array
-) -> None:
-    (taps, rows), channels, columns = pairs.table.shape, x.shape[1] // groups, y.shape[1] // groups
-    (x, depth), width = in_pieces(x, groups), block_width(columns, x.dtype, tensor)
-    blocks, room = ceil_div(rows, TILE) * groups * ceil_div(columns, width), card().multiprocessors
-    slices, partial, arrivals = 1, None, None
-    if blocks < room:
-        slices = max(1, min(2 * room // blocks, taps * depth // (4 * _STEPS_PER_SLICE), _MAX_SLICES))
-    if slices > 1:
-        partial, arrivals = empty(slices * blocks * TILE * width, wide(x.dtype)), counters(room)
-    (_on_tensor_cores if tensor else _on_plain_cores).launch(
-        (blocks, slices),
-        _THREADS,
-        *(x, weight.array, *weight.strides, *finish, *plan(pairs), taps, pairs.flipped),
-        *(rows, groups, channels, columns, partial, arrivals, *_targets(x, y)),
-        WIDTH=width,
-        TENSOR=tensor,
-        ROW_MAJOR=weight.row_major,
-    )
-
-
 def _run_depthwise(
     pairs: Pairs, x: Array, weight: Array, bias: Array | None, epilogue: Epilogue, y: Array
 ) -> None:
     (taps, rows), channels = pairs.table.shape, x.shape[1]
+    weight = astype(contiguous(weight), x.dtype if weight.dtype == x.dtype else wide(x.dtype))
     whole = channels % 4 == 0 and address(x) % 16 == 0 and address(weight) % 16 == 0
-    finish = _epilogue_arguments(bias, epilogue, x.dtype)
+    finish = bias, *_epilogue_arguments(epilogue, x.dtype)
     arguments = x, weight, *finish, pairs.table, taps, pairs.flipped, rows, channels, whole, *_targets(x, y)
     _depthwise.over(rows * ceil_div(channels, 4), *arguments)
 
 
-def _epilogue_arguments(bias: Array | None, epilogue: Epilogue, dtype: np.dtype) -> tuple[Any, ...]:
-    """The arguments of both kernels from `bias` to `slope`, where `T` is `dtype`."""
-    residual = None if epilogue.residual is None else astype(epilogue.residual, dtype)
-    return bias, epilogue.affine, residual, ACTIVATIONS.index(epilogue.activation), epilogue.slope
+def _epilogue_arguments(epilogue: Epilogue, dtype: np.dtype) -> tuple[Any, ...]:
+    """The arguments of both kernels from `affine` to `slope`, where `T` is `dtype`."""
+    affine, residual, activation, slope = epilogue
+    return affine, None if residual is None else astype(residual, dtype), ACTIVATIONS.index(activation), slope
 
 
 def _targets(x: Array, y: Array) -> tuple[Array | None, Array | None]:

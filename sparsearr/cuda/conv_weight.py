@@ -39,7 +39,7 @@ def weight_gradient(pairs: Pairs, x: Array, grad: Array, groups: int, tf32: bool
     if depthwise:
         _depthwise.launch(grid, _THREADS, x, grad, *common, channels, partial)
     else:
-        dtype, tensor = arithmetic(x.dtype, tf32)
+        dtype, tensor = arithmetic(x.dtype, tf32, card())
         (x, x_pieces), (grad, grad_pieces) = (in_pieces(astype(a, dtype), groups) for a in (x, grad))
         arguments = x, grad, *common, groups, depth, x_pieces, columns, grad_pieces, partial
         (_on_tensor_cores if tensor else _on_plain_cores).launch(grid, _THREADS, *arguments, TENSOR=tensor)

@@ -226,11 +226,11 @@ join_slabs(i64 rows, i64 channels, i64 slab_rows, i64 entries, const i64* starts
 // - Backward through given statistics there is no `x`, and only the last term.
 // - Backward through x's own, `bias` and `d_weight` are each entry's part of the parameters' gradients, and
 //   the level is the mean of `grad`. Otherwise it is 0.
-template <typename T>
+template <typename T, typename P>
 __global__ void __launch_bounds__(BLOCK)
 affine(i64 rows, i64 channels, i64 slab_rows, i64 entries, const i64* starts, const i32* members,
-       const T* x, const T* grad, const double* mean, const double* var, double eps, const double* weight,
-       const double* bias, const double* d_weight, const T* residual, bool relu, T* y) {
+       const T* x, const T* grad, const P* mean, const P* var, double eps, const P* weight, const P* bias,
+       const double* d_weight, const T* residual, bool relu, T* y) {
   struct Terms {
     Wide<T> centre, shrink, slope, offset, level, scale;
   };
@@ -239,17 +239,19 @@ affine(i64 rows, i64 channels, i64 slab_rows, i64 entries, const i64* starts, co
   const RowShare own(slabs, members, channels);
   if (own.leads && own.stop) {
     const i64 c = own.cell, length = slabs.start(own.entry + 1) - slabs.start(own.entry);
-    const double inverse = 1 / sqrt(var[c] + eps), scale = weight[own.channel] * inverse;
+    const double variance = widen(var[c]), inverse = 1 / sqrt(variance + eps);
+    const double scale = widen(weight[own.channel]) * inverse;
     Terms terms = {0, 1, 0, 0, 0, grad ? Wide<T>(scale) : 0};
     if (x) {
       const double slope = grad ? -scale * inverse * d_weight[c] / length : scale;
-      if (grad) terms.level = Wide<T>(bias[c] / length);
-      const double offset = grad ? scale * (terms.level - bias[c] / length) : bias[own.channel];
-      terms.centre = Wide<T>(mean[c]);
-      const bool stretched = grad && var[c] > HUGE_VARIANCE;
+      const double centre = widen(mean[c]), shift = widen(bias[grad ? c : own.channel]);
+      if (grad) terms.level = Wide<T>(shift / length);
+      const double offset = grad ? scale * (terms.level - shift / length) : shift;
+      terms.centre = Wide<T>(centre);
+      const bool stretched = grad && variance > HUGE_VARIANCE;
       if (stretched) terms.shrink = Wide<T>(1 / STRETCH);
       terms.slope = Wide<T>(stretched ? slope * STRETCH : slope);
-      terms.offset = corrected<Wide<T>>(offset, mean[c], slope);
+      terms.offset = corrected<Wide<T>>(offset, centre, slope);
     }
     shared[own.lane] = terms;
   }

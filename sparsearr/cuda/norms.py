@@ -7,7 +7,7 @@ import numpy as np
 from .._interface.norms import NormTerms
 from .._interface.types import Array, Segments, ceil_div
 from .arrays import empty
-from .runtime.launch import BLOCK, FLOATS, Kernel
+from .runtime.launch import BLOCK, FLOATS, HALVES, Kernel
 
 _STRIP, _RUN = 32, 8  # as in norms.cu
 _MAX_BLOCKS = 1024  # enough to fill a large card, and few enough to join quickly
@@ -16,7 +16,13 @@ _NO_RELU = (None,) * 4  # for `weight`, `bias`, `residual` and `passed` of `slab
 _slab_moments = Kernel("norms.cu", "slab_moments", T=FLOATS)
 _slab_sums = Kernel("norms.cu", "slab_sums", T=FLOATS)
 _join_slabs = Kernel("norms.cu", "join_slabs")
-_affine = Kernel("norms.cu", "affine", T=FLOATS)
+_affine = Kernel(
+    "norms.cu",
+    "affine",
+    T=FLOATS,
+    P=FLOATS,
+    where=lambda T, P: P in (T, "double") or (P == "float" and T in HALVES),
+)
 
 
 class _Slabs:

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._interface.types import Array, ceil_div
 from .arrays import astype, contiguous, empty
-from .runtime.gpu import address, card
+from .runtime.gpu import Card, address
 from .runtime.launch import FLOATS, HALVES, PIECE, Kernel
 
 Ints = tuple[int, ...]
@@ -30,10 +30,10 @@ def wide(dtype: np.dtype) -> np.dtype:
     return np.dtype(np.float32) if dtype.itemsize == 2 else dtype
 
 
-def arithmetic(dtype: np.dtype, tf32: bool) -> tuple[np.dtype, bool]:
+def arithmetic(dtype: np.dtype, tf32: bool, gpu: Card) -> tuple[np.dtype, bool]:
     """The type that operands are read in, and whether tensor cores multiply them."""
     wanted = dtype.itemsize == 2 or (dtype.itemsize == 4 and tf32)
-    return (dtype, True) if wanted and card().capability >= TENSOR_CAPABILITY else (wide(dtype), False)
+    return (dtype, True) if wanted and gpu.capability >= TENSOR_CAPABILITY else (wide(dtype), False)
 
 
 def in_pieces(rows: Array, groups: int) -> tuple[Array, int]:
@@ -61,7 +61,7 @@ def matrices(weight: Array, dtype: np.dtype, groups: int, transposed: bool) -> M
 
     Any other is packed.
     """
-    axes, strides, in_place = _layout(weight.shape, weight.strides, weight.dtype.itemsize, groups, transposed)
+    axes, strides, in_place = layout(weight.shape, weight.strides, weight.dtype.itemsize, groups, transposed)
     stored = contiguous(weight) if axes is None else weight.transpose(axes) if axes else weight
     if in_place and stored.dtype == dtype and address(stored) % PIECE == 0:
         return Matrices(stored, *in_place)
@@ -75,7 +75,7 @@ def matrices(weight: Array, dtype: np.dtype, groups: int, transposed: bool) -> M
 
 
 @functools.lru_cache(1024)
-def _layout(
+def layout(
     shape: Ints, byte_strides: Ints, itemsize: int, groups: int, transposed: bool
 ) -> tuple[Ints | None, Ints, tuple[Ints, bool] | None]:
     """How a weight is stored.

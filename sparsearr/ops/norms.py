@@ -286,19 +286,24 @@ def _over_rows(
 ) -> tuple[Array, Backward]:
     """Normalise each channel, by given statistics or by each entry's own `moments`, which may be known."""
     kernels, rows, own_stats = norm.backend.norms, norm.rows, "mean" not in norm.given
-    eps, scale = checks.real(eps, "eps", 0), norm.vector("weight", 1)
+    eps, types = checks.real(eps, "eps", 0), {vector.dtype for vector in norm.given.values()}
+    # On a GPU each conversion is a launch, so vectors that the kernels can read go as they are.
+    readable = not own_stats and types in ({rows.dtype}, {dtypes.wide(rows.dtype)})
+    dtype = types.pop() if readable else dtypes.FLOAT64
+    scale, shift = norm.vector("weight", 1, dtype), norm.vector("bias", 0, dtype)
     if own_stats:
         mean, var = moments or kernels.moments(rows, entries)
     else:
-        mean, var = (norm.vector(name, 0).reshape(1, rows.shape[1]) for name in ("mean", "var"))
+        mean, var = (norm.vector(name, 0, dtype).reshape(1, rows.shape[1]) for name in ("mean", "var"))
 
     def backward(grad: Array, wrt: frozenset[str]) -> list[Array | None]:
+        centre, spread, factor = (norm.backend.arrays.astype(a, np.float64) for a in (mean, var, scale))
         gradients = kernels.normalize_backward(
-            rows, entries, grad, mean, var, eps, scale, own_stats, *norm.wanted(wrt)
+            rows, entries, grad, centre, spread, eps, factor, own_stats, *norm.wanted(wrt)
         )
         return norm.typed(gradients, wrt)
 
-    return kernels.normalize(rows, entries, mean, var, eps, scale, norm.vector("bias", 0)), backward
+    return kernels.normalize(rows, entries, mean, var, eps, scale, shift), backward
 
 
 def _entries(grid: Grid) -> Segments | None:
