@@ -7,7 +7,7 @@ import sparsearr as sa
 
 from .._core import internal
 from .._interface.types import Array
-from ..interop._tensors import beside, to_array, to_tensors, torch
+from ..interop._tensors import beside, to_array, to_tensor, torch
 
 Ints = tuple[int, ...]
 
@@ -47,11 +47,6 @@ def lookup(grid: sa.Grid, coordinates: torch.Tensor) -> torch.Tensor:
 def coordinates_of(grid: sa.Grid) -> torch.Tensor:
     """A new `(N, 1 + D)` int32 tensor."""
     return to_tensor(internal.sites(grid).copy())
-
-
-def to_tensor(array: Array) -> torch.Tensor:
-    """A tensor on an array that nothing else holds."""
-    return to_tensors([array])[0]
 
 
 def per_axis(value: int | Sequence[int] | Array | torch.Tensor, name: str, ndim: int) -> list[int]:

@@ -66,13 +66,16 @@ def to_array(tensor: torch.Tensor) -> Array:
 def to_tensors(arrays: Sequence[Array], others: object = ()) -> list[torch.Tensor]:
     """Tensors that share no memory with each other, nor with the arrays inside `others`.
 
-    PyTorch ignores a read-only flag, aborts on a negative stride, and adds into gradients in place. On a
-    GPU they are copies in its own memory, which alone it keeps from reuse while another stream reads it.
+    PyTorch ignores a read-only flag, aborts on a negative stride, and adds into gradients in place.
     """
-    tensors = [
-        torch.from_dlpack(array.view(np.int16)).view(torch.bfloat16)
-        if array.dtype.type.__name__ == "bfloat16"
-        else torch.from_dlpack(array)
-        for array in exclusive(arrays, others)
-    ]
-    return [tensor.clone() if tensor.is_cuda else tensor for tensor in tensors]
+    return [to_tensor(array) for array in exclusive(arrays, others)]
+
+
+def to_tensor(array: Array) -> torch.Tensor:
+    """A tensor on the memory of a new contiguous array, which nothing else holds.
+
+    On a GPU it is a copy in PyTorch's own memory, which alone it keeps from reuse while another stream reads.
+    """
+    if array.dtype.type.__name__ == "bfloat16":
+        return to_tensor(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array) if isinstance(array, np.ndarray) else torch.from_dlpack(array).clone()

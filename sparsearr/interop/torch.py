@@ -4,15 +4,16 @@ It takes CPU and CUDA tensors. Models written for spconv or MinkowskiEngine run 
 """
 
 import functools
+import itertools
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from .._core.kernel_map import KernelMap
 from .._interface.types import Array
-from ..ops.conv import conv_forward
+from ..ops.conv import conv_backward, conv_forward
 from ._calls import Call, call_of, fill, require_function, split
-from ._tensors import beside, eager, to_array, to_tensors, torch
+from ._tensors import beside, eager, to_array, to_tensor, to_tensors, torch
 
 __all__ = ["conv", "wrap"]
 
@@ -72,7 +73,10 @@ def conv(
     >>> weight.grad.flatten().tolist()
     [1.0, 3.0, 1.0]
     """
-    return _apply(conv_forward, (kmap, features, weight, bias), {"groups": groups, "tf32": tf32})
+    options, tensors = {"groups": groups, "tf32": tf32}, [features, weight] + [bias] * (bias is not None)
+    if isinstance(kmap, KernelMap) and all(map(torch.is_tensor, tensors)):
+        return _apply_conv(kmap, options, *tensors)
+    return _apply(conv_forward, (kmap, features, weight, bias), options)
 
 
 def wrap(f: Callable[..., Any]) -> Callable[..., Any]:
@@ -119,8 +123,7 @@ def wrap(f: Callable[..., Any]) -> Callable[..., Any]:
 @eager
 def _apply(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
     (args, options), tensors = split((args, options), torch.is_tensor)
-    if any(torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors):
-        raise TypeError("a tensor carries a forward-mode tangent, but there is only reverse mode")
+    _refuse_tangents(tensors)
     call = call_of(function, args, options)
     tracked = [i for i, tensor in enumerate(tensors) if tensor.requires_grad and torch.is_grad_enabled()]
     call.require_gradients(tracked, "pass its .detach()")
@@ -172,3 +175,38 @@ class _Function(torch.autograd.Function):
             )
         gradients = {i: gradient.reshape(tensors[i].shape) for i, gradient in zip(wanted, found, strict=True)}
         return None, None, *map(gradients.get, range(ctx.count))
+
+
+@eager
+def _apply_conv(kmap: KernelMap, options: dict[str, Any], *tensors: torch.Tensor) -> torch.Tensor:
+    """What a network calls most. It has no arguments to take apart, which would cost more than the call."""
+    _refuse_tangents(tensors)
+    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
+        return _Conv.apply(kmap, options, *tensors)
+    return _Conv.forward(None, kmap, options, *tensors)
+
+
+class _Conv(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, kmap: KernelMap, options: dict[str, Any], *tensors: torch.Tensor) -> torch.Tensor:
+        if ctx is not None:
+            ctx.kmap, ctx.options = kmap, options
+            ctx.save_for_backward(*tensors[:2])
+        with beside(*tensors):
+            return to_tensor(conv_forward(kmap, *map(to_array, tensors), **options))
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        (features, weight), needed = ctx.saved_tensors, ctx.needs_input_grad[2:]
+        wrt = list(itertools.compress(("features", "weight", "bias"), needed))
+        with beside(grad):
+            arrays = to_array(features), to_array(weight), to_array(grad)
+            found = conv_backward(ctx.kmap, *arrays, wrt=wrt, **ctx.options)[: len(needed)]
+            d_features, *rest = (None if array is None else to_tensor(array) for array in found)
+        return None, None, None if d_features is None else d_features.view(features.shape), *rest
+
+
+def _refuse_tangents(tensors: Iterable[torch.Tensor]) -> None:
+    if any(torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors):
+        raise TypeError("a tensor carries a forward-mode tangent, but there is only reverse mode")

@@ -164,7 +164,7 @@ def keyed(*layers):
         (lambda: tensor(shape=[4, 4]), ValueError, "batch index first"),
         (lambda: setattr(tensor(), "features", None), ValueError, "replace_feature"),
         (lambda: spconv.JoinTable()([tensor(), tensor(repeated())]), ValueError, "number of rows"),
-        (lambda: spconv.ops, AttributeError, r"does not provide spconv\.pytorch\.ops"),
+        (lambda: spconv.ops.indice_conv, AttributeError, r"not provide spconv\.pytorch\.ops\.indice_conv"),
     ],
 )
 def test_refusals(call, error, message):

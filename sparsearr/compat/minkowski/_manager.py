@@ -9,8 +9,8 @@ import numpy as np
 
 import sparsearr as sa
 
-from ...interop._tensors import beside, torch
-from .._sites import Ints, Merged, coordinates_of, merge, per_axis, to_tensor
+from ...interop._tensors import beside, to_tensors, torch
+from .._sites import Ints, Merged, coordinates_of, merge, per_axis
 from ._kernels import KernelGenerator, PerAxis, RegionType, taps_of
 
 
@@ -131,7 +131,7 @@ class CoordinateManager:
         taps = taps_of(kernel, is_pool)
         with beside(torch.empty(0, device=self._grid_of(in_key).device)):
             kmap = self._map(in_key, out_key, taps, is_transpose)
-            pairs = [torch.stack([to_tensor(rows) for rows in kmap.pairs(k)]) for k in range(len(taps))]
+            pairs = [torch.stack(to_tensors(kmap.pairs(k))) for k in range(len(taps))]
         return {k: rows for k, rows in enumerate(pairs) if rows.numel()}
 
     def _grid_of(self, key: CoordinateMapKey) -> sa.Grid:

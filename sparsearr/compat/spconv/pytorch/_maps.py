@@ -9,6 +9,7 @@ import sparsearr as sa
 from ....interop._tensors import beside, to_array, torch
 from ... import _features
 from ..._sites import Merged, coordinates_of, merge
+from . import ops
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,13 +63,11 @@ class Window:
     output_padding: list[int] | None = None  # of a transposed convolution
 
     def output_shape(self, shape: list[int]) -> list[int]:
-        """As in spconv, that of a transposed convolution takes no account of dilation."""
-        axes = list(zip(shape, self.ksize, self.stride, self.padding, self.dilation, strict=True))
+        geometry = shape, self.ksize, self.stride, self.padding, self.dilation
         if self.output_padding is None:
-            result = [(n + 2 * p - d * (k - 1) - 1) // s + 1 for n, k, s, p, d in axes]
+            result = ops.get_conv_output_size(*geometry)
         else:
-            sizes = [(n - 1) * s - 2 * p + k for n, k, s, p, _ in axes]
-            result = [n + extra for n, extra in zip(sizes, self.output_padding, strict=True)]
+            result = ops.get_deconv_output_size(*geometry, self.output_padding)
         if min(result) < 1:
             raise ValueError(f"spatial_shape {shape} is too small for this layer, which gives {result}")
         return result
