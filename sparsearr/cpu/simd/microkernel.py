@@ -263,7 +263,9 @@ def pairs_by_runs(
         def multiply(first: Value, rows: int, count: int) -> None:
             numbers, run = _following(b, first, rows), [_Sums(e, count) for _ in range(rows)]
             for pair in numbers:
-                _prefetch(e, pairs.inputs(b.add(pair, I64(_RUN_AHEAD))), MASK_BITS)
+                _prefetch(e, later := pairs.inputs(b.add(pair, I64(_RUN_AHEAD))), MASK_BITS // 2)
+                with b.if_then(b.icmp_signed(">", pairs.depth, I64(MASK_BITS // 2))):
+                    _prefetch(e, b.gep(later, [I64(MASK_BITS // 2)]), MASK_BITS // 2)
             with b.if_then(final):
                 for pair in numbers:
                     _prefetch(e, pairs.sums(b.add(pair, I64(rows)), run[0].width), count * e.lanes)
