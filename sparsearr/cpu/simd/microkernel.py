@@ -223,6 +223,8 @@ def pairs_by_tiles(typing: Any, arrays: Any, span: Any, vectors: Any) -> Any:
         def multiply(first: Value, rows: int, count: int) -> None:
             numbers, later = _following(b, first, rows), b.add(first, I64(_TILE_AHEAD))
             inputs, tile = [pairs.inputs(pair) for pair in numbers], [_Sums(e, count) for _ in numbers]
+            for pair, sums in zip(numbers, tile, strict=True):
+                _prefetch(e, pairs.sums(pair, sums.width), count * e.lanes)
             with rolled_loop(b, _FIRST, pairs.depth, line) as left:
                 for pair in _following(b, later, rows):
                     e.prefetch(b.gep(pairs.inputs(pair), [left]))
