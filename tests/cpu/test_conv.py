@@ -81,6 +81,7 @@ def assert_all_same_bits(results, others):
         (70, 130, 96, 1),
         (60, 140, 86, 2),
         (1100, 47, 80, 1),
+        (70, 32, 16, 2),
     ],
 )
 def test_runs_give_the_bits_of_tiles(ran, skip_zeros, rows, cin, cout, groups, dtype):

@@ -12,11 +12,11 @@ from ..._interface.types import ceil_div
 from ..arrays import astype, contiguous, empty, full, widen
 from ..maps.pairs import TILE, Pairs
 from ..runtime.caches import caches
-from ..runtime.jit import In, Out, kernel
+from ..runtime.jit import In, Out, inline, kernel
 from ..runtime.target import has_bfloat16_dot, target
 from ..runtime.threads import get_num_threads, parallel
 from ..simd.microkernel import MASK_BITS, MOST_ROWS, SPARE_PAIRS, pairs_by_runs, pairs_by_tiles
-from ..simd.packing import pack, pack_transposed
+from ..simd.packing import list_lines, pack, pack_transposed
 from ..simd.vectors import CACHE_LINE, lanes, load, prefetch, splat, store
 from . import zeros
 from .depthwise import convolve_depthwise
@@ -26,6 +26,8 @@ from .weights import Matrices, matrices
 
 # The most pairs that are multiplied at once. Only the reverse of a table has longer lists.
 _PAIRS = TILE
+# Cycles to mark the non-zeros of `x`, for each value. It is read from memory once more.
+_MARKING = 1.5
 _NO_MASKS = np.empty((0, 0), np.int64)
 
 
@@ -80,21 +82,13 @@ def _multiply(
     if x.dtype == y.dtype and len(pairs.sources) * depth * channels >= zeros.LEAST_WORK:
         panels = for_runs(channels, groups, y.itemsize, most_bytes)
         step = _run_depth(depth, panels, y.itemsize)
-        if zeros.worth_skipping(x, panels, min(step, depth), 1.5 * len(x) / len(pairs.sources)):
+        if zeros.worth_skipping(x, panels, min(step, depth), _MARKING * len(x) / len(pairs.sources)):
             masks = zeros.row_masks(x, groups, step)
             if masks is not None and _run(pairs, x, masks, weights, panels, depth, step, ending, y):
                 return
-    _run(
-        pairs,
-        x,
-        _NO_MASKS,
-        weights,
-        for_tiles(channels, groups, y.itemsize, most_bytes),
-        depth,
-        depth,
-        ending,
-        y,
-    )
+    # A block has the whole depth, and shares the second level with the next block, the sums and the inputs.
+    panels = for_tiles(channels, groups, y.itemsize, min(most_bytes, caches().second // 16 // depth))
+    _run(pairs, x, _NO_MASKS, weights, panels, depth, depth, ending, y)
 
 
 def _panel_bytes(pairs: Pairs, y: np.ndarray) -> int:
@@ -123,25 +117,54 @@ def _run(
     y: np.ndarray,
 ) -> bool:
     """Fill `y`, `step` input channels at a time. Runs give up on a weight that is not finite: False."""
-    unit, line, finite = target().vector_bytes // y.itemsize, CACHE_LINE // y.itemsize, np.ones(1, bool)
-    rows = MASK_BITS + 1 if len(masks) else ceil_div(depth, unit) * unit
+    line, finite, panel = CACHE_LINE // y.itemsize, np.ones(1, bool), panels.widest
+    rows = MASK_BITS + 1 if len(masks) else ceil_div(depth, line) * line
     # Where a tile reads only some of a block's columns, an odd number of lines spreads them over the cache.
-    width = (ceil_div(panels.widest, line) | 1) * line if panels.table[0, ACROSS] > 1 else panels.widest
-    shape = rows + (_PAIRS + 1) * (depth > step), width
-    offsets = np.arange(max(step, width)) * (
-        weights.depth_step if weights.column_step == 1 else weights.column_step
-    )
+    width = (ceil_div(panel, line) | 1) * line if panels.table[0, ACROSS] > 1 else panel
+    apart = weights.depth_step if weights.column_step == 1 else weights.column_step
+    offsets = np.arange(max(step, panel) + line) * apart
+    # Weights that stay in the second level need no prefetching.
+    lines = (step + 2 * line) * (panel + 2 * line) // line * (weights.values.nbytes > caches().second // 4)
     inputs = *pairs, x, masks, *weights, offsets, panels.table, depth, step, *ending
 
     def work(start: int, stop: int) -> None:
-        scratch, sums = empty(shape, y.dtype), full((min(TILE, len(y)) + 1, panels.widest), 0, y.dtype)
-        block, lists = scratch[:rows], np.empty((3, _PAIRS + SPARE_PAIRS), np.int64)
-        block.fill(0)
-        _convolve(start, stop, *inputs, lists, block, scratch[rows:], sums, finite, y)
+        lists = np.empty((3, _PAIRS + SPARE_PAIRS), np.int64), np.empty((1, lines), np.int64)
+        block, sums = full((rows, width), 0, y.dtype), full((min(TILE, len(y)) + 1, panel), 0, y.dtype)
+        waiting = empty((_PAIRS + 1, panel), y.dtype) if depth > step else block[:0]
+        _convolve(start, stop, *inputs, *lists, block, waiting, sums, finite, y)
 
     ns = len(pairs.sources) * depth * panels.columns / 50 + y.size / 4
     parallel(work, pairs.tiles * len(panels.table), ns=ns)
     return bool(finite[0])
+
+
+@inline
+def _locate(sources: In, slots: In, first: int, count: int, x: In, sums: In, lists: Out) -> None:
+    """Where `count` pairs from `first` on have their rows of `x` and `sums`. Spare ones get the last sums."""
+    u, known = np.uint64, min(count + SPARE_PAIRS, len(sources) - first)
+    for p in range(u(known)):  # 32-bit factors, which vector units multiply at once
+        lists[0, p] = np.uint32(sources[u(first) + p]) * np.uint32(x.shape[1])
+        lists[1, p] = slots[u(first) + p] * np.uint32(sums.shape[1])
+    for p in range(u(known), u(count + SPARE_PAIRS)):
+        lists[0, p] = 0
+    for p in range(u(MOST_ROWS)):
+        lists[1, u(count) + p] = sums.size - sums.shape[1]
+
+
+@inline
+def _store(sums: Out, padded: int, ending: Finish, y: Out, rows: In, channel: int, stop: int) -> None:
+    """Finish the sums into `y[rows, channel:stop]`, and leave zeros in their `padded` columns."""
+    u, (terms, residual, activation, slope) = np.uint64, ending
+    for slot in range(len(rows)):
+        row, soon = rows[u(slot)], rows[u(min(slot + 16, len(rows) - 1))] * y.shape[1]
+        for column in range(0, padded, lanes(y)):
+            total, c = load(sums, slot, column, column + lanes(y)), channel + column
+            store(sums, slot, column, column + lanes(y), splat(y, 0))
+            if c < stop:
+                prefetch(y, soon + c)
+                if len(residual):
+                    prefetch(residual, soon + c)
+                store(y, row, c, stop, finish(total, terms, residual, activation, slope, row, c, stop))
 
 
 @kernel
@@ -169,77 +192,54 @@ def _convolve(
     activation: int,
     slope: float,
     lists: Out,
+    upcoming: Out,
     block: Out,
-    carried: Out,
+    waiting: Out,
     sums: Out,
     finite: Out,
     y: Out,
 ) -> None:
     """A task owns one tile's rows of `y` in one panel. It adds into its own `sums`, list by list.
 
-    Each `block` of weights is packed just before a list uses it, so that no packed copy of them all is ever
-    written. `offsets` are those of its rows in `weights`. A block is `step` input channels of the panel,
-    which for tiles is all of them. `sums` comes and is left as zeros. `finite[0]` is only ever cleared.
+    A `block` of weights is `step` input channels of the panel, which for tiles is all of them. It is packed
+    just before a list uses it, so that no packed copy of all the weights is ever written, and meanwhile the
+    next is listed in `upcoming`, if that has room. `sums` comes as zeros. `finite[0]` is only ever cleared.
     """
-    u, blocks, inputs, outputs, nonzeros = (
-        np.uint64,
-        ceil_div(depth, step),
-        lists[0],
-        lists[1],
-        lists[2],
-    )
-    arrays = x, block, sums, inputs, outputs
+    u, blocks, line = np.uint64, ceil_div(depth, step), CACHE_LINE // y.itemsize
+    outputs, nonzeros, per_group = (sums, lists[1], 0), lists[2], y.shape[1] // (x.shape[1] // depth)
     for task in range(start, stop):
         tile, i = divmod(task, len(panels))
         group, channel, width = panels[i, GROUP], panels[i, CHANNEL], panels[i, WIDTH]
         vectors, across = panels[i, VECTORS], panels[i, ACROSS]
-        left = group * group_step + (channel - group * (y.shape[1] * depth // x.shape[1])) * column_step
+        left = group * group_step + (channel - group * per_group) * column_step
         for j in range(len(taps)):
-            first, end = starts[u(tile * len(taps) + j)], starts[u(tile * len(taps) + j + 1)]
-            while first < end:
-                count = min(end - first, _PAIRS)
-                known = min(count + SPARE_PAIRS, len(sources) - first)
-                for p in range(u(known)):
-                    inputs[p] = np.uint32(sources[u(first) + p]) * np.uint32(x.shape[1])
-                    outputs[p] = slots[u(first) + p] * np.uint32(sums.shape[1])
-                for p in range(u(known), u(count + SPARE_PAIRS)):
-                    inputs[p] = 0
-                for p in range(u(MOST_ROWS)):
-                    outputs[u(count) + p] = sums.size - sums.shape[1]
+            end, next_tap = starts[u(tile * len(taps) + j + 1)], taps[u((j + 1) % len(taps))]
+            for first in range(starts[u(tile * len(taps) + j)], end, _PAIRS):
+                count, following = min(end - first, _PAIRS), corners[u(taps[u(j)])] + left
+                _locate(sources, slots, first, count, x, sums, lists)
                 for k in range(blocks):
-                    d, rows = group * depth + k * step, min(step, depth - k * step)
-                    corner = corners[u(taps[u(j)])] + left + k * step * depth_step
+                    corner, rows, final = following, min(step, depth - k * step), k == blocks - 1
+                    following = corners[u(next_tap)] + left if final else corner + step * depth_step
+                    down, along = (rows, width) if column_step == 1 else (width, rows)
                     if column_step == 1:
-                        fit = pack(weights, offsets, corner, rows, width, block)
+                        fit = pack(weights, offsets, corner, down, along, block)
                     else:
-                        fit = pack_transposed(weights, offsets, corner, width, rows, block)
+                        fit = pack_transposed(weights, offsets, corner, down, along, block)
+                    lines, inputs = 0, (x, lists[0], group * depth + k * step)
+                    if upcoming.size:  # a line more, since a caller's weights need not start on one
+                        lines = list_lines(weights, offsets, following, down, along + line - 1, upcoming, 0)
                     if across:
                         for part in range(across):
-                            pairs_by_tiles(arrays, (count, d, rows, part * vectors * lanes(y)), vectors)
+                            fetch = upcoming, lines * part // across, lines * (part + 1) // across
+                            column = part * vectors * lanes(y)
+                            pairs_by_tiles(inputs, block, outputs, count, rows, column, vectors, fetch)
                     elif fit:
                         for p in range(u(count)):
                             nonzeros[p] = masks[u(group * blocks + k), u(sources[u(first) + p])]
-                        nonzeros[u(count)] = 0
-                        pairs_by_runs(
-                            arrays, (count, d, rows, 0), vectors, nonzeros, carried, k > 0, k == blocks - 1
-                        )
+                        nonzeros[u(count)], carry, fetch = 0, (waiting, k > 0, final), (upcoming, 0, lines)
+                        pairs_by_runs(inputs, block, outputs, count, rows, nonzeros, vectors, carry, fetch)
                     else:
                         finite[0] = False
                         return
-                first += count
-        final = min((tile + 1) * TILE, len(order)) - 1
-        for place in range(tile * TILE, final + 1):
-            row, soon, slot = (
-                order[u(place)],
-                order[u(min(place + 16, final))] * y.shape[1],
-                place - tile * TILE,
-            )
-            for c in range(0, max(across, 1) * vectors * lanes(y), lanes(y)):
-                prefetch(y, soon + channel + c)
-                total = load(sums, slot, c, c + lanes(y))
-                store(sums, slot, c, c + lanes(y), splat(y, 0))
-                if c < width:
-                    total = finish(
-                        total, terms, residual, activation, slope, row, channel + c, channel + width
-                    )
-                    store(y, row, channel + c, channel + width, total)
+        padded, ending = max(across, 1) * vectors * lanes(y), (terms, residual, activation, slope)
+        _store(sums, padded, ending, y, order[tile * TILE : (tile + 1) * TILE], channel, channel + width)

@@ -24,6 +24,10 @@ _CHUNK = MASK_BITS
 # A slice's partial sums cost as much as some 60 pairs a tap, so it gets at least this many.
 _PAIRS_PER_SLICE = 4096
 _MAX_SLICES = 64
+# Cycles to mark the non-zeros of a packed chunk, for each value.
+_MARKING = 0.2
+# Rows up to this long fall on enough of the cache's sets to be read where they lie.
+_NARROW_BYTES = 256
 
 
 def weight_gradient(
@@ -50,7 +54,7 @@ def weight_gradient(
     if len(pairs.sources) * depth * channels >= zeros.LEAST_WORK:
         panels = for_runs(channels, groups, x.itemsize, room * 3 // 4)
         chunk = min(_CHUNK * 7 // 8, ceil_div(len(pairs.sources), pairs.tiles * taps))
-        if zeros.worth_skipping(x, panels, chunk, 0.2) and _run(panels, *arguments):
+        if zeros.worth_skipping(x, panels, chunk, _MARKING) and _run(panels, *arguments):
             return result
     _run(for_tiles(channels, groups, x.itemsize, room // 2), *arguments)
     return result
@@ -67,26 +71,26 @@ def _run(
     # An odd number of cache lines, so that a column of the inputs falls on all of the cache's sets.
     padded = (ceil_div(depth + MOST_ROWS, line) | 1) * line
     lines = _CHUNK * (ceil_div(x.shape[1], line) + ceil_div(channels, line) + 1)
-    operands = x.reshape(1, x.size), x.shape[1], grad.reshape(1, grad.size), channels
+    # Tiles read narrow rows where they lie, if no tile overhangs them.
+    tiles = bool(panels.table[0, ACROSS])
+    packs_x = not tiles or depth % MOST_ROWS > 0 or x.shape[1] * x.itemsize > _NARROW_BYTES
+    packs_grad = not tiles or panels.columns != channels or channels * x.itemsize > _NARROW_BYTES
+    operands = x.reshape(1, x.size), x.shape[1], packs_x, grad.reshape(1, grad.size), channels, packs_grad
 
     def work(start: int, stop: int) -> None:
         packed = full((_CHUNK, padded), 0, x.dtype), full((_CHUNK + 1, panels.widest), 0, x.dtype)
-        offsets, masks = np.empty((4, _CHUNK), np.int64), np.empty((1, padded), np.int64)
+        offsets, masks = (
+            np.outer((0, 0, 0, 0, padded, panels.widest), np.arange(_CHUNK)),
+            np.empty((1, padded), np.int64),
+        )
         lists = offsets, masks, np.full((1, lines), x.ctypes.data, np.uintp)
         _accumulate(start, stop, parts, *pairs, *operands, panels.table, *lists, *packed, finite, partial)
 
-    parallel(
-        work, slices * parts, ns=len(pairs.sources) * (4 + depth * panels.columns / 50) + partial.size / 4
-    )
+    ns = len(pairs.sources) * (4 + depth * panels.columns / 50) + partial.size / 4
+    parallel(work, slices * parts, ns=ns)
     if finite[0] and not direct:
-        parallel(
-            _add_slices,
-            taps * depth,
-            partial,
-            panels.table,
-            result.reshape(-1, channels),
-            ns=partial.size / 4,
-        )
+        rows = result.reshape(taps * depth, channels)
+        parallel(_add_slices, len(rows), partial, panels.table, rows, ns=partial.size / 4)
     return bool(finite[0])
 
 
@@ -95,6 +99,12 @@ def _task_bounds(task: int, parts: int, slices: int, tiles: int, taps: int) -> t
     """A task's slice, its first and last tile, and its first and last list of pairs in each."""
     s, part = divmod(task, parts)
     return s, tiles * s // slices, tiles * (s + 1) // slices, taps * part // parts, taps * (part + 1) // parts
+
+
+@inline
+def _rows(array: In, offsets: In, left: int, packed: bool, copy: In, its_offsets: In) -> tuple[In, In, int]:
+    """A chunk's rows as the inner loop takes them: where they lie, or in their packed copy."""
+    return copy if packed else array, its_offsets if packed else offsets, 0 if packed else left
 
 
 @kernel
@@ -109,8 +119,10 @@ def _accumulate(
     order: In,
     x: In,
     x_width: int,
+    packs_x: bool,
     grad: In,
     grad_width: int,
+    packs_grad: bool,
     panels: In,
     offsets: Out,
     masks: Out,
@@ -122,15 +134,14 @@ def _accumulate(
 ) -> None:
     """A task owns some taps of one slice of `partial`, and sums tile by tile, a chunk of pairs at a time.
 
-    `x` and `grad` have all their rows in one. Two rows of `offsets` say where a chunk's are, and two
-    where the next chunk's are, whose cache lines `upcoming` lists. A chunk's are packed into `inputs` and,
-    panel by panel, into `block`. `finite[0]` is only ever cleared.
+    `x` and `grad` have all their rows in one. Two rows of `offsets` say where a chunk's are, and two where
+    the next chunk's are, whose cache lines `upcoming` lists. A chunk's may be packed into `inputs` and, panel
+    by panel, into `block`, whose rows are at the last two `offsets`. `finite[0]` is only ever cleared.
     """
     u, lists = np.uint64, len(taps)
     depth, tiles, side = partial.shape[1] // lists, (len(starts) - 1) // lists, 0
     for task in range(start, stop):
         s, first_tile, last_tile, first, last = _task_bounds(task, parts, len(partial), tiles, lists)
-        arrays = inputs, block, partial[s], upcoming
         for tile in range(first_tile, last_tile):
             top, tile_end, located = tile * TILE, starts[u(tile * lists + last)], False
             for j in range(first, last):
@@ -138,31 +149,34 @@ def _accumulate(
                 row, fresh = taps[u(j)] * depth, tile == first_tile
                 if fresh and p == end:
                     clear(partial[s, row : row + depth])
-                for left in range(ceil_div(end - p, _CHUNK), 0, -1):
-                    count, known, group = (end - p) // left, 0, -1
+                for chunks in range(ceil_div(end - p, _CHUNK), 0, -1):
+                    count, known, group = (end - p) // chunks, 0, -1
+                    # Locate the next chunk, and first this one if that is still to do.
                     for at in range(p + located * count, p + count + 1, count):
                         side, known = side ^ 2, min(_CHUNK, tile_end - at)
                         for i in range(u(known)):
                             offsets[u(side), i] = sources[u(at) + i] * x_width
                             offsets[u(side + 1), i] = order[u(top + slots[u(at) + i])] * grad_width
-                    lines = list_lines(x, offsets[side], known, x_width, upcoming, 0)
-                    lines = list_lines(grad, offsets[side + 1], known, grad_width, upcoming, lines)
+                    lines = list_lines(x, offsets[side], 0, known, x_width, upcoming, 0)
+                    lines = list_lines(grad, offsets[side + 1], 0, known, grad_width, upcoming, lines)
                     for k in range(len(panels)):
                         vectors, across = panels[k, VECTORS], panels[k, ACROSS]
-                        fit = pack(
-                            grad, offsets[side ^ 3], panels[k, CHANNEL], count, panels[k, WIDTH], block
-                        )
-                        if group != panels[k, GROUP]:
+                        left, channel, fit = panels[k, GROUP] * depth, panels[k, CHANNEL], True
+                        if packs_grad:
+                            fit = pack(grad, offsets[side ^ 3], channel, count, panels[k, WIDTH], block)
+                        if packs_x and group != panels[k, GROUP]:
                             group = panels[k, GROUP]
-                            fit &= pack(x, offsets[side ^ 2], group * depth, count, depth, inputs)
+                            fit &= pack(x, offsets[side ^ 2], left, count, depth, inputs)
                             if not across:
                                 mark_columns(inputs, count, depth, masks)
-                        span = count, depth, row, panels[k, COLUMN], int(fresh)
-                        fetch = lines * k // len(panels), lines * (k + 1) // len(panels)
+                        sums = partial[s], row, panels[k, COLUMN], depth, fresh, block
+                        fetch = upcoming, lines * k // len(panels), lines * (k + 1) // len(panels)
                         if across:
-                            channels_by_tiles(arrays, span, fetch, vectors, across)
+                            a = _rows(x, offsets[side ^ 2], left, packs_x, inputs, offsets[4])
+                            g = _rows(grad, offsets[side ^ 3], channel, packs_grad, block, offsets[5])
+                            channels_by_tiles(a, g, sums, count, fetch, vectors, across)
                         elif fit:
-                            channels_by_runs(arrays, span, fetch, vectors, masks)
+                            channels_by_runs(inputs, block, sums, masks, fetch, vectors)
                         else:
                             finite[0] = False
                             return

@@ -11,7 +11,7 @@ which starts at +0, forgets that.
 There are no ragged edges here: callers pad `block` and `c` to the width. A run's `block[MASK_BITS]` is zeros.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numba
@@ -35,7 +35,6 @@ MOST_ROWS = 8
 _TILE_AHEAD, _RUN_AHEAD = 16, 4
 SPARE_PAIRS = _TILE_AHEAD + 2 * MOST_ROWS
 
-_Rows = Callable[[Value], list[Value]]
 _FIRST = I64(0)
 
 
@@ -47,10 +46,6 @@ def run_vectors() -> range:
 def run_rows(vectors: int) -> int:
     """Four sums are too few to hide the latency of a multiply-add, so a narrow run takes two rows in turn."""
     return 2 if vectors <= 4 else 1
-
-
-def _integers(count: int) -> Any:
-    return types.UniTuple(types.int64, count)
 
 
 def _tiles(b: ir.IRBuilder, vectors: Value) -> Iterator[tuple[int, int]]:
@@ -83,8 +78,7 @@ class _Sums:
         self._e, self._b, self.width = e, e.builder, I64(vectors * e.lanes)
         self._sums = [cgutils.alloca_once_value(e.builder, e.zero) for _ in range(vectors)]
 
-    def factors(self, block: Any, d: Value, column: Value) -> list[Value]:
-        row = self._e.address(block, d, column, self.width)
+    def factors(self, row: Value) -> list[Value]:
         return [self._e.load(row, v) for v in range(len(self._sums))]
 
     def multiply_add(self, address: Value, factors: list[Value], paired: bool = False) -> None:
@@ -107,20 +101,11 @@ class _Sums:
             self._e.store(self._b.fadd(self._e.load(addend or row, v), self._b.load(total)), row, v)
 
 
-def _emit_tile(
-    e: Emitter,
-    tile: list[_Sums],
-    block: Any,
-    column: Value,
-    steps: tuple[Value, Value],
-    a: _Rows,
-    paired: bool = False,
-) -> None:
-    """Take the terms of `range(*steps)`, which is not empty. `a(d)` gives the address of each `a[r][d]`."""
-    with rolled_loop(e.builder, *steps) as d:
-        addresses, factors = a(d), tile[0].factors(block, d, column)
-        for sums, address in zip(tile, addresses, strict=True):
-            sums.multiply_add(address, factors, paired)
+def _emit_terms(tile: list[_Sums], a: list[Value], block_row: Value, paired: bool = False) -> None:
+    """One step of a tile, from the addresses of each `a[r][d]` and of `block[d]`."""
+    factors = tile[0].factors(block_row)
+    for sums, address in zip(tile, a, strict=True):
+        sums.multiply_add(address, factors, paired)
 
 
 def _emit_run(
@@ -140,7 +125,9 @@ def _emit_run(
         bits = b.load(mask)
         d = b.cttz(bits, ir.IntType(1)(alone))
         place = d if alone else b.and_(d, I64(MASK_BITS - 1))
-        sums.multiply_add(b.gep(row, [b.mul(place, step)]), sums.factors(block, d, _FIRST))
+        sums.multiply_add(
+            b.gep(row, [b.mul(place, step)]), sums.factors(e.address(block, d, _FIRST, sums.width))
+        )
         b.store(b.and_(bits, b.sub(bits, I64(1))), mask)
     go_on()
     b.position_at_end(end)
@@ -151,12 +138,37 @@ def _prefetch(e: Emitter, address: Value, count: int) -> None:
         e.prefetch(e.builder.gep(address, [I64(offset)]))
 
 
-class _Upcoming:
-    """Addresses that later work will read. They are prefetched so thinly that arithmetic hides the waits."""
+class _Rows:
+    """From a tuple `(array, offsets, left)`: rows that start at `array.flat[offsets[i] + left]`."""
 
-    def __init__(self, e: Emitter, addresses: Any, span: Value) -> None:
-        first, self._last = cgutils.unpack_tuple(e.builder, span)
-        self._e, self._addresses, self._cursor = e, addresses, cgutils.alloca_once_value(e.builder, first)
+    def __init__(self, e: Emitter, kind: Any, value: Value) -> None:
+        *arrays, self._left = cgutils.unpack_tuple(e.builder, value)
+        self._e, (self._array, self._offsets) = e, map(e.array, kind, arrays)
+
+    def address(self, i: Value, column: Value, count: Value) -> Value:
+        """That of a column in row `i`, from which `count` values will be used."""
+        e, b = self._e, self._e.builder
+        offset, column = b.load(b.gep(self._offsets.data, [i])), b.add(self._left, column)
+        if numba.config.BOUNDSCHECK:
+            cgutils.do_boundscheck(e.context, b, i, self._offsets.nitems)
+            for edge in column, b.add(column, b.sub(count, I64(1))):
+                cgutils.do_boundscheck(e.context, b, b.add(offset, edge), self._array.nitems)
+        return b.gep(b.gep(self._array.data, [column]), [offset])
+
+
+class _Upcoming:
+    """From a tuple `(addresses, first, last)`: the cache lines `addresses[0, first:last]`, which come next.
+
+    They are prefetched so thinly that the arithmetic hides the waits.
+    """
+
+    def __init__(self, e: Emitter, kind: Any, value: Value) -> None:
+        addresses, first, self._last = cgutils.unpack_tuple(e.builder, value)
+        self._e, self._addresses, self._cursor = (
+            e,
+            e.array(kind[0], addresses),
+            cgutils.alloca_once_value(e.builder, first),
+        )
 
     def share(self, items: Value, rows: int) -> Value:
         """How many each turn must take, in a loop over so many items that takes `rows` a turn."""
@@ -181,125 +193,111 @@ class _Upcoming:
             self.prefetch(place)
 
 
-class _Pairs:
-    """The arguments that `pairs_by_tiles` and `pairs_by_runs` share."""
-
-    def __init__(self, context: Any, b: ir.IRBuilder, signature: Any, args: Any) -> None:
-        self.e = e = Emitter(context, b, signature.args[0][1].dtype)
-        arrays = map(e.array, signature.args[0], cgutils.unpack_tuple(b, args[0]))
-        self._x, self.block, self._sums, self._inputs, self._outputs = arrays
-        self.count, self._left, self.depth, self.column = cgutils.unpack_tuple(b, args[1])
-
-    def inputs(self, pair: Value) -> Value:
-        return self._listed(self._x, self._inputs, pair, self._left, self.depth)
-
-    def sums(self, pair: Value, width: Value) -> Value:
-        return self._listed(self._sums, self._outputs, pair, self.column, width)
-
-    def _listed(self, array: Any, offsets: Any, pair: Value, column: Value, count: Value) -> Value:
-        e, b = self.e, self.e.builder
-        offset = b.load(b.gep(offsets.data, [pair]))
-        if numba.config.BOUNDSCHECK:
-            cgutils.do_boundscheck(e.context, b, pair, offsets.nitems)
-            e.address(array, b.sdiv(offset, e.width(array)), column, count)
-        return b.gep(b.gep(array.data, [column]), [offset])
-
-
 @intrinsic
-def pairs_by_tiles(typing: Any, arrays: Any, span: Any, vectors: Any) -> Any:
-    """With `x, block, sums, inputs, outputs = arrays` and `count, left, depth, column = span`, for each `p`:
+def pairs_by_tiles(
+    typing: Any,
+    x: Any,
+    block: Any,
+    sums: Any,
+    count: Any,
+    depth: Any,
+    column: Any,
+    vectors: Any,
+    upcoming: Any,
+) -> Any:
+    """`sums[p][columns] += x[p][:depth] @ block[:depth, columns]` for `p < count`: `vectors` from `column`.
 
-        sums.flat[outputs[p] :][columns] += x.flat[inputs[p] + left :][:depth] @ block[:depth, columns]
-
-    where the columns are `vectors` from `column` on. After `count` pairs the lists go on for `SPARE_PAIRS`,
-    with rows of `x` to prefetch and one of `sums` to spoil. If `x` is uint32, each value of it and of `block`
-    is two bfloat16, multiplied as a dot product.
+    `x` and `sums` are `_Rows` that go on for `SPARE_PAIRS`: rows of `x` to prefetch, and of `sums` to spoil.
+    If `x` is uint32, each value of it and of `block` is two bfloat16, multiplied as a dot product.
     """
 
     def emit(context: Any, b: ir.IRBuilder, signature: Any, args: Any) -> None:
-        pairs, paired = _Pairs(context, b, signature, args), arrays[0].dtype == types.uint32
-        e, line = pairs.e, CACHE_LINE // pairs.e.align
+        e, (count, depth, column, vectors) = Emitter(context, b, block.dtype), args[3:7]
+        lines = _Upcoming(e, upcoming, args[7])
+        inputs, weights, outputs = _Rows(e, x, args[0]), e.array(block, args[1]), _Rows(e, sums, args[2])
+        line, paired = CACHE_LINE // e.align, x[0].dtype == types.uint32
+        for rows, size in _tiles(b, vectors):
+            share = lines.share(count, rows)
+            with rolled_loop(b, _FIRST, count, rows) as first:
+                lines.prefetch_next(share)
+                pairs, width = _following(b, first, rows), I64(size * e.lanes)
+                tile, a = [_Sums(e, size) for _ in pairs], [inputs.address(p, _FIRST, depth) for p in pairs]
+                for p in pairs:
+                    _prefetch(e, outputs.address(p, column, width), size * e.lanes)
+                with rolled_loop(b, _FIRST, depth, line) as left:
+                    for p in pairs:
+                        e.prefetch(b.gep(inputs.address(b.add(p, I64(_TILE_AHEAD)), _FIRST, depth), [left]))
+                    with rolled_loop(b, left, _lesser(b, b.add(left, I64(line)), depth)) as d:
+                        values = [b.gep(row, [d]) for row in a]
+                        _emit_terms(tile, values, e.address(weights, d, column, width), paired)
+                for p, row in zip(pairs, tile, strict=True):
+                    row.add_to(outputs.address(p, column, width))
 
-        def multiply(first: Value, rows: int, count: int) -> None:
-            numbers, later = _following(b, first, rows), b.add(first, I64(_TILE_AHEAD))
-            inputs, tile = [pairs.inputs(pair) for pair in numbers], [_Sums(e, count) for _ in numbers]
-            for pair, sums in zip(numbers, tile, strict=True):
-                _prefetch(e, pairs.sums(pair, sums.width), count * e.lanes)
-            with rolled_loop(b, _FIRST, pairs.depth, line) as left:
-                for pair in _following(b, later, rows):
-                    e.prefetch(b.gep(pairs.inputs(pair), [left]))
-                steps = left, _lesser(b, b.add(left, I64(line)), pairs.depth)
-                _emit_tile(
-                    e,
-                    tile,
-                    pairs.block,
-                    pairs.column,
-                    steps,
-                    lambda d: [b.gep(a, [d]) for a in inputs],
-                    paired,
-                )
-            for pair, sums in zip(numbers, tile, strict=True):
-                sums.add_to(pairs.sums(pair, sums.width))
-
-        for rows, count in _tiles(b, args[2]):
-            with rolled_loop(b, _FIRST, pairs.count, rows) as first:
-                multiply(first, rows, count)
-
-    return types.void(arrays, _integers(4), types.int64), emit
+    return types.void(x, block, sums, *[types.int64] * 4, upcoming), emit
 
 
 @intrinsic
 def pairs_by_runs(
-    typing: Any, arrays: Any, span: Any, vectors: Any, masks: Any, carried: Any, resume: Any, final: Any
+    typing: Any,
+    x: Any,
+    block: Any,
+    sums: Any,
+    count: Any,
+    depth: Any,
+    masks: Any,
+    vectors: Any,
+    carry: Any,
+    upcoming: Any,
 ) -> Any:
-    """The same from column 0. `masks[p]` marks the non-zeros of pair `p`, and has a spare one.
+    """The same from column 0. `masks[p]` marks the non-zeros of `x[p][:depth]`, and has a spare one.
 
-    A deeper product takes several calls, and one sum runs through them all: it waits in `carried[p]` unless
-    the call is `final`, for the next to `resume`.
+    A deeper product takes several calls, and one sum runs through them all. With `waiting, resume, final =
+    carry`, it is left in `waiting[p]` unless the call is `final`, for the next to `resume`.
     """
 
     def emit(context: Any, b: ir.IRBuilder, signature: Any, args: Any) -> None:
-        pairs, (resume, final) = _Pairs(context, b, signature, args), args[5:]
-        e, words, waiting = pairs.e, pairs.e.array(masks, args[3]), pairs.e.array(carried, args[4])
+        e, (count, depth), half = Emitter(context, b, block.dtype), args[3:5], MASK_BITS // 2
+        inputs, weights, outputs = _Rows(e, x, args[0]), e.array(block, args[1]), _Rows(e, sums, args[2])
+        lines = _Upcoming(e, upcoming, args[8])
+        waiting, resume, final = cgutils.unpack_tuple(b, args[7])
+        words, waiting = e.array(masks, args[5]), e.array(carry[0], waiting)
+        for rows, size in _runs(b, args[6]) if x[0].dtype == block.dtype else ():
+            share = lines.share(count, rows)
+            with rolled_loop(b, _FIRST, count, rows) as first:
+                lines.prefetch_next(share)
+                pairs, width = _following(b, first, rows), I64(size * e.lanes)
+                run = [_Sums(e, size) for _ in pairs]
+                for p, row in zip(pairs, run, strict=True):
+                    _prefetch(e, later := inputs.address(b.add(p, I64(_RUN_AHEAD)), _FIRST, depth), half)
+                    with b.if_then(b.icmp_signed(">", depth, I64(half))):
+                        _prefetch(e, b.gep(later, [I64(half)]), half)
+                    with b.if_then(final):
+                        _prefetch(e, outputs.address(b.add(p, I64(rows)), _FIRST, width), size * e.lanes)
+                    with b.if_then(resume):
+                        row.load(e.address(waiting, p, _FIRST, width))
+                bits = [b.load(b.gep(words.data, [p])) for p in pairs]
+                _emit_run(e, run, weights, bits, [inputs.address(p, _FIRST, depth) for p in pairs], I64(1))
+                for p, row in zip(pairs, run, strict=True):
+                    with b.if_else(final) as (finished, unfinished):
+                        with finished:
+                            row.add_to(outputs.address(p, _FIRST, width))
+                        with unfinished:
+                            row.store(e.address(waiting, p, _FIRST, width))
 
-        def multiply(first: Value, rows: int, count: int) -> None:
-            numbers, run = _following(b, first, rows), [_Sums(e, count) for _ in range(rows)]
-            for pair in numbers:
-                _prefetch(e, later := pairs.inputs(b.add(pair, I64(_RUN_AHEAD))), MASK_BITS // 2)
-                with b.if_then(b.icmp_signed(">", pairs.depth, I64(MASK_BITS // 2))):
-                    _prefetch(e, b.gep(later, [I64(MASK_BITS // 2)]), MASK_BITS // 2)
-            with b.if_then(final):
-                for pair in numbers:
-                    _prefetch(e, pairs.sums(b.add(pair, I64(rows)), run[0].width), count * e.lanes)
-            with b.if_then(resume):
-                for pair, sums in zip(numbers, run, strict=True):
-                    sums.load(e.address(waiting, pair, _FIRST, sums.width))
-            bits = [b.load(b.gep(words.data, [pair])) for pair in numbers]
-            _emit_run(e, run, pairs.block, bits, [pairs.inputs(pair) for pair in numbers], I64(1))
-            with b.if_else(final) as (finished, unfinished):
-                with finished:
-                    for pair, sums in zip(numbers, run, strict=True):
-                        sums.add_to(pairs.sums(pair, sums.width))
-                with unfinished:
-                    for pair, sums in zip(numbers, run, strict=True):
-                        sums.store(e.address(waiting, pair, _FIRST, sums.width))
-
-        for rows, count in _runs(b, args[2]) if arrays[0].dtype != types.uint32 else ():
-            with rolled_loop(b, _FIRST, pairs.count, rows) as first:
-                multiply(first, rows, count)
-
-    return types.void(arrays, _integers(4), types.int64, masks, carried, types.boolean, types.boolean), emit
+    return types.void(x, block, sums, types.int64, types.int64, masks, types.int64, carry, upcoming), emit
 
 
 class _Channels:
-    """The arguments that `channels_by_tiles` and `channels_by_runs` share."""
+    """The rows of a weight's gradient, from a tuple `(sums, top, left, channels, fresh, zeros)`.
 
-    def __init__(self, context: Any, b: ir.IRBuilder, signature: Any, args: Any) -> None:
-        self.e = e = Emitter(context, b, signature.args[0][1].dtype)
-        arrays = map(e.array, signature.args[0], cgutils.unpack_tuple(b, args[0]))
-        self.x, self.block, self._sums, addresses = arrays
-        self.pairs, self.channels, self._row, self._column, fresh = cgutils.unpack_tuple(b, args[1])
-        self._fresh, self.upcoming = b.icmp_signed("!=", fresh, I64(0)), _Upcoming(e, addresses, args[2])
+    They are `sums[top:, left:][:channels]`. If they are `fresh`, they count as `zeros[MASK_BITS]`.
+    """
+
+    def __init__(self, e: Emitter, kind: Any, value: Value) -> None:
+        sums, self._row, self._column, self.channels, self._fresh, zeros = cgutils.unpack_tuple(
+            e.builder, value
+        )
+        self.e, self._sums, self._zeros = e, e.array(kind[0], sums), e.array(kind[5], zeros)
 
     def prefetch_sums(self, channels: list[Value], column: Value, vectors: int) -> None:
         e, b = self.e, self.e.builder
@@ -310,7 +308,7 @@ class _Channels:
     def add(self, rows: list[_Sums], first: Value, column: Value) -> None:
         """Add those of the rows that are channels to their sums."""
         e, b, width = self.e, self.e.builder, rows[0].width
-        zeros = e.address(self.block, I64(MASK_BITS), _FIRST, width)
+        zeros = e.address(self._zeros, I64(MASK_BITS), _FIRST, width)
         for channel, sums in zip(_following(b, first, len(rows)), rows, strict=True):
             with b.if_then(b.icmp_signed("<", channel, self.channels), True):
                 row = self._sums_of(channel, column, width)
@@ -331,63 +329,56 @@ def _tiled(b: ir.IRBuilder, channels: Value, rows: int) -> list[tuple[int, Value
 
 
 @intrinsic
-def channels_by_tiles(typing: Any, arrays: Any, span: Any, fetch: Any, vectors: Any, across: Any) -> Any:
-    """With `x, block, sums, upcoming = arrays` and `pairs, channels, row, column, fresh = span`:
+def channels_by_tiles(
+    typing: Any, x: Any, grad: Any, sums: Any, count: Any, upcoming: Any, vectors: Any, across: Any
+) -> Any:
+    """`sums[k][:width] += x[p][k] * grad[p][:width]` over `p < count`, for `across` tiles of `vectors`.
 
-        sums[row:, column:][:channels, :width] += x[:pairs, :channels].T @ block[:pairs, :width]
-
-    The width is `across` tiles of `vectors`. If `fresh`, the sums are taken to be the zeros of
-    `block[MASK_BITS]`. Meanwhile the addresses in `upcoming[0, slice(*fetch)]` are prefetched. `x` has
-    `MOST_ROWS` spare columns, and `upcoming` has `pairs`.
+    `x` and `grad` are `_Rows` and `sums` is `_Channels`. `x[p]` is read up to a multiple of `MOST_ROWS`, and
+    the `_Upcoming` addresses have `count` spare ones.
     """
 
     def emit(context: Any, b: ir.IRBuilder, signature: Any, args: Any) -> None:
-        c = _Channels(context, b, signature, args)
-        e = c.e
-
-        def multiply(first: Value, column: Value, rows: int, count: int) -> None:
-            tile, (place, _) = [_Sums(e, count) for _ in range(rows)], c.upcoming.take(c.pairs)
-
-            def values(pair: Value) -> list[Value]:
-                c.upcoming.prefetch(b.add(place, pair))
-                corner = e.address(c.x, pair, first, I64(rows))
-                return [b.gep(corner, [I64(r)]) for r in range(rows)]
-
-            c.prefetch_sums(_following(b, first, rows), column, count)
-            _emit_tile(e, tile, c.block, column, (_FIRST, c.pairs), values)
-            c.add(tile, first, column)
-
-        for rows, count in _tiles(b, args[3]):
-            for size, start, stop in _tiled(b, c.channels, rows):
+        e, count = Emitter(context, b, sums[0].dtype), args[3]
+        inputs, grads = _Rows(e, x, args[0]), _Rows(e, grad, args[1])
+        outputs, lines = _Channels(e, sums, args[2]), _Upcoming(e, upcoming, args[4])
+        for height, size in _tiles(b, args[5]):
+            for rows, start, stop in _tiled(b, outputs.channels, height):
                 with (
-                    guarded_loop(b, start, stop, size) as first,
-                    rolled_loop(b, _FIRST, b.mul(args[4], I64(count * e.lanes)), count * e.lanes) as column,
+                    guarded_loop(b, start, stop, rows) as first,
+                    rolled_loop(b, _FIRST, b.mul(args[6], I64(size * e.lanes)), size * e.lanes) as column,
                 ):
-                    multiply(first, column, size, count)
+                    tile, (place, _) = [_Sums(e, size) for _ in range(rows)], lines.take(count)
+                    outputs.prefetch_sums(_following(b, first, rows), column, size)
+                    with rolled_loop(b, _FIRST, count) as p:
+                        lines.prefetch(b.add(place, p))
+                        corner = inputs.address(p, first, I64(rows))
+                        values = [b.gep(corner, [I64(r)]) for r in range(rows)]
+                        _emit_terms(tile, values, grads.address(p, column, tile[0].width))
+                    outputs.add(tile, first, column)
 
-    return types.void(arrays, _integers(5), _integers(2), types.int64, types.int64), emit
+    return types.void(x, grad, sums, types.int64, upcoming, types.int64, types.int64), emit
 
 
 @intrinsic
-def channels_by_runs(typing: Any, arrays: Any, span: Any, fetch: Any, vectors: Any, masks: Any) -> Any:
-    """The same for a width of `vectors`. `masks[0, k]` marks the non-zeros of `x[:pairs, k]`."""
+def channels_by_runs(
+    typing: Any, x: Any, block: Any, sums: Any, masks: Any, upcoming: Any, vectors: Any
+) -> Any:
+    """The same from packed `x` and gradients, where `masks[0, k]` marks the non-zeros of `x[:, k]`."""
 
     def emit(context: Any, b: ir.IRBuilder, signature: Any, args: Any) -> None:
-        c = _Channels(context, b, signature, args)
-        e, words = c.e, c.e.array(masks, args[4])
+        e = Emitter(context, b, block.dtype)
+        inputs, grads, words = e.array(x, args[0]), e.array(block, args[1]), e.array(masks, args[3])
+        outputs, lines = _Channels(e, sums, args[2]), _Upcoming(e, upcoming, args[4])
+        for rows, size in _runs(b, args[5]):
+            share = lines.share(outputs.channels, rows)
+            with rolled_loop(b, _FIRST, outputs.channels, rows) as first:
+                channels, run = _following(b, first, rows), [_Sums(e, size) for _ in range(rows)]
+                lines.prefetch_next(share)
+                outputs.prefetch_sums(_following(b, b.add(first, I64(2)), rows), _FIRST, size)
+                bits = [b.load(e.address(words, _FIRST, k, I64(1))) for k in channels]
+                columns = [e.address(inputs, _FIRST, k, I64(1)) for k in channels]
+                _emit_run(e, run, grads, bits, columns, e.width(inputs))
+                outputs.add(run, first, _FIRST)
 
-        def multiply(first: Value, rows: int, count: int) -> None:
-            channels, run = _following(b, first, rows), [_Sums(e, count) for _ in range(rows)]
-            c.prefetch_sums(_following(b, b.add(first, I64(2)), rows), _FIRST, count)
-            bits = [b.load(e.address(words, _FIRST, k, I64(1))) for k in channels]
-            columns = [e.address(c.x, _FIRST, k, I64(1)) for k in channels]
-            _emit_run(e, run, c.block, bits, columns, e.width(c.x))
-            c.add(run, first, _FIRST)
-
-        for rows, count in _runs(b, args[3]):
-            share = c.upcoming.share(c.channels, rows)
-            with rolled_loop(b, _FIRST, c.channels, rows) as first:
-                c.upcoming.prefetch_next(share)
-                multiply(first, rows, count)
-
-    return types.void(arrays, _integers(5), _integers(2), types.int64, masks), emit
+    return types.void(x, block, sums, masks, upcoming, types.int64), emit

@@ -121,7 +121,7 @@ def pack_transposed(
 
 @intrinsic
 def list_lines(
-    typing: Any, source: Any, offsets: Any, rows: Any, columns: Any, upcoming: Any, at: Any
+    typing: Any, source: Any, offsets: Any, start: Any, rows: Any, columns: Any, upcoming: Any, at: Any
 ) -> Any:
     """Put the address of each cache line of the source's rows in `upcoming[0, at:]`. Gives where they end.
 
@@ -129,15 +129,15 @@ def list_lines(
     """
 
     def emit(context: Any, b: ir.IRBuilder, signature: Any, args: Any) -> Value:
-        e, (rows, columns) = Emitter(context, b, types.float64), args[2:4]
+        e, (start, rows, columns) = Emitter(context, b, types.float64), args[2:5]
         values, places, result = (
             e.array(source, args[0]),
             e.array(offsets, args[1]),
-            e.array(upcoming, args[4]),
+            e.array(upcoming, args[5]),
         )
-        size, cursor = source.dtype.bitwidth // 8, cgutils.alloca_once_value(b, args[5])
+        size, cursor = source.dtype.bitwidth // 8, cgutils.alloca_once_value(b, args[6])
         with rolled_loop(b, _FIRST, columns, CACHE_LINE // size) as left:
-            base, first = e.splat(b.ptrtoint(b.gep(values.data, [left]), I64)), b.load(cursor)
+            base, first = e.splat(b.ptrtoint(b.gep(values.data, [b.add(start, left)]), I64)), b.load(cursor)
             with guarded_loop(b, _FIRST, rows, e.lanes) as row:
                 apart = b.mul(b.bitcast(e.load(b.gep(places.data, [row])), e.bits), e.splat(I64(size)))
                 target = e.address(result, _FIRST, b.add(first, row), I64(e.lanes))
@@ -145,7 +145,7 @@ def list_lines(
             b.store(b.add(first, rows), cursor)
         return b.load(cursor)
 
-    return types.int64(source, offsets, types.int64, types.int64, upcoming, types.int64), emit
+    return types.int64(source, offsets, *[types.int64] * 3, upcoming, types.int64), emit
 
 
 @intrinsic
