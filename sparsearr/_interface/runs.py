@@ -21,11 +21,14 @@ class Runs(NamedTuple):
 
 
 class RunLengths(Protocol):
-    def encode(self, sites: Array, order: Array, gap: int) -> Array:
+    def encode(self, sites: Array, order: Array, joined: bool = True) -> Array:
         """The ends of the runs of the distinct int32 `sites[order]`, which are sorted.
 
-        A run goes on while the next site of its line is at most `gap` further, and covers what lies between.
+        Runs are as long as they can be, or without `joined` of one site each.
         """
+
+    def widen(self, ends: Array, radius: int) -> Array:
+        """The ends of the runs of all the sites within `radius` of these along a line."""
 
     def decode(self, runs: Runs, column: int) -> Array:
         """The int32 sites, run by run, with the last column moved to `column`."""

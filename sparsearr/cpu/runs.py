@@ -6,15 +6,23 @@ from .._interface.runs import Runs
 from .arrays import empty
 from .runtime.jit import In, Out, inline, kernel
 from .runtime.threads import parallel
+from .simd.vectors import fma, lanes, load, prefetch, splat, store
 
 _U = np.uint64  # an unsigned index is not tested for being negative
+# Rows are fetched this many places ahead.
+_AHEAD = 32
 
 
-def encode(sites: np.ndarray, order: np.ndarray, gap: int) -> np.ndarray:
+def encode(sites: np.ndarray, order: np.ndarray, joined: bool = True) -> np.ndarray:
     breaks = empty(len(order) + 1, np.int32)
-    ends = empty((_find_breaks(sites, order, gap, breaks), 2, sites.shape[1]), np.int64)
+    ends = empty((_find_breaks(sites, order, joined, breaks), 2, sites.shape[1]), np.int64)
     parallel(_read_ends, len(ends), sites, order, breaks, ends, ns=8 * len(ends))
     return ends
+
+
+def widen(ends: np.ndarray, radius: int) -> np.ndarray:
+    result = empty(ends.shape, np.int64)
+    return result[: _widen(ends, radius, result)]
 
 
 def decode(runs: Runs, column: int) -> np.ndarray:
@@ -27,8 +35,13 @@ def correlate(inputs: Runs, values: np.ndarray, outputs: Runs, weights: np.ndarr
     channels, radius = values.shape[1], len(weights) // 2
     result, step = empty((outputs.size, channels), values.dtype), np.zeros(inputs.ends.shape[1:], np.int64)
     step[:, -1] = -radius, radius
-    arguments = *inputs[:2], values.ravel(), *outputs[:2], step, weights, channels, result.ravel()
-    parallel(_correlate, len(outputs.ends), *arguments, ns=result.size * len(weights) / 2)
+    window = (int(np.diff(outputs.starts).max(initial=0)) + 2 * radius) * channels
+
+    def work(start: int, stop: int) -> None:
+        flat = values.ravel(), empty((1, window), values.dtype), result.reshape(1, result.size)
+        _correlate(start, stop, *inputs[:2], *outputs[:2], step, weights, channels, *flat)
+
+    parallel(work, len(outputs.ends), ns=result.size * (2 + len(weights) / 8))
     return result
 
 
@@ -46,13 +59,14 @@ def label(runs: Runs, steps: np.ndarray) -> tuple[np.ndarray, int]:
 
 
 @kernel
-def _find_breaks(sites: In, order: In, gap: int, breaks: Out) -> int:
+def _find_breaks(sites: In, order: In, joined: bool, breaks: Out) -> int:
     """List the places in `order` where a run begins, and then its length. Gives the number of runs."""
     last, count = sites.shape[1] - 1, min(len(order), 1)
     breaks[0] = 0
     for i in range(1, len(order)):
+        prefetch(sites, order[_U(min(i + _AHEAD, len(order) - 1))] * sites.shape[1])
         previous, row = _U(order[_U(i - 1)]), _U(order[_U(i)])
-        apart = np.int64(sites[row, _U(last)]) - sites[previous, _U(last)] > gap
+        apart = np.int64(sites[row, _U(last)]) - sites[previous, _U(last)] > joined
         for d in range(last):
             apart |= sites[row, d] != sites[previous, d]
         breaks[_U(count)] = i
@@ -71,13 +85,33 @@ def _read_ends(start: int, stop: int, sites: In, order: In, breaks: In, ends: Ou
 
 
 @kernel
+def _widen(ends: In, radius: int, result: Out) -> int:
+    """Gives the number of runs that are left."""
+    last, count = ends.shape[2] - 1, 0
+    for r in range(len(ends)):
+        previous = _U(max(r - 1, 0))
+        apart = r == 0 or ends[r, 0, last] - ends[previous, 1, last] > 2 * radius
+        for d in range(last):
+            apart |= ends[r, 0, d] != ends[previous, 0, d]
+        if apart:
+            for d in range(last):
+                result[_U(count), 0, d] = result[_U(count), 1, d] = ends[r, 0, d]
+            result[_U(count), 0, last] = ends[r, 0, last] - radius
+            count += 1
+        result[_U(count - 1), 1, last] = ends[r, 1, last] + radius
+    return count
+
+
+@kernel
 def _decode(start: int, stop: int, ends: In, starts: In, column: int, sites: Out) -> None:
     last = sites.shape[1] - 1
     for r in range(start, stop):
-        for i in range(starts[r], starts[r + 1]):
-            for d in range(last):
-                sites[_U(i), _U(d + (d >= column))] = ends[_U(r), 0, d]
-            sites[_U(i), _U(column)] = ends[_U(r), 0, _U(last)] + i - starts[_U(r)]
+        first, end = starts[r], starts[r + 1]
+        for d in range(last + 1):
+            value, slope, place = ends[_U(r), 0, d], d == last, _U(column if d == last else d + (d >= column))
+            for i in range(first, end):
+                sites[_U(i), place] = value
+                value += slope
 
 
 @inline
@@ -97,36 +131,43 @@ def _correlate(
     stop: int,
     in_ends: In,
     in_starts: In,
-    values: In,
     ends: In,
     starts: In,
     step: In,
     weights: In,
     channels: int,
+    values: In,
+    window: Out,
     result: Out,
 ) -> None:
-    """Fill these output runs of the flat `result`. A tap adds one stretch of an input run to one of them."""
+    """Fill these output runs. Each copies the inputs that it reads into a dense `window`. All are flat."""
     radius, cursor, high = len(weights) // 2, 0, len(in_ends)
     while cursor < high:
         middle = (cursor + high) // 2
         behind = _compare(in_ends, middle, 1, ends, start, step) <= 0
         cursor, high = (middle + 1, high) if behind else (cursor, middle)
     for r in range(start, stop):
-        for i in range(starts[r] * channels, starts[r + 1] * channels):
-            result[_U(i)] = 0
+        size, corner = (starts[r + 1] - starts[r]) * channels, ends[r, 0, -1] - radius
+        width = size + 2 * radius * channels
+        for i in range(0, width, lanes(window)):
+            store(window, 0, i, window.shape[1], splat(window, 0))
         while cursor < len(in_ends) and _compare(in_ends, cursor, 1, ends, r, step) <= 0:
             cursor += 1
-        q, length = cursor, starts[r + 1] - starts[r]
+        q = cursor
         while q < len(in_ends) and _compare(in_ends, q, 0, ends, r, step) < 0:
-            in_length = in_starts[q + 1] - in_starts[q]
-            lead = ends[r, 0, -1] - in_ends[q, 0, -1] - radius  # tap j brings input o + lead + j to output o
-            for j in range(max(0, 1 - length - lead), min(len(weights), in_length - lead)):
-                first, last = max(0, -lead - j), min(length, in_length - lead - j)
-                target, source = (starts[r] + first) * channels, (in_starts[q] + first + lead + j) * channels
-                weight = weights[_U(j)]
-                for i in range((last - first) * channels):
-                    result[_U(target + i)] += weight * values[_U(source + i)]
+            first, end = (in_ends[q, 0, -1] - corner) * channels, (in_ends[q, 1, -1] - corner) * channels
+            source = in_starts[q] * channels - first
+            for i in range(max(first, 0), min(end, width)):
+                window[0, _U(i)] = values[_U(source + i)]
             q += 1
+        target = starts[r] * channels
+        for i in range(0, size, lanes(window)):
+            total = splat(window, 0)
+            for j in range(len(weights) if q > cursor else 0):
+                total = fma(
+                    splat(window, weights[j]), load(window, 0, i + j * channels, window.shape[1]), total
+                )
+            store(result, 0, target + i, target + size, total)
 
 
 @kernel

@@ -24,11 +24,12 @@ __device__ inline void overlapping(i64 runs, const i64* ends, int columns, First
 }
 
 // Whether a run begins at each place in `order`.
-__global__ void flag_breaks(i64 count, i32 columns, const i32* sites, const i32* order, i64 gap, i32* flags) {
+__global__ void flag_breaks(i64 count, i32 columns, const i32* sites, const i32* order, bool joined,
+                            i32* flags) {
   const i64 i = item();
   if (i >= count) return;
   const i32 *site = sites + i64(order[i]) * columns, *previous = sites + i64(order[i - (i > 0)]) * columns;
-  bool apart = i == 0 || i64(site[columns - 1]) - previous[columns - 1] > gap;
+  bool apart = i == 0 || i64(site[columns - 1]) - previous[columns - 1] > joined;
   for (int d = 0; d < columns - 1; ++d) apart |= site[d] != previous[d];
   flags[i] = apart;
 }
@@ -44,6 +45,28 @@ __global__ void read_ends(i64 count, i32 columns, const i32* sites, const i32* o
     for (int d = 0; d < columns; ++d) run[d] = site[d];
   if (i == count - 1 || numbers[i + 1] != numbers[i])
     for (int d = 0; d < columns; ++d) run[columns + d] = i64(site[d]) + (d == columns - 1);
+}
+
+// Whether each run, once widened, is still apart from the one before.
+__global__ void flag_gaps(i64 count, i32 columns, const i64* ends, i64 radius, i32* flags) {
+  const i64 r = item();
+  if (r >= count) return;
+  const i64 *first = ends + 2 * r * columns, *previous = first - (r > 0) * columns;
+  const auto reach = [=](int d) { return previous[d] + (d == columns - 1) * 2 * radius; };
+  flags[r] = r == 0 || compare(first, columns, reach) > 0;
+}
+
+// `numbers` has each run's place in `result`, counted from 1. The first and last to merge write its ends.
+__global__ void widen_runs(i64 count, i32 columns, const i64* ends, i64 radius, const i64* numbers,
+                           i64* result) {
+  const i64 r = item();
+  if (r >= count) return;
+  const i64* run = ends + 2 * r * columns;
+  i64* wide = result + 2 * (numbers[r] - 1) * columns;
+  if (r == 0 || numbers[r - 1] != numbers[r])
+    for (int d = 0; d < columns; ++d) wide[d] = run[d] - (d == columns - 1) * radius;
+  if (r == count - 1 || numbers[r + 1] != numbers[r])
+    for (int d = 0; d < columns; ++d) wide[columns + d] = run[columns + d] + (d == columns - 1) * radius;
 }
 
 // Each site, with the last column moved to `column`.

@@ -9,6 +9,8 @@ from .runtime.launch import Kernel
 
 _flag_breaks = Kernel("runs.cu", "flag_breaks")
 _read_ends = Kernel("runs.cu", "read_ends")
+_flag_gaps = Kernel("runs.cu", "flag_gaps")
+_widen_runs = Kernel("runs.cu", "widen_runs")
 _decode_runs = Kernel("runs.cu", "decode_runs")
 _correlate_runs = Kernel("runs.cu", "correlate_runs", T=("float", "double"))
 _lower_envelopes = Kernel("runs.cu", "lower_envelopes")
@@ -17,14 +19,24 @@ _find_roots = Kernel("runs.cu", "find_roots")
 _number_sites = Kernel("runs.cu", "number_sites")
 
 
-def encode(sites: Array, order: Array, gap: int) -> Array:
+def encode(sites: Array, order: Array, joined: bool = True) -> Array:
     """Waits for the GPU, to learn how many runs there are."""
     columns, flags = sites.shape[1], empty(len(order), np.int32)
-    _flag_breaks.over(len(order), columns, sites, order, gap, flags)
+    _flag_breaks.over(len(order), columns, sites, order, joined, flags)
     numbers = cumsum(flags)
     ends = empty((_last(numbers), 2, columns), np.int64)
     _read_ends.over(len(order), columns, sites, order, numbers, ends)
     return ends
+
+
+def widen(ends: Array, radius: int) -> Array:
+    """Waits for the GPU, likewise."""
+    columns, flags = ends.shape[2], empty(len(ends), np.int32)
+    _flag_gaps.over(len(ends), columns, ends, radius, flags)
+    numbers = cumsum(flags)
+    result = empty((_last(numbers), 2, columns), np.int64)
+    _widen_runs.over(len(ends), columns, ends, radius, numbers, result)
+    return result
 
 
 def decode(runs: Runs, column: int) -> Array:

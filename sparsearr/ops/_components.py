@@ -54,7 +54,7 @@ def _neighbourhood(ndim: int, connectivity: int) -> np.ndarray | None:
 def _by_steps(grid: Grid, rows: Array, steps: np.ndarray, along_lines: bool) -> tuple[Array, int]:
     """Unless sites touch `along_lines`, each is a run of its own."""
     backend = internal.backend(grid)
-    runs = _runs.numbered(backend, backend.runs.encode(internal.sites(grid), rows, int(along_lines)))
+    runs = _runs.numbered(backend, backend.runs.encode(internal.sites(grid), rows, along_lines))
     labels, count = backend.runs.label(runs, backend.arrays.from_host(steps))
     return backend.arrays.scatter_rows(labels, rows, len(grid)), count
 

@@ -5,8 +5,6 @@ import numpy as np
 from .._core import checks, memory
 from .._core.backends import CPU, Backend
 from .._core.frames import Frame
-from .._core.grid import Grid
-from .._core.internal import new_grid
 from .._interface.runs import Runs
 from .._interface.types import Array, Box
 
@@ -21,37 +19,38 @@ def numbered(backend: Backend, ends: Array) -> Runs:
     return Runs(ends, starts, int(arrays.to_host(starts[-1:])[0]))
 
 
-def sorted_along(backend: Backend, sites: Array, box: Box, column: int) -> tuple[Array, Array]:
-    """The sites with `column` moved to the end, and the order that sorts them so."""
+def along(backend: Backend, sites: Array, box: Box, column: int) -> tuple[Runs, Array]:
+    """The runs of some sites along a column, which they have last, and the sites' rows in that order."""
     columns = [*range(column), *range(column + 1, sites.shape[1]), column]
     if column != sites.shape[1] - 1:
         sites = backend.arrays.concatenate([sites[:, c : c + 1] for c in columns], 1, np.int32)
     low, high = (tuple(corner[c] for c in columns) for corner in box)
-    return sites, backend.sites.sort_order(sites, (low, high))
+    order = backend.sites.sort_order(sites, (low, high))
+    return numbered(backend, backend.runs.encode(sites, order)), order
 
 
 def steps_of(offsets: np.ndarray) -> np.ndarray:
     """Distinct, sorted `(K, D)` offsets as steps, on the host."""
     sites = CPU.arrays.full((len(offsets), 1 + offsets.shape[1]), 0, np.int32)
     sites[:, 1:] = offsets
-    steps = CPU.runs.encode(sites, CPU.arrays.arange(len(sites)), 1)
+    steps = CPU.runs.encode(sites, CPU.arrays.arange(len(sites)))
     steps[:, 1, -1] -= 1
     return steps
 
 
 def box_of(backend: Backend, ends: Array) -> Box:
-    """The box of the sites of some runs, of which there is at least one."""
+    """The box of the sites of some runs."""
     low, high = backend.sites.bounds(ends.reshape(2 * len(ends), ends.shape[2]))
-    return low, (*high[:-1], high[-1] - 1)
+    return low, (*high[:-1], high[-1] - (len(ends) > 0))
 
 
-def holds(limit: Box, box: Box) -> bool:
+def _holds(limit: Box, box: Box) -> bool:
     return all(a <= b and c <= d for a, b, c, d in zip(limit[0], *box, limit[1], strict=True))
 
 
 def clipped(backend: Backend, ends: Array, limit: Box) -> Array:
     """The parts of the runs that lie within `limit`."""
-    if not len(ends) or holds(limit, box_of(backend, ends)):
+    if not len(ends) or _holds(limit, box_of(backend, ends)):
         return ends
     arrays, (low, high) = backend.arrays, np.array(limit, np.int64)
     past = (np.arange(len(low)) == len(low) - 1).astype(np.int64)
@@ -72,17 +71,8 @@ def require_sites(backend: Backend, count: int, site_bytes: int, advice: str) ->
 
 def require_int32(frame: Frame, box: Box) -> None:
     """Refuse an unbounded result that leaves int32, since dropping its sites would be silent."""
-    if frame.spatial_shape is None and not holds(frame.limit, box):
+    if frame.spatial_shape is None and not _holds(frame.limit, box):
         raise ValueError(
             f"the result's coordinates would run from {box[0][1:]} to {box[1][1:]}, outside int32; "
             "shift x towards 0"
         )
-
-
-def grid_of_runs(backend: Backend, runs: Runs, frame: Frame) -> Grid:
-    """The sorted grid of runs along the last axis."""
-    columns = runs.ends.shape[2]
-    box = box_of(backend, runs.ends) if runs.size else ((0,) * columns,) * 2
-    require_int32(frame, box)
-    sites = backend.runs.decode(runs, columns - 1)
-    return new_grid(backend, sites, box, frame, backend.arrays.arange(runs.size))

@@ -52,8 +52,7 @@ def _distances(x: SparseTensor, channel: int, spacings: tuple[float, ...]) -> Ar
     arrays = backend.arrays
     sites, squares = arrays.gather_rows(internal.sites(x.grid), rows), arrays.full(len(rows), np.inf, float)
     for column, spacing in enumerate(spacings, 1):
-        turned, order = _runs.sorted_along(backend, sites, internal.bounds(x.grid), column)
-        runs = _runs.numbered(backend, backend.runs.encode(turned, order, 1))
+        runs, order = _runs.along(backend, sites, internal.bounds(x.grid), column)
         squares = backend.runs.squared_distances(runs, arrays.gather_rows(squares, order), spacing)
         squares = arrays.scatter_rows(squares, order, len(rows))
     return arrays.scatter_rows(arrays.apply(np.sqrt, squares), rows, len(x)).reshape(len(x), 1)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._autodiff.rules import Backward, differentiable
-from ..._core import backends, checks, dtypes, internal
+from ..._core import backends, checks, dtypes, internal, memory
 from ..._core.backends import Backend
 from ..._core.grid import Grid, grid_of, require_aligned
 from ..._core.tensor import SparseTensor, tensor
@@ -24,6 +24,11 @@ class _Lines(NamedTuple):
 
     runs: Runs
     order: Array | None = None
+
+
+class _Sites(NamedTuple):
+    rows: Array
+    box: Box
 
 
 class _Pass(NamedTuple):
@@ -83,6 +88,8 @@ def gaussian_filter(
     backend, dtype = backends.of(x=tensor(x, "x"), onto=target), dtypes.promote(x.dtype)
     kernels = _kernels(x.ndim, sigma, order, truncate, dtypes.wide(dtype))
     site_bytes = 8 * x.ndim + 32 + 2 * x.features.shape[1] * dtypes.wide(dtype).itemsize
+    taps = max(len(weights) for _, weights in kernels)
+    memory.require(backend, taps * site_bytes, f"a window of {taps:,} taps", "pass fewer channels")
     if target is None:
         passes, target = _spreading(backend, x.grid, kernels, site_bytes)
     else:
@@ -131,27 +138,17 @@ def _spreading(
 ) -> tuple[list[_Pass], Grid]:
     """The passes onto all the sites that are reached, and the grid of those."""
     frame, shape = internal.frame(grid), grid.spatial_shape
-    sites, box = internal.sites(grid), internal.bounds(grid)
+    sites, passes = _Sites(internal.sites(grid), internal.bounds(grid)), []
     if len(grid):  # what one site reaches, so that no pass is made in vain
         spans = [len(w) if shape is None else min(len(w) // 2 + 1, shape[c - 1]) for c, w in kernels]
         _runs.require_sites(backend, math.prod(spans), site_bytes, _ADVICE)
-        _runs.require_int32(frame, _widened(backend.sites.bounds(sites), kernels))
-    passes = []
     for column, weights in kernels:
-        lines, reached = _reach(backend, sites, box, column, len(weights) // 2, frame.limit, site_bytes)
-        passes.append(_Pass(lines, _Lines(reached), weights))
-        if column < grid.ndim:
-            sites = backend.runs.decode(reached, column)
-            box = backend.sites.bounds(sites)
-    return passes, _runs.grid_of_runs(backend, reached, frame)
-
-
-def _widened(box: Box, kernels: list[tuple[int, np.ndarray]]) -> Box:
-    low, high = map(list, box)
-    for column, weights in kernels:
-        low[column] -= len(weights) // 2
-        high[column] += len(weights) // 2
-    return tuple(low), tuple(high)
+        if len(grid):
+            _runs.require_int32(frame, _widened(sites.box, column, len(weights) // 2))
+        lines, reached, sites = _reach(backend, sites, column, len(weights) // 2, frame.limit, site_bytes)
+        passes.append(_Pass(lines, reached, weights))
+    box = _runs.box_of(backend, reached.runs.ends)
+    return passes, internal.new_grid(backend, sites.rows, box, frame, backend.arrays.arange(len(sites.rows)))
 
 
 def _meeting(
@@ -162,49 +159,48 @@ def _meeting(
     Between two passes, either what the input reaches or what the output needs will do. So the smaller of the
     two sets spreads towards the other, until one pass is left to join them.
     """
-    sites, limits = (
-        [internal.sites(grid), internal.sites(onto)],
-        (internal.bounds(onto), internal.bounds(grid)),
-    )
-    boxes, left = list(limits[::-1]), list(kernels)
-    early: list[_Pass] = []
-    late: list[_Pass] = []
+    source, target = (_Sites(internal.sites(end), internal.bounds(end)) for end in (grid, onto))
+    early, late, left = [], [], list(kernels)
     while len(left) > 1:
-        side = int(len(sites[1]) < len(sites[0]))
-        column, weights = left.pop(-side)
-        radius = len(weights) // 2
-        lines, reached = _reach(backend, sites[side], boxes[side], column, radius, limits[side], site_bytes)
-        if side:
-            late.insert(0, _Pass(_Lines(reached), lines, weights))
+        if len(source.rows) <= len(target.rows):
+            column, weights = left.pop(0)
+            lines, reached, source = _reach(
+                backend, source, column, len(weights) // 2, target.box, site_bytes
+            )
+            early.append(_Pass(lines, reached, weights))
         else:
-            early.append(_Pass(lines, _Lines(reached), weights))
-        sites[side] = backend.runs.decode(reached, column)
-        boxes[side] = backend.sites.bounds(sites[side])
+            column, weights = left.pop()
+            lines, needed, target = _reach(backend, target, column, len(weights) // 2, source.box, site_bytes)
+            late.append(_Pass(needed, lines, weights))
     column, weights = left[0]
-    inputs, outputs = (
-        _lines(backend, *_runs.sorted_along(backend, some, box, column))
-        for some, box in zip(sites, boxes, strict=True)
-    )
-    return [*early, _Pass(inputs, outputs, weights), *late]
-
-
-def _lines(backend: Backend, sites: Array, order: Array) -> _Lines:
-    return _Lines(_runs.numbered(backend, backend.runs.encode(sites, order, 1)), order)
+    inputs, outputs = (_Lines(*_runs.along(backend, *sites, column)) for sites in (source, target))
+    return [*early, _Pass(inputs, outputs, weights), *reversed(late)]
 
 
 def _reach(
-    backend: Backend, sites: Array, box: Box, column: int, radius: int, limit: Box, site_bytes: int
-) -> tuple[_Lines, Runs]:
-    """The sites along a column, and the runs within `radius` of them that `limit` allows on that column."""
-    arrays, (sites, order) = backend.arrays, _runs.sorted_along(backend, sites, box, column)
-    step = np.zeros((2, sites.shape[1]), np.int64)
-    step[:, -1] = -radius, radius
-    ends = arrays.apply(np.add, backend.runs.encode(sites, order, 2 * radius + 1), arrays.from_host(step))
-    others = sites.shape[1] - 1
-    slab = (*[checks.INT32_MIN] * others, limit[0][column]), (*[checks.INT32_MAX] * others, limit[1][column])
-    reached = _runs.numbered(backend, _runs.clipped(backend, ends, slab))
+    backend: Backend, sites: _Sites, column: int, radius: int, limit: Box, site_bytes: int
+) -> tuple[_Lines, _Lines, _Sites]:
+    """The sites as lines along a column, and in both forms all those within `radius` of them on it.
+
+    Only that column of `limit` counts, as the others may have passes to come.
+    """
+    runs, order = _runs.along(backend, *sites, column)
+    others, least, most = sites.rows.shape[1] - 1, limit[0][column], limit[1][column]
+    ends, (low, high) = backend.runs.widen(runs.ends, radius), map(list, _widened(sites.box, column, radius))
+    if low[column] < least or high[column] > most:
+        slab = (*[checks.INT32_MIN] * others, least), (*[checks.INT32_MAX] * others, most)
+        ends = _runs.clipped(backend, ends, slab)
+        low[column], high[column] = (min(max(corner[column], least), most) for corner in (low, high))
+    reached = _runs.numbered(backend, ends)
     _runs.require_sites(backend, reached.size, site_bytes, _ADVICE)
-    return _lines(backend, sites, order), reached
+    rows = backend.runs.decode(reached, column)
+    return _Lines(runs, order), _Lines(reached), _Sites(rows, (tuple(low), tuple(high)))
+
+
+def _widened(box: Box, column: int, radius: int) -> Box:
+    low, high = map(list, box)
+    low[column], high[column] = low[column] - radius, high[column] + radius
+    return tuple(low), tuple(high)
 
 
 def _apply(backend: Backend, passes: list[_Pass], values: Array, dtype: np.dtype) -> Array:

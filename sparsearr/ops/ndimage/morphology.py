@@ -163,13 +163,15 @@ def _morphology(
             raise ValueError("structure must have some True element, but all are False")
     masks = []
     for channel in range(x.features.shape[1]):
-        ends = backend.runs.encode(internal.sites(x.grid), foreground(x, channel), 1)
+        ends = backend.runs.encode(internal.sites(x.grid), foreground(x, channel))
         for operation in operations:
             if len(ends) and offsets.any():
                 ends = operation(backend, ends, offsets, iterations, frame)
         runs = _runs.numbered(backend, ends)
         _runs.require_sites(backend, runs.size, 4 * x.ndim + 9, _ADVICE)
-        grid = _runs.grid_of_runs(backend, runs, frame)
+        _runs.require_int32(frame, box := _runs.box_of(backend, ends))
+        sites = backend.runs.decode(runs, x.ndim)
+        grid = internal.new_grid(backend, sites, box, frame, backend.arrays.arange(runs.size))
         masks.append(internal.new_tensor(grid, backend.arrays.full((len(grid), 1), True, bool)))
     return masks[0] if len(masks) == 1 else concatenate(align(*masks))
 

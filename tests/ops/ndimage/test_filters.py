@@ -22,7 +22,7 @@ def options_for(rng, ndim):
     return {"sigma": sigma, "order": order, "truncate": rng.choice([1.5, 3.0])}
 
 
-@pytest.mark.kernels
+@pytest.mark.simd
 @pytest.mark.parametrize("shape", SHAPES)
 def test_agrees_with_scipy(device, shape):
     rng = np.random.default_rng(0)
