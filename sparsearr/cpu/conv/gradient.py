@@ -46,7 +46,8 @@ def weight_gradient(
         partial = empty((slices, taps, channels), x.dtype)
         ns = len(pairs.sources) * (4 + channels / 8)
         parallel(_accumulate_depthwise, slices * parts, parts, *pairs, x, grad, partial, ns=ns)
-        np.add.reduce(partial, axis=0, out=result[:, 0])
+        with np.errstate(all="ignore"):  # like a kernel
+            np.add.reduce(partial, axis=0, out=result[:, 0])
         return result
 
     # A chunk's packed gradients stay in the first-level cache, beside a strip of its inputs.
