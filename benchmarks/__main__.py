@@ -10,7 +10,8 @@ from . import suites
 
 SUITES = [module.name for module in pkgutil.iter_modules(suites.__path__)]
 GPU_SUITE, EITHER_SUITE = "gpu", "peak"
-OWN_INPUT = ("csr", "dense", "detection", "sampling", "sorting", "tiles", "training")  # not the scan
+# These do not use the scan.
+OWN_INPUT = ("csr", "dense", "detection", "ndimage", "sampling", "sorting", "tiles", "training")
 
 
 def parse() -> argparse.Namespace:

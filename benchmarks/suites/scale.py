@@ -158,17 +158,19 @@ FAMILIES = [_points, _indexes, _windows, _site_sets, _rows, _keys, _dense, _boxe
 
 
 def growth(options: Options) -> Iterator[Growth]:
-    swept = np.zeros(_SWEPT_BYTES, np.uint8)
     with threads(1):
         scenes = Scene(options.scan, 1), Scene(options.scan, COPIES)
         for family in FAMILIES:
             for (name, usual), (_, large) in zip(*map(family, scenes), strict=True):
-                # The first turn also compiles, and makes the maps that a grid remembers.
-                turns = [
-                    (_time(usual, swept), _time(large, swept)) for _ in range(min(3, options.rounds + 1))
-                ]
-                sizes = _peak(usual), _peak(large)
-                yield Growth(name, tuple(np.min(turns, axis=0).tolist()), sizes, MAX_GROWTH)
+                yield grown(name, usual, large, options)
+
+
+def grown(name: str, usual: Callable[[], object], large: Callable[[], object], options: Options) -> Growth:
+    """A call at the usual size, beside the same at ten times that."""
+    swept = np.zeros(_SWEPT_BYTES, np.uint8)
+    # The first turn also compiles, and makes the maps that a grid remembers.
+    turns = [(_time(usual, swept), _time(large, swept)) for _ in range(min(3, options.rounds + 1))]
+    return Growth(name, tuple(np.min(turns, axis=0).tolist()), (_peak(usual), _peak(large)), MAX_GROWTH)
 
 
 def _peak(call: Callable[[], object]) -> float:
