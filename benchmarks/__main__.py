@@ -5,6 +5,7 @@ import importlib
 import os
 import pkgutil
 import sys
+import time
 
 from . import suites
 
@@ -12,6 +13,14 @@ SUITES = [module.name for module in pkgutil.iter_modules(suites.__path__)]
 GPU_SUITE, EITHER_SUITE = "gpu", "peak"
 # These do not use the scan.
 OWN_INPUT = ("csr", "dense", "detection", "ndimage", "sampling", "sorting", "tiles", "training")
+AVX2 = {
+    "NUMBA_CPU_NAME": "haswell",
+    "NUMBA_CPU_FEATURES": "",
+    "OPENBLAS_CORETYPE": "Haswell",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+}
 
 
 def parse() -> argparse.Namespace:
@@ -47,6 +56,9 @@ def parse() -> argparse.Namespace:
         help=f"cuda runs {GPU_SUITE} and {EITHER_SUITE} on the first visible GPU; cpu, the default, runs all "
         f"but {GPU_SUITE}",
     )
+    parser.add_argument(
+        "--avx2", action="store_true", help="hold sparsearr and its peers to AVX2, on a CPU that has more"
+    )
     parser.add_argument("--quick", action="store_true", help="time one round instead of five, and only print")
     parser.add_argument("--no-write", action="store_true", help="only print, and leave docs/ as it is")
     return parser.parse_args()
@@ -57,6 +69,8 @@ def main() -> None:
     # These pin OpenBLAS to a slower kernel, which would lower the dense limit. It reads them as it loads.
     for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
         os.environ.pop(name, None)
+    if arguments.avx2:
+        os.environ.update(AVX2)
     from . import crops, harness, machine, report, workloads
 
     plan, on_gpu = [], arguments.device == "cuda"
@@ -87,28 +101,24 @@ def main() -> None:
     options = harness.Options(
         scan, 1 if arguments.quick else 5, machine.thread_counts(), room, arguments.survey
     )
-    record = [machine.describe(), *card, f"Input: {scan.description}. Rounds: {options.rounds}."]
-    print(*record, sep="\n")
+    hardware, sweep = [machine.describe(), *card], [f"Sweep: {scan.description}."]
+    print(*hardware, *sweep, sep="\n")
 
     for suite, functions, write in plan:
         print(f"\n{suite}", flush=True)
-        rows, load = [], machine.OtherLoad()
+        rows, load, start = [], machine.OtherLoad(), time.perf_counter()
         for function in functions:
             for row in function(options):
                 report.show(row, first=not rows or type(row) is not type(rows[-1]))
                 rows.append(row)
         if not rows:
             continue
-        if isinstance(rows[0], harness.Count):  # no machine changes a count
-            notes = [f"Input: {scan.description}.", report.verdict(rows)]
-        else:
-            notes = [
-                *(record[:-1] if suite in OWN_INPUT else record),
-                f"{report.verdict(rows)} {load.describe()}",
-            ]
-        print(notes[-1])
+        timed = not isinstance(rows[0], harness.Count)  # no machine changes a count
+        setting = hardware * timed + sweep * (suite not in OWN_INPUT)
+        note = f"{report.verdict(rows)} {load.warning() * timed}".strip()
+        print(note, f"({time.perf_counter() - start:.0f} s)")
         if write:
-            print("Wrote", *report.write(suite, rows, notes))
+            print("Wrote", *report.write(suite, rows, setting, note))
 
 
 if __name__ == "__main__":

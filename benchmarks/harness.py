@@ -12,6 +12,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import sparsearr as sa
+from sparsearr.cpu.runtime.threads import using
 
 from .workloads import Scan
 
@@ -19,17 +20,19 @@ OURS = "sparsearr"
 LIMIT = "dense limit"
 SPCONV = "spconv"
 COPY = "np.copyto"
+ONE_THREAD = "one thread"
 
 # A short call is repeated for this long in each round, so that it is timed with warm caches and clocks.
 _TURN_SECONDS = 0.1
 # Idle OpenBLAS and OpenMP threads spin for a while, on the cores that the next contestant needs.
 _SETTLE_SECONDS = 0.15
 _DENSE_SIZE = 2048
+_TWO_THREADS = "two threads"
 
 
 @dataclass(frozen=True)
 class Options:
-    """What a suite is given. `threads` lists the thread counts to time at, and `survey` is a folder."""
+    """What a suite is given. `threads` has 1 and the usable CPUs, and `survey` is a folder."""
 
     scan: Scan
     rounds: int
@@ -165,23 +168,31 @@ def compare(
     flops: int | None = None,
     targets: Mapping[str, float] | None = None,
 ) -> Iterator[Row]:
-    """Race at each thread count, and give a row for each peer. `targets`, by peer, hold at one thread.
+    """Race on one thread, and give a row for each peer. `targets` go by peer.
 
     With `flops`, the dense limit is a peer too: that many operations at the rate of a large `A @ B`.
+    With a target for `ONE_THREAD`, ours also runs on two threads, in the same race, if there are two CPUs.
     """
-    contestants = {OURS: ours, **peers}
+
+    def on_two_threads() -> None:
+        with using(2):
+            ours()
+
+    contestants, targets = {OURS: ours, **peers}, targets or {}
+    if ONE_THREAD in targets and max(options.threads) > 1:
+        contestants[_TWO_THREADS] = on_two_threads
     if flops is not None:
         a, b, out = np.random.default_rng(0).random((3, _DENSE_SIZE, _DENSE_SIZE), np.float32)
         contestants[LIMIT] = lambda: np.matmul(a, b, out=out)
-    for count in options.threads:
-        with threads(count):
-            times = race(contestants, options.rounds)
-        if flops is not None:
-            times[LIMIT] *= flops / (2 * _DENSE_SIZE**3)
-        our_time = times.pop(OURS)
-        for peer, their_time in times.items():
-            target = targets.get(peer) if targets and count == 1 else None
-            yield Row(name, count, our_time, peer, their_time, target)
+    with threads(1):
+        times = race(contestants, options.rounds)
+    if flops is not None:
+        times[LIMIT] *= flops / (2 * _DENSE_SIZE**3)
+    our_time, on_two = times.pop(OURS), times.pop(_TWO_THREADS, None)
+    for peer, their_time in times.items():
+        yield Row(name, 1, our_time, peer, their_time, targets.get(peer))
+    if on_two is not None:
+        yield Row(name, 2, on_two, ONE_THREAD, our_time, targets[ONE_THREAD])
 
 
 def beside_copy(

@@ -50,12 +50,13 @@ class OtherLoad:
     def __init__(self) -> None:
         self._start, self._used = time.perf_counter(), _others_seconds()
 
-    def describe(self) -> str:
+    def warning(self) -> str:
+        """A sentence if that was enough to matter."""
         used = _others_seconds()
         if used is None or self._used is None:
-            return "Other load: unknown."
-        cpus = max(0.0, used - self._used) / (time.perf_counter() - self._start)
-        return f"Other load: {cpus:.2f} CPUs{', enough to distort the times' if cpus > _IDLE_CPUS else ''}."
+            return ""
+        cpus = (used - self._used) / (time.perf_counter() - self._start)
+        return f"Other processes used {cpus:.2f} CPUs, enough to distort the times." * (cpus > _IDLE_CPUS)
 
 
 def _others_seconds() -> float | None:

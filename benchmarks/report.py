@@ -1,13 +1,14 @@
 """Shows a suite's rows: on the terminal, and as a table and a chart in docs/."""
 
 import itertools
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from .harness import LIMIT, Count, Growth, Row, Sweep
+from .harness import LIMIT, SPCONV, Count, Growth, Row, Sweep
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 _HEADERS = {
@@ -32,7 +33,8 @@ _COLUMNS = {
     Growth: ("<32", ">9", ">9", ">6", ">9", ">9", ">6", "<3"),
     Sweep: ("<30", ">8", *[">9"] * 7, ">6", ">8", "<3"),
 }
-_CHARTED = "convolution"
+_CHARTED = "networks"
+_SETTING = re.compile(r"^<!-- setting of (\w+): (.*) -->$", re.MULTILINE)
 _MET = {None: "", True: "yes", False: "no"}
 
 
@@ -73,36 +75,66 @@ def show(row: Row | Count | Growth | Sweep, first: bool) -> None:
 
 def verdict(rows: Sequence[Row | Count | Growth | Sweep]) -> str:
     results = [row.met for row in rows if row.met is not None]
-    return f"Targets met: {sum(results)} of {len(results)}."
+    return f"Targets met: {sum(results)} of {len(results)}." if results else ""
 
 
 def write(
-    suite: str, rows: Sequence[Row | Count | Growth | Sweep], record: Sequence[str], docs: Path = DOCS
+    suite: str,
+    rows: Sequence[Row | Count | Growth | Sweep],
+    setting: Sequence[str],
+    note: str,
+    docs: Path = DOCS,
 ) -> list[Path]:
-    """Replace what lies between the suite's markers, on whichever page has them. Gives the files."""
-    begin, end = f"<!-- begin {suite} -->", f"<!-- end {suite} -->"
+    """Replace what lies between the suite's markers, on whichever page has them. Gives the files.
+
+    `setting` has a line for the machine, the input and so on. The page states each such line once.
+    """
+    begin, end = _markers(suite)
     main, chart = docs / "benchmarks.md", docs / "benchmarks" / f"{suite}.svg"
     marked = (page for page in docs.glob("benchmarks/*.md") if begin in page.read_text(encoding="utf-8"))
     page = next(marked, main)
     text = page.read_text(encoding="utf-8")
     if begin not in text:
         text += f"\n## {suite.capitalize()}\n\n{begin}\n{end}\n"
-    before, after = text[: text.index(begin)], text[text.index(end) :]
 
-    kind, files, blocks = type(rows[0]), [page], [begin, *record]
+    files = [page]
+    blocks = ["\n".join(f"<!-- setting of {suite}: {line} -->" for line in setting)]
     if suite == _CHARTED:
-        _draw([row for row in rows if row.target is not None], chart)
+        _draw([row for row in rows if row.peer == SPCONV], chart)
         files.append(chart)
-        blocks.append(f"![Our cost beside each peer's]({chart.relative_to(page.parent).as_posix()})")
-    if kind is Row:
-        rows = sorted(rows, key=lambda row: (row.target is None, row.threads or 0))
+        blocks.append(f"![Our time beside spconv's]({chart.relative_to(page.parent).as_posix()})")
     for kind, alike in itertools.groupby(rows, type):
         rule = ["--:" if column.startswith(">") else "---" for column in _COLUMNS[kind]]
         blocks.append(
             "\n".join(f"| {' | '.join(texts)} |" for texts in [_HEADERS[kind], rule, *map(cells, alike)])
         )
-    page.write_text(before + "\n\n".join([*blocks, after]), encoding="utf-8")
+    page.write_text(with_setting(_between(text, suite, [*blocks, note])), encoding="utf-8")
     return files
+
+
+def with_setting(text: str) -> str:
+    """The page with its suites' settings listed once. One that some suites lack names those that have it."""
+    found = _SETTING.findall(text)
+    every, users = {suite for suite, _ in found}, {}
+    for suite, line in found:
+        users.setdefault(line, []).append(suite)
+    lines = [
+        line if set(suites) == every else f"{line} (For {', '.join(f'`{suite}`' for suite in suites)}.)"
+        for line, suites in users.items()
+    ]
+    begin, end = _markers("setting")
+    if begin not in text:
+        text = text.replace("\n\n", f"\n\n{begin}\n{end}\n\n", 1)
+    return _between(text, "setting", lines)
+
+
+def _markers(name: str) -> tuple[str, str]:
+    return f"<!-- begin {name} -->", f"<!-- end {name} -->"
+
+
+def _between(text: str, name: str, blocks: Sequence[str]) -> str:
+    begin, end = _markers(name)
+    return text[: text.index(begin)] + "\n\n".join([begin, *filter(None, blocks), text[text.index(end) :]])
 
 
 def _cost(value: float, unit: str) -> str:

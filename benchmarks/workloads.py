@@ -1,6 +1,7 @@
-"""The work that the suites share: a LiDAR sweep, a room scan, and the network of spconv's record."""
+"""The work that the suites share: a LiDAR sweep, a room scan, and the networks."""
 
-from dataclasses import dataclass
+import functools
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,9 @@ ORIGIN = (-80.0, -80.0, -2.0)
 SHAPE = (1600, 1600, 80)
 ROOM_VOXEL_SIZE = 0.02
 
+# One pass in training mode gives such a norm the statistics of that input.
+_norm = functools.partial(nn.BatchNorm, momentum=1.0)
+
 
 @dataclass(frozen=True)
 class Scan:
@@ -25,6 +29,12 @@ class Scan:
     coords: np.ndarray
     features: np.ndarray
     shape: tuple[int, ...] = SHAPE
+
+    def nearest(self, count: int) -> "Scan":
+        """The sites nearest to the middle row, in their order."""
+        distances = np.linalg.norm(self.coords - self.coords[len(self.coords) // 2], axis=1)
+        rows = np.sort(np.argsort(distances, kind="stable")[:count])
+        return replace(self, coords=self.coords[rows], features=self.features[rows])
 
 
 def load_scan(path: str | None) -> Scan:
@@ -59,6 +69,26 @@ def _sizes(x: sa.SparseTensor) -> str:
 def tensor(coords: np.ndarray, features: np.ndarray, shape: tuple[int, ...] = SHAPE) -> sa.SparseTensor:
     """A tensor on a new grid, which has no index or map yet."""
     return sa.SparseTensor(coords, features, spatial_shape=shape)
+
+
+def unet(channels: tuple[int, ...]) -> nn.UNet:
+    """A residual U-Net for 20 classes, with two blocks on each level of the encoder and of the decoder."""
+    return nn.UNet(3, 20, channels, residual=True, blocks=2, decoder_blocks=2, norm=_norm)
+
+
+def detector() -> nn.Sequential:
+    """The backbone of SECOND and its successors: three expanding steps of stride 2, then one along z."""
+    rng = np.random.default_rng(0)
+
+    def block(inputs: int, width: int, size: int | tuple[int, ...] = 3, **geometry: object) -> nn.Layer:
+        conv = nn.Conv(inputs, width, size, bias=False, seed=rng, **geometry)
+        return nn.Sequential(conv, _norm(width), nn.ReLU())
+
+    blocks = [block(3, 16), block(16, 16)]
+    for inputs, width, padding in (16, 32, 1), (32, 64, 1), (64, 64, (1, 1, 0)):
+        down = block(inputs, width, stride=2, padding=padding, expand=True)
+        blocks += [down, block(width, width), block(width, width)]
+    return nn.Sequential(*blocks, block(64, 128, (1, 1, 3), stride=(1, 1, 2), padding=0, expand=True))
 
 
 def record(*, tf32: bool = False) -> nn.Sequential:

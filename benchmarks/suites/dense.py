@@ -80,10 +80,9 @@ def _torch(form: Any, *arrays: np.ndarray) -> tuple[Callable, Callable]:
 def _beside_best(
     name: str, options: Options, ours: Callable, theirs: Any, target: Any = None
 ) -> Iterator[Row]:
-    rows = list(compare(name, options, ours, {str(i): call for i, call in enumerate(theirs)}))
-    for count in options.threads:
-        best = min((row for row in rows if row.threads == count), key=lambda row: row.theirs)
-        yield Row(name, count, best.ours, _TORCH, best.theirs, target if count == 1 else None)
+    rows = compare(name, options, ours, {str(i): call for i, call in enumerate(theirs)})
+    best = min(rows, key=lambda row: row.theirs)
+    yield Row(name, 1, best.ours, _TORCH, best.theirs, target)
 
 
 PARTS = [volumes, images]

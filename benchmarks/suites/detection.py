@@ -8,7 +8,6 @@ all the remaining boxes at once. `memory` is each one's peak of traced allocatio
 is given only the pairs whose circumscribed circles meet. Survivors must be equal, and IoUs close.
 """
 
-import dataclasses
 import functools
 import tracemalloc
 from collections.abc import Callable, Iterator
@@ -58,7 +57,7 @@ def upright(options: Options) -> Iterator[Row]:
         ours, peer = (functools.partial(f, _table(BOXES, crowd)) for f in (_ours, _numpy_loop))
         check("NMS", ours(), peer(), 0)
         title = f"NMS of {BOXES:,} {name} boxes, {len(ours()):,} kept"
-        yield from compare(title, dataclasses.replace(options, threads=(1,)), ours, {"NumPy loop": peer})
+        yield from compare(title, options, ours, {"NumPy loop": peer})
 
 
 def _peak(function: Callable[[np.ndarray], object], data: np.ndarray) -> float:
@@ -130,7 +129,7 @@ def rotated(options: Options) -> Iterator[Row]:
     ]:
         ours, peer = (functools.partial(function, *arguments) for function in functions)
         check(name, ours(), peer(), tolerance)
-        yield from compare(name, dataclasses.replace(options, threads=(1,)), ours, {"NumPy": peer})
+        yield from compare(name, options, ours, {"NumPy": peer})
 
 
 PARTS = [upright, memory, rotated]

@@ -65,12 +65,11 @@ def _rows(kind: str, count: int | None, work: Work, *timing: object) -> Iterator
 
 def cpu(options: Options) -> Iterator[Row]:
     for kind in multiply_add.cpu_types():
-        burn = multiply_add.on_cpu(kind, _STEPS, 128 * max(options.threads))
+        burn = multiply_add.on_cpu(kind, _STEPS, 128)
         work = _work(options, kind, burn, 2048, np.asarray, np.asarray)
-        for count in options.threads:
-            with threads(count):
-                rows = list(_rows(kind, count, work, options.rounds))
-            yield from rows
+        with threads(1):
+            rows = list(_rows(kind, 1, work, options.rounds))
+        yield from rows
 
 
 def gpu(options: Options) -> Iterator[Row]:

@@ -103,10 +103,9 @@ def _beside(
     for way, call, peers, target in zip(
         ("forward", "backward"), calls, (forwards, backwards), targets, strict=True
     ):
-        rows = list(compare(name, options, call, {str(i): peer for i, peer in enumerate(peers)}))
-        for count in options.threads:
-            best = min((row for row in rows if row.threads == count), key=lambda row: row.theirs)
-            yield Row(f"{name}, {way}", count, best.ours, _TORCH, best.theirs, target if count == 1 else None)
+        rows = compare(name, options, call, {str(i): peer for i, peer in enumerate(peers)})
+        best = min(rows, key=lambda row: row.theirs)
+        yield Row(f"{name}, {way}", 1, best.ours, _TORCH, best.theirs, target)
 
 
 def _torch(

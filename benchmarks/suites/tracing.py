@@ -113,7 +113,7 @@ def step(options: Options) -> Iterator[Row]:
         for key, grad in grads.items():
             check(f"{name}, gradient of {key}", grad, their_grads[key], 1e-2)
         memory = Row(f"{name}, memory", 1, _peak_mib(ours), BY_HAND, _peak_mib(theirs), 1 / 1.05, "MiB")
-    yield from compare(name, options.one_thread, ours, {BY_HAND: theirs}, targets={BY_HAND: 1 / 1.03})
+    yield from compare(name, options, ours, {BY_HAND: theirs}, targets={BY_HAND: 1 / 1.03})
     yield memory
 
 

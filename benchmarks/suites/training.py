@@ -66,7 +66,7 @@ def step(options: Options) -> Iterator[Row]:
             check(f"{key} after two steps", ours, theirs, 1e-10)
         both.check("the step", 1e-4, 1e-2)
     name = f"U-Net step, {'survey' if options.survey else 'simulated'}, {len(both.voxels()[0]):,} voxels"
-    yield from compare(name, options.one_thread, both.step, {SPCONV: both.peer_step}, targets={SPCONV: 2.0})
+    yield from compare(name, options, both.step, {SPCONV: both.peer_step}, targets={SPCONV: 2.0})
 
 
 PARTS = [step]

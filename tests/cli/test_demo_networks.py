@@ -1,4 +1,4 @@
-"""Net and Net2, and the probes that watch them."""
+"""Net, and the probes that watch it."""
 
 import numpy as np
 import pytest
@@ -13,10 +13,9 @@ def small_tensor(dtype):
     return sa.voxelize(points, 0.1, points.astype(dtype))[0]
 
 
-@pytest.mark.parametrize("build", [net.net, net.net2])
-def test_gradients_match_a_finite_difference(build):
+def test_gradients_match_a_finite_difference():
     rng = np.random.default_rng(1)
-    x, network = small_tensor(np.float64), build().astype(np.float64)
+    x, network = small_tensor(np.float64), net.net().astype(np.float64)
     y, pullback = network.vjp(x)
     np.testing.assert_array_equal(y.features, network(x).features)
     grad = rng.standard_normal(y.features.shape)

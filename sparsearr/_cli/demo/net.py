@@ -1,4 +1,4 @@
-"""Net and Net2, the networks of the demo and the benchmarks."""
+"""Net, the network of the demo and of a benchmark."""
 
 from functools import partial
 
@@ -29,8 +29,3 @@ def net(in_channels: int = 3, *, tf32: bool = False) -> nn.Sequential:
     seventh = nn.Hourglass(*level(256), *activated(256), up(256, 128))
     sixth = nn.Hourglass(*level(224), *activated(224), seventh, *activated(128), up(128, 64))
     return nn.Sequential(*first, sixth).eval()
-
-
-def net2(in_channels: int = 3) -> nn.Sequential:
-    """Two wide convolutions on the same sites."""
-    return nn.Sequential(nn.Conv(in_channels, 128, bias=False, seed=0), nn.Conv(128, 128, bias=False, seed=1))
