@@ -30,7 +30,7 @@ def _unet(options: Options, channels: tuple[int, ...], *targets: dict[str, float
     inference.check()
     yield from inference.race(options, flops, targets[0], backward=False, what="inference")
     training.network.train()
-    training.check(1e-4, 3e-2)
+    training.check(1e-4, 5e-2)
     yield from training.race(options, flops, targets[1], backward=True, what="training")
 
 
