@@ -253,7 +253,8 @@ def local_pca(
     limit = NO_LIMIT if radius is None else squared_limit(radius, "radius")
     arrays, (tree, own, rows, dtype) = backend.arrays, search(points, None, batch, None, backend)
     count, ndim = own.points.shape
-    memory.require_array(backend, (count, ndim, ndim), np.dtype(np.float64), "pass a part at a time")
+    size = 3 * count * (ndim + 1) ** 2 * own.points.dtype.itemsize  # the vectors, and two copies on their way
+    memory.require(backend, size, f"a result for {count:,} points", "pass a part at a time")
     if not count:
         return arrays.empty((0, ndim), dtype), arrays.empty((0, ndim, ndim), dtype)
     if k is None:
@@ -309,7 +310,9 @@ def dbscan(points: ArrayLike, eps: float, min_samples: int = 5, *, batch: ArrayL
     backend = backends.of(points=points, batch=batch)
     limit, least = squared_limit(eps, "eps"), checks.integer(min_samples, "min_samples", 1)
     arrays, spatial, data = backend.arrays, backend.spatial, cloud(points, batch, backend)
-    everyone, count = spatial.build(data.columns, data.ids), len(data.ids)
+    if not (count := len(data.ids)):
+        return arrays.empty(0, np.int32)
+    everyone = spatial.build(data.columns, data.ids)
     crowds = arrays.scatter_rows(
         spatial.count_within(everyone, everyone.own, limit, least), everyone.rows, count
     )

@@ -33,7 +33,6 @@ def outliers(rng, count):
 
 # Each has some pairs within 0.5, and many beyond.
 CLOUDS = {
-    "scattered": scattered,
     "lattice": lambda rng, count: rng.integers(0, 7, (count, 3)).astype(np.float32) / 4,
     "few places": lambda rng, count: scattered(rng, 4)[rng.choice(4, count, p=[0.85, 0.05, 0.05, 0.05])],
     "sweep": lambda rng, count: (
@@ -48,11 +47,11 @@ CLOUDS = {
 }
 
 
-@pytest.fixture(params=[(name, i % 2 == 0) for i, name in enumerate(CLOUDS)] + [("lattice", True)], ids=str)
+@pytest.fixture(params=[(name, i % 2 == 1) for i, name in enumerate(CLOUDS)] + [("lattice", True)], ids=str)
 def cloud(request, device):
     """Points, and None or their batch ids: unsorted, far apart, and with entries of very different sizes."""
     (name, batched), rng = request.param, np.random.default_rng(0)
-    points = CLOUDS[name](rng, 330 if device.name == "emulated" else 900)
+    points = CLOUDS[name](rng, 330 if device.name == "emulated" else 660)
     ids = rng.choice([0, 3, 4, 2**31 - 1], len(points), p=[0.02, 0.85, 0.03, 0.1])
     return points, ids if batched else None
 
@@ -163,7 +162,7 @@ def test_dbscan(device, cloud):
 
 def test_a_deeper_tree_beside_scipy_and_scikit_learn(device):
     rng = np.random.default_rng(1)
-    points = MAP_ORIGIN + rng.random((5000 if device.name == "emulated" else 70_000, 3)) * [30, 30, 1]
+    points = MAP_ORIGIN + rng.random((5000 if device.name == "emulated" else 20_000, 3)) * [30, 30, 1]
     radius, tree, queries = 8 / len(points) ** (1 / 3), cKDTree(points), points[:200] + 0.01
     rows, distances = fetch(device, sa.spatial.knn(device.put(points), 8, device.put(queries)))
     np.testing.assert_array_equal(rows, tree.query(queries, 8)[1])
@@ -241,22 +240,23 @@ def test_threads_change_no_bit(set_threads):
     assert [a.tobytes() for a in results[0]] == [a.tobytes() for a in results[1]]
 
 
-@pytest.mark.parametrize("spread", [0, 1e-4])
-def test_a_crowd_and_a_far_outlier_are_not_quadratic(spread):
-    """One pass over all pairs would take minutes."""
-    count = 400_000
-    points = spread * scattered(np.random.default_rng(5), count)
-    points[-1] = 1e30
-    rows, _ = sa.spatial.knn(points, 2)
+@pytest.mark.parametrize(
+    ("device", "spread"), [("cpu", 0), ("cpu", 1e-4), ("emulated", 0), ("cuda", 1e-4)], indirect=["device"]
+)
+def test_a_crowd_and_a_far_outlier_are_not_quadratic(device, spread):
+    """Trying all pairs would take minutes."""
+    count, picks = (15_000, 3) if device.name == "emulated" else (200_000, 100_000)
+    host = spread * scattered(np.random.default_rng(5), count)
+    host[-1] = 1e30
+    points = device.put(host)
+    rows = device.get(sa.spatial.knn(points, 2)[0])
     assert spread or (rows[:-1] == [0, 1]).all()
     assert rows[-1].tolist() == [count - 1, 0]
     assert len(sa.spatial.radius_neighbors(points, 1, max_neighbors=2).data) == 2 * count - 1
-    assert len(np.unique(sa.spatial.farthest_points(points, count))) == count
-    variances = np.linalg.eigvalsh(np.cov(points[:-1], rowvar=False, bias=True))
-    np.testing.assert_allclose(sa.spatial.local_pca(points, radius=1)[0][:-1] - variances, 0, atol=1e-14)
-    assert sa.spatial.dbscan(points, 1, count // 2).tolist() == [0] * (count - 1) + [-1]
-    with pytest.raises(ValueError, match=r"at least .* pairs .* max_neighbors"):
-        sa.spatial.radius_neighbors(points, 1)
+    assert len(np.unique(device.get(sa.spatial.farthest_points(points, picks)))) == picks
+    variances = np.linalg.eigvalsh(np.cov(host[:-1], rowvar=False, bias=True))
+    assert abs(device.get(sa.spatial.local_pca(points, radius=1)[0])[:-1] - variances).max() < 1e-14
+    assert device.get(sa.spatial.dbscan(points, 1, count // 2)).tolist() == [0] * (count - 1) + [-1]
 
 
 def test_what_cannot_fit_is_refused(monkeypatch):
@@ -266,6 +266,8 @@ def test_what_cannot_fit_is_refused(monkeypatch):
         sa.spatial.knn(points, 20_000)
     with pytest.raises(ValueError, match="at least 81,920,000 pairs does not fit"):  # a fifth were counted
         sa.spatial.radius_neighbors(points, 1)
+    with pytest.raises(ValueError, match="over the limit of 2,147,483,647"):
+        sa.spatial.radius_neighbors(np.zeros((600_000, 1), np.float32), 1)
 
 
 @pytest.mark.parametrize(

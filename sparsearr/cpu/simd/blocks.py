@@ -134,6 +134,16 @@ def first_bit(typing: Any, lanes: Any) -> Any:
 
 
 @intrinsic
+def last_bit(typing: Any, lanes: Any) -> Any:
+    """Likewise the highest."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+        return builder.sub(I64(63), builder.ctlz(args[0], cgutils.true_bit))
+
+    return types.int64(types.int64), emit
+
+
+@intrinsic
 def rank_sixteen(typing: Any, keys: Any, first: Any, count: Any) -> Any:
     """For 16 int32 from `keys[0, first]`, put in the row below how many of `keys[0, :count]` are less."""
 

@@ -31,6 +31,13 @@ def _find(parents: Out, row: int) -> int:
     return row
 
 
+@inline
+def _is_clique(cliques: In, levels: In, level: int, node: int, first: int, last: int) -> bool:
+    """`cliques` has a bit for each node with a small box. It must also hold one batch entry alone."""
+    lanes = cliques[levels[level] + (node >> 4)] & covered(level, node >> 4, first, last)
+    return lanes >> (node & 15) & 1 != 0
+
+
 @kernel
 def _components(
     leaves: In,
@@ -58,14 +65,9 @@ def _components(
         first, last = np.int64(spans[q, 0]), np.int64(spans[q, 1])
         parents[rows[q]] = rows[q] if last else -1
         for level in range(1, len(levels) - 1):
-            node = q >> 4 * level
-            if (
-                not (cliques[levels[level] + (node >> 4)] & covered(level, node >> 4, first, last))
-                >> (node & 15)
-                & 1
-            ):
+            if not _is_clique(cliques, levels, level, q >> 4 * level, first, last):
                 break
-            parents[rows[q]] = lowest[levels[level] * FANOUT + node]
+            parents[rows[q]] = lowest[levels[level] * FANOUT + (q >> 4 * level)]
 
     for q in range(len(rows)):
         point, first, last = points[q], np.int64(spans[q, 0]), np.int64(spans[q, 1])
@@ -75,13 +77,12 @@ def _components(
         while depth:
             depth -= 1
             level, block = stack[_U(depth)] & 7, stack[_U(depth)] >> 3
-            if level + 2 < len(levels):  # the node whose children these are
-                node = levels[level + 1] * FANOUT + block
-                is_clique = (cliques[node >> 4] & covered(level + 1, block >> 4, first, last)) >> (
-                    block & 15
-                ) & 1
-                if is_clique and _find(parents, lowest[node]) == root:
-                    continue
+            if (
+                level + 2 < len(levels)
+                and _is_clique(cliques, levels, level + 1, block, first, last)
+                and _find(parents, lowest[levels[level + 1] * FANOUT + block]) == root
+            ):
+                continue
             lanes = touching(level, block, first, q)
             if level:
                 lanes &= at_most(to_boxes(boxes, levels[level] + block, point), spread(limit))

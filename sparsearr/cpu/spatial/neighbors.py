@@ -13,13 +13,13 @@ from ..._interface.spatial import FANOUT, Queries, Tree
 from ..arrays import empty
 from ..runtime.jit import In, Out, inline, kernel
 from ..runtime.threads import parallel
-from ..simd.blocks import at_most, count_bits, first_bit, put, rank_sixteen, spread
+from ..simd.blocks import at_most, count_bits, first_bit, last_bit, put, rank_sixteen, spread
 from .walk import STACK, begin, blocks_of, covered, push, to_boxes, to_far_corners, to_points, touching
 
 _U = np.uint64
 # Ranking takes time as the square of a list's length, so longer lists are sorted.
 _RANKED = 512
-# The guess, over the last query's squared distance. On a LiDAR sweep, about one in ten is then too short.
+# The guess, over the last query's squared distance: more means longer lists, and less means more retries.
 _MARGIN = 1.5
 
 
@@ -137,6 +137,7 @@ def _gather(index: Any, point: In, first: int, last: int, bound: float, k: int, 
     while depth:
         depth -= 1
         level, block, gap = stack[_U(depth)] & 7, stack[_U(depth)] >> 3, gaps[_U(depth)]
+        # A node as far as the bound can only win a tie, which takes a lower row.
         if gap >= bound and (gap > bound or lowest[levels[level + 1] * FANOUT + block] > worst_row):
             continue
         reach = to_boxes(boxes, levels[level] + block, point) if level else to_points(leaves, block, point)
@@ -153,11 +154,11 @@ def _gather(index: Any, point: In, first: int, last: int, bound: float, k: int, 
                 count, bound, worst_row = k, squares[0, k - 1], members[0, k - 1]
         elif lanes:
             best, least = _U(depth), np.inf
-            while lanes:
-                lane, lanes = first_bit(lanes), lanes & lanes - 1
-                gap = lane_squares[0, _U(lane)]
+            while lanes:  # from the last, so that equal points are met in the order of their rows
+                lane = last_bit(lanes)
+                gap, lanes = lane_squares[0, _U(lane)], lanes ^ 1 << lane
                 stack[_U(depth)], gaps[_U(depth)] = (block * FANOUT + lane) << 3 | level - 1, gap
-                best, least, depth = _U(depth) if gap < least else best, min(least, gap), depth + 1
+                best, least, depth = _U(depth) if gap <= least else best, min(least, gap), depth + 1
             top = _U(depth - 1)  # the nearest is opened first
             stack[best], stack[top], gaps[best], gaps[top] = stack[top], stack[best], gaps[top], least
     return count
