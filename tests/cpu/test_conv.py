@@ -5,6 +5,7 @@ import pytest
 
 import sparsearr as sa
 from sparsearr.cpu.conv import gemm, gradient, zeros
+from sparsearr.cpu.conv.panels import ACROSS
 from sparsearr.cpu.runtime.caches import Caches, caches
 from tests.references import conv as reference
 from tests.support.checks import assert_close, assert_same_bits
@@ -20,9 +21,9 @@ def ran(monkeypatch):
         real = module._run
 
         def watched(*args):
-            (panels,) = (arg for arg in args if isinstance(arg, gemm.Panels))
+            panels = getattr(args[0], "panels", args[0])
             finished = real(*args)
-            passes.append("gave up" if not finished else "tiles" if panels.table[0, gemm.ACROSS] else "runs")
+            passes.append("gave up" if not finished else "tiles" if panels.table[0, ACROSS] else "runs")
             return finished
 
         monkeypatch.setattr(module, "_run", watched)

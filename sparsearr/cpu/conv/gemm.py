@@ -13,15 +13,16 @@ from ..arrays import astype, contiguous, empty, full, widen
 from ..maps.pairs import TILE, Pairs
 from ..runtime.caches import caches
 from ..runtime.jit import In, Out, inline, kernel
-from ..runtime.target import has_bfloat16_dot, target
+from ..runtime.target import has_bfloat16_dot
 from ..runtime.threads import get_num_threads, parallel
-from ..simd.microkernel import MASK_BITS, MOST_ROWS, SPARE_PAIRS, pairs_by_runs, pairs_by_tiles
+from ..simd.microkernel import MOST_ROWS, SPARE_PAIRS, pairs_by_runs, pairs_by_tiles
 from ..simd.packing import list_lines, pack, pack_transposed
 from ..simd.vectors import CACHE_LINE, lanes, load, prefetch, splat, store
 from . import zeros
+from .blocks import Blocks, cut, row_offsets
 from .depthwise import convolve_depthwise
 from .epilogue import Finish, finish, finishing
-from .panels import ACROSS, CHANNEL, GROUP, VECTORS, WIDTH, Panels, for_runs, for_tiles
+from .panels import ACROSS, CHANNEL, GROUP, VECTORS, WIDTH
 from .weights import Matrices, matrices
 
 # The most pairs that are multiplied at once. Only the reverse of a table has longer lists.
@@ -78,64 +79,50 @@ def _multiply(
     pairs: Pairs, x: np.ndarray, weights: Matrices, groups: int, ending: Finish, y: np.ndarray
 ) -> None:
     """By runs if enough of `x` is zero and all is finite, as zero times infinity is NaN. Else by tiles."""
-    depth, channels, most_bytes = x.shape[1] // groups, y.shape[1], _panel_bytes(pairs, y)
+    depth, channels, threads = x.shape[1] // groups, y.shape[1], get_num_threads()
+    # A small level gets narrow panels, so that all threads have work.
+    layer = (
+        depth,
+        channels,
+        groups,
+        y.itemsize,
+        1 if threads == 1 else ceil_div(4 * threads, pairs.tiles or 1),
+    )
     if x.dtype == y.dtype and len(pairs.sources) * depth * channels >= zeros.LEAST_WORK:
-        panels = for_runs(channels, groups, y.itemsize, most_bytes)
-        step = _run_depth(depth, panels, y.itemsize)
-        if zeros.worth_skipping(x, panels, min(step, depth), _MARKING * len(x) / len(pairs.sources)):
-            masks = zeros.row_masks(x, groups, step)
-            if masks is not None and _run(pairs, x, masks, weights, panels, depth, step, ending, y):
+        blocks, marking = cut(*layer, True, caches()), _MARKING * len(x) / len(pairs.sources)
+        if zeros.worth_skipping(x, blocks.panels, min(blocks.step, depth), marking):
+            masks = zeros.row_masks(x, groups, blocks.step)
+            if masks is not None and _run(blocks, pairs, x, masks, weights, ending, y):
                 return
-    # A block has the whole depth, and shares the second level with the next block, the sums and the inputs.
-    panels = for_tiles(channels, groups, y.itemsize, min(most_bytes, caches().second // 16 // depth))
-    _run(pairs, x, _NO_MASKS, weights, panels, depth, depth, ending, y)
-
-
-def _panel_bytes(pairs: Pairs, y: np.ndarray) -> int:
-    """A tile's sums stay in the second-level cache. Small levels get narrow panels, for all threads."""
-    most, threads = caches().second * 3 // 4 // TILE, get_num_threads()
-    return most if threads == 1 else min(most, y.shape[1] * y.itemsize * pairs.tiles // (4 * threads))
-
-
-def _run_depth(depth: int, panels: Panels, itemsize: int) -> int:
-    """The input channels, in whole vectors, of a block of weights that stays in the first-level cache."""
-    unit = target().vector_bytes // itemsize
-    most = max(1, min(MASK_BITS, caches().first * 3 // 4 // (panels.widest * itemsize)) // unit)
-    vectors = ceil_div(depth, unit)
-    return ceil_div(vectors, ceil_div(vectors, most)) * unit
+    _run(cut(*layer, False, caches()), pairs, x, _NO_MASKS, weights, ending, y)
 
 
 def _run(
+    blocks: Blocks,
     pairs: Pairs,
     x: np.ndarray,
     masks: np.ndarray,
     weights: Matrices,
-    panels: Panels,
-    depth: int,
-    step: int,
     ending: Finish,
     y: np.ndarray,
 ) -> bool:
-    """Fill `y`, `step` input channels at a time. Runs give up on a weight that is not finite: False."""
-    line, finite, panel = CACHE_LINE // y.itemsize, np.ones(1, bool), panels.widest
-    rows = MASK_BITS + 1 if len(masks) else ceil_div(depth, line) * line
-    # Where a tile reads only some of a block's columns, an odd number of lines spreads them over the cache.
-    width = (ceil_div(panel, line) | 1) * line if panels.table[0, ACROSS] > 1 else panel
-    apart = weights.depth_step if weights.column_step == 1 else weights.column_step
-    offsets = np.arange(max(step, panel) + line) * apart
-    # Weights that stay in the second level need no prefetching.
-    lines = (step + 2 * line) * (panel + 2 * line) // line * (weights.values.nbytes > caches().second // 4)
-    inputs = *pairs, x, masks, *weights, offsets, panels.table, depth, step, *ending
+    """Fill `y`. Runs give up on a weight that is not finite, and then this is False."""
+    panels, depth, step, shape, lines = blocks
+    offsets = row_offsets(shape, weights.depth_step if weights.column_step == 1 else weights.column_step)
+    inputs, finished = (*pairs, x, masks, *weights, offsets, panels.table, depth, step, *ending), []
+    lines *= (
+        weights.values.nbytes > caches().second // 4
+    )  # smaller weights stay there, and need no prefetching
 
     def work(start: int, stop: int) -> None:
         lists = np.empty((3, _PAIRS + SPARE_PAIRS), np.int64), np.empty((1, lines), np.int64)
-        block, sums = full((rows, width), 0, y.dtype), full((min(TILE, len(y)) + 1, panel), 0, y.dtype)
-        waiting = empty((_PAIRS + 1, panel), y.dtype) if depth > step else block[:0]
-        _convolve(start, stop, *inputs, *lists, block, waiting, sums, finite, y)
+        block, sums = full(shape, 0, y.dtype), full((min(TILE, len(y)) + 1, panels.widest), 0, y.dtype)
+        waiting = empty((_PAIRS + 1, panels.widest), y.dtype) if depth > step else block
+        finished.append(_convolve(start, stop, *inputs, *lists, block, waiting, sums, y))
 
     ns = len(pairs.sources) * depth * panels.columns / 50 + y.size / 4
     parallel(work, pairs.tiles * len(panels.table), ns=ns)
-    return bool(finite[0])
+    return all(finished)
 
 
 @inline
@@ -196,14 +183,13 @@ def _convolve(
     block: Out,
     waiting: Out,
     sums: Out,
-    finite: Out,
     y: Out,
-) -> None:
+) -> bool:
     """A task owns one tile's rows of `y` in one panel. It adds into its own `sums`, list by list.
 
     A `block` of weights is `step` input channels of the panel, which for tiles is all of them. It is packed
     just before a list uses it, so that no packed copy of all the weights is ever written, and meanwhile the
-    next is listed in `upcoming`, if that has room. `sums` comes as zeros. `finite[0]` is only ever cleared.
+    next is listed in `upcoming`, if that has room. `sums` comes as zeros. Gives False if runs gave up.
     """
     u, blocks, line = np.uint64, ceil_div(depth, step), CACHE_LINE // y.itemsize
     outputs, nonzeros, per_group = (sums, lists[1], 0), lists[2], y.shape[1] // (x.shape[1] // depth)
@@ -239,7 +225,7 @@ def _convolve(
                         nonzeros[u(count)], carry, fetch = 0, (waiting, k > 0, final), (upcoming, 0, lines)
                         pairs_by_runs(inputs, block, outputs, count, rows, nonzeros, vectors, carry, fetch)
                     else:
-                        finite[0] = False
-                        return
+                        return False
         padded, ending = max(across, 1) * vectors * lanes(y), (terms, residual, activation, slope)
         _store(sums, padded, ending, y, order[tile * TILE : (tile + 1) * TILE], channel, channel + width)
+    return True

@@ -21,6 +21,7 @@ from .panels import ACROSS, CHANNEL, COLUMN, GROUP, VECTORS, WIDTH, Panels, for_
 
 # Pairs that are multiplied at once.
 _CHUNK = MASK_BITS
+_PLACES = np.arange(_CHUNK)
 # A slice's partial sums cost as much as some 60 pairs a tap, so it gets at least this many.
 _PAIRS_PER_SLICE = 4096
 _MAX_SLICES = 64
@@ -66,7 +67,7 @@ def _run(
 ) -> bool:
     """Fill `result`, unless the panels are for runs and some value is not finite. Tells whether it did."""
     (taps, depth, channels), line = result.shape, CACHE_LINE // x.itemsize
-    shape, finite = (slices, taps * depth, panels.columns), np.ones(1, bool)
+    shape, finished = (slices, taps * depth, panels.columns), []
     direct = slices == 1 and panels.columns == channels
     partial = result.reshape(shape) if direct else empty(shape, x.dtype)
     # An odd number of cache lines, so that a column of the inputs falls on all of the cache's sets.
@@ -81,18 +82,20 @@ def _run(
     def work(start: int, stop: int) -> None:
         packed = full((_CHUNK, padded), 0, x.dtype), full((_CHUNK + 1, panels.widest), 0, x.dtype)
         offsets, masks = (
-            np.outer((0, 0, 0, 0, padded, panels.widest), np.arange(_CHUNK)),
+            np.multiply.outer((0, 0, 0, 0, padded, panels.widest), _PLACES),
             np.empty((1, padded), np.int64),
         )
         lists = offsets, masks, np.full((1, lines), x.ctypes.data, np.uintp)
-        _accumulate(start, stop, parts, *pairs, *operands, panels.table, *lists, *packed, finite, partial)
+        finished.append(
+            _accumulate(start, stop, parts, *pairs, *operands, panels.table, *lists, *packed, partial)
+        )
 
     ns = len(pairs.sources) * (4 + depth * panels.columns / 50) + partial.size / 4
     parallel(work, slices * parts, ns=ns)
-    if finite[0] and not direct:
+    if all(finished) and not direct:
         rows = result.reshape(taps * depth, channels)
         parallel(_add_slices, len(rows), partial, panels.table, rows, ns=partial.size / 4)
-    return bool(finite[0])
+    return all(finished)
 
 
 @inline
@@ -130,14 +133,13 @@ def _accumulate(
     upcoming: Out,
     inputs: Out,
     block: Out,
-    finite: Out,
     partial: Out,
-) -> None:
+) -> bool:
     """A task owns some taps of one slice of `partial`, and sums tile by tile, a chunk of pairs at a time.
 
     `x` and `grad` have all their rows in one. Two rows of `offsets` say where a chunk's are, and two where
     the next chunk's are, whose cache lines `upcoming` lists. A chunk's may be packed into `inputs` and, panel
-    by panel, into `block`, whose rows are at the last two `offsets`. `finite[0]` is only ever cleared.
+    by panel, into `block`, whose rows are at the last two `offsets`. Gives False if runs gave up.
     """
     u, lists = np.uint64, len(taps)
     depth, tiles, side = partial.shape[1] // lists, (len(starts) - 1) // lists, 0
@@ -179,9 +181,9 @@ def _accumulate(
                         elif fit:
                             channels_by_runs(inputs, block, sums, masks, fetch, vectors)
                         else:
-                            finite[0] = False
-                            return
+                            return False
                     p, fresh, located = p + count, False, True
+    return True
 
 
 @kernel

@@ -28,22 +28,27 @@ def matrices(weight: np.ndarray, groups: int, transposed: bool) -> Matrices:
     """Those of a `(*kernel_size, Cin // groups, Cout)` weight, which is copied only if no channels adjoin."""
     if not weight.flags.aligned or weight.itemsize not in weight.strides[-2:]:
         weight = contiguous(weight)
-    *steps, down, along = (stride // weight.itemsize for stride in weight.strides)
     if weight.flags.c_contiguous:
-        values, down, along = weight.reshape(1, weight.size), weight.shape[-1], 1
+        values, strides = (
+            weight.reshape(1, weight.size),
+            (*weight.strides[:-2], weight.shape[-1] * weight.itemsize, weight.itemsize),
+        )
     else:
         lowest = weight[tuple(slice(None, None, -1 if stride < 0 else 1) for stride in weight.strides)]
-        span = (
-            1 + sum((n - 1) * s for n, s in zip(lowest.shape, lowest.strides, strict=True)) // weight.itemsize
+        span = weight.itemsize + sum((n - 1) * s for n, s in zip(lowest.shape, lowest.strides, strict=True))
+        values, strides = (
+            as_strided(lowest, (1, span // weight.itemsize), (span, weight.itemsize)),
+            weight.strides,
         )
-        values = as_strided(lowest, (1, span), (span * weight.itemsize, weight.itemsize), writeable=False)
-    corners, group_step = _corners(weight.shape, (*steps, down, along)), weight.shape[-1] // groups * along
+    down, along = strides[-2] // weight.itemsize, strides[-1] // weight.itemsize
+    corners, group_step = _corners(weight.shape, strides, weight.itemsize), weight.shape[-1] // groups * along
     return Matrices(values, corners, group_step, *((along, down) if transposed else (down, along)))
 
 
 @functools.lru_cache(256)
-def _corners(shape: tuple[int, ...], steps: tuple[int, ...]) -> np.ndarray:
+def _corners(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> np.ndarray:
     """Where each tap's first value lies, counted from the array's lowest address."""
+    steps = [stride // itemsize for stride in strides]
     corners = np.array(
         [sum((1 - n) * step for n, step in zip(shape, steps, strict=True) if step < 0)], np.int64
     )
