@@ -8,7 +8,7 @@ from sparsearr.cpu.conv import gemm, gradient, zeros
 from sparsearr.cpu.conv.panels import ACROSS
 from sparsearr.cpu.runtime.caches import Caches, caches
 from tests.references import conv as reference
-from tests.support.checks import assert_close, assert_same_bits
+from tests.support.checks import assert_close, assert_equal, assert_same_bits
 from tests.support.inputs import normal, random_sites
 
 
@@ -148,6 +148,21 @@ def test_a_table_whose_rows_all_read_the_same_few(skip_zeros, skip):
     sums = (table == np.arange(3)).T @ grad.astype(float)
     assert_close(d_x, sums @ weight[0].T, np.float32)
     assert_close(d_weight[0], x.T @ sums, np.float32)
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("skip", [False, True])
+@pytest.mark.parametrize("threads", [1, 3])
+def test_slices_with_empty_lists_and_tiles(monkeypatch, set_threads, skip_zeros, threads, skip):
+    rng = np.random.default_rng(0)
+    table = rng.integers(-1, 50, (7000, 4))
+    table[:1024, 1] = table[:, 2] = table[1024:2048] = table[4096:6144, 3] = -1
+    x, grad = (rng.integers(-1, 2, shape).astype(np.float32) for shape in ((50, 40), (7000, 48)))
+    monkeypatch.setattr(gradient, "_PAIRS_PER_SLICE", 1500)
+    skip_zeros(skip)
+    set_threads(threads)
+    got = sa.conv_backward(table, x, np.ones((4, 40, 48), np.float32), grad, wrt=("weight",))[1]
+    assert_equal(got, [(x[rows] * (rows >= 0)[:, None]).T @ grad for rows in table.T])
 
 
 @pytest.mark.parametrize(("share", "want"), [(0.1, "tiles"), (0.9, "runs")])

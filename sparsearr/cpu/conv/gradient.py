@@ -1,7 +1,7 @@
 """The weight gradient of sparse convolution: for each tap, `x[inputs].T @ grad[outputs]`.
 
 The tiles of the map are cut into slices by shape alone, and each list of pairs into chunks. A task adds one
-slice's chunks in order for some taps, and the slices are added in order. So neither the threads, nor the
+slice's chunks in order for one tap, and the slices are added in order. So neither the threads, nor the
 caches, nor the skipping of zeros can change a bit.
 """
 
@@ -12,7 +12,7 @@ from ..arrays import empty, full, widen
 from ..maps.pairs import TILE, Pairs
 from ..runtime.caches import caches
 from ..runtime.jit import In, Out, inline, kernel
-from ..runtime.threads import get_num_threads, parallel
+from ..runtime.threads import parallel
 from ..simd.microkernel import MASK_BITS, MOST_ROWS, channels_by_runs, channels_by_tiles
 from ..simd.packing import list_lines, mark_columns, pack
 from ..simd.vectors import CACHE_LINE, clear, fma, lanes, load, splat, store
@@ -37,8 +37,6 @@ def weight_gradient(
     x, grad = widen(x), widen(grad)
     taps, depth, channels = len(pairs.taps), x.shape[1] // groups, grad.shape[1]
     slices = max(1, min(_MAX_SLICES, pairs.tiles, len(pairs.sources) // (taps * _PAIRS_PER_SLICE)))
-    threads = get_num_threads()
-    parts = 1 if threads == 1 else min(taps, ceil_div(8 * threads, slices))
     if not len(pairs.sources):
         return full((taps, depth, channels), 0, x.dtype)
     result = empty((taps, depth, channels), x.dtype)
@@ -46,13 +44,13 @@ def weight_gradient(
     if groups == channels == x.shape[1]:
         partial = empty((slices, taps, channels), x.dtype)
         ns = len(pairs.sources) * (4 + channels / 8)
-        parallel(_accumulate_depthwise, slices * parts, parts, *pairs, x, grad, partial, ns=ns)
+        parallel(_accumulate_depthwise, slices * taps, *pairs, x, grad, partial, ns=ns)
         with np.errstate(all="ignore"):  # like a kernel
             np.add.reduce(partial, axis=0, out=result[:, 0])
         return result
 
     # A chunk's packed gradients stay in the first-level cache, beside a strip of its inputs.
-    arguments, room = (pairs, x, grad, slices, parts, result), caches().first // _CHUNK
+    arguments, room = (pairs, x, grad, slices, result), caches().first // _CHUNK
     if len(pairs.sources) * depth * channels >= zeros.LEAST_WORK:
         panels = for_runs(channels, groups, x.itemsize, room * 3 // 4)
         chunk = min(_CHUNK * 7 // 8, ceil_div(len(pairs.sources), pairs.tiles * taps))
@@ -63,7 +61,7 @@ def weight_gradient(
 
 
 def _run(
-    panels: Panels, pairs: Pairs, x: np.ndarray, grad: np.ndarray, slices: int, parts: int, result: np.ndarray
+    panels: Panels, pairs: Pairs, x: np.ndarray, grad: np.ndarray, slices: int, result: np.ndarray
 ) -> bool:
     """Fill `result`, unless the panels are for runs and some value is not finite. Tells whether it did."""
     (taps, depth, channels), line = result.shape, CACHE_LINE // x.itemsize
@@ -86,12 +84,10 @@ def _run(
             np.empty((1, padded), np.int64),
         )
         lists = offsets, masks, np.full((1, lines), x.ctypes.data, np.uintp)
-        finished.append(
-            _accumulate(start, stop, parts, *pairs, *operands, panels.table, *lists, *packed, partial)
-        )
+        finished.append(_accumulate(start, stop, *pairs, *operands, panels.table, *lists, *packed, partial))
 
     ns = len(pairs.sources) * (4 + depth * panels.columns / 50) + partial.size / 4
-    parallel(work, slices * parts, ns=ns)
+    parallel(work, slices * taps, ns=ns)
     if all(finished) and not direct:
         rows = result.reshape(taps * depth, channels)
         parallel(_add_slices, len(rows), partial, panels.table, rows, ns=partial.size / 4)
@@ -99,10 +95,14 @@ def _run(
 
 
 @inline
-def _task_bounds(task: int, parts: int, slices: int, tiles: int, taps: int) -> tuple[int, int, int, int, int]:
-    """A task's slice, its first and last tile, and its first and last list of pairs in each."""
-    s, part = divmod(task, parts)
-    return s, tiles * s // slices, tiles * (s + 1) // slices, taps * part // parts, taps * (part + 1) // parts
+def _share(s: int, start: int, stop: int, slices: int, tiles: int, taps: int) -> tuple[int, int, int, int]:
+    """A slice's range of tiles, and the range of lists in each that tasks `start:stop` take."""
+    return (
+        tiles * s // slices,
+        tiles * (s + 1) // slices,
+        max(start - s * taps, 0),
+        min(stop - s * taps, taps),
+    )
 
 
 @inline
@@ -115,7 +115,6 @@ def _rows(array: In, offsets: In, left: int, packed: bool, copy: In, its_offsets
 def _accumulate(
     start: int,
     stop: int,
-    parts: int,
     starts: In,
     taps: In,
     sources: In,
@@ -135,7 +134,7 @@ def _accumulate(
     block: Out,
     partial: Out,
 ) -> bool:
-    """A task owns some taps of one slice of `partial`, and sums tile by tile, a chunk of pairs at a time.
+    """A task owns one tap of one slice of `partial`. A slice's tasks go through its tiles together.
 
     `x` and `grad` have all their rows in one. Two rows of `offsets` say where a chunk's are, and two where
     the next chunk's are, whose cache lines `upcoming` lists. A chunk's may be packed into `inputs` and, panel
@@ -143,23 +142,25 @@ def _accumulate(
     """
     u, lists = np.uint64, len(taps)
     depth, tiles, side = partial.shape[1] // lists, (len(starts) - 1) // lists, 0
-    for task in range(start, stop):
-        s, first_tile, last_tile, first, last = _task_bounds(task, parts, len(partial), tiles, lists)
+    for s in range(start // lists, ceil_div(stop, lists)):
+        (first_tile, last_tile, first, last), known = _share(s, start, stop, len(partial), tiles, lists), 0
         for tile in range(first_tile, last_tile):
-            top, tile_end, located = tile * TILE, starts[u(tile * lists + last)], False
             for j in range(first, last):
                 p, end = starts[u(tile * lists + j)], starts[u(tile * lists + j + 1)]
                 row, fresh = taps[u(j)] * depth, tile == first_tile
                 if fresh and p == end:
                     clear(partial[s, row : row + depth])
                 for chunks in range(ceil_div(end - p, _CHUNK), 0, -1):
-                    count, known, group = (end - p) // chunks, 0, -1
-                    # Locate the next chunk, and first this one if that is still to do.
-                    for at in range(p + located * count, p + count + 1, count):
-                        side, known = side ^ 2, min(_CHUNK, tile_end - at)
+                    count, group = (end - p) // chunks, -1
+                    # Locate the next chunk, and first this one unless it is `known` from the turn before.
+                    for at in range(p + count if known else p, p + count + 1, count):
+                        home = tile
+                        if at == starts[u(tile * lists + last)] and tile + 1 < last_tile:
+                            home, at = tile + 1, starts[u((tile + 1) * lists + first)]
+                        side, known = side ^ 2, min(_CHUNK, starts[u(home * lists + last)] - at)
                         for i in range(u(known)):
                             offsets[u(side), i] = sources[u(at) + i] * x_width
-                            offsets[u(side + 1), i] = order[u(top + slots[u(at) + i])] * grad_width
+                            offsets[u(side + 1), i] = order[u(home * TILE + slots[u(at) + i])] * grad_width
                     lines = list_lines(x, offsets[side], 0, known, x_width, upcoming, 0)
                     lines = list_lines(grad, offsets[side + 1], 0, known, grad_width, upcoming, lines)
                     for k in range(len(panels)):
@@ -182,7 +183,7 @@ def _accumulate(
                             channels_by_runs(inputs, block, sums, masks, fetch, vectors)
                         else:
                             return False
-                    p, fresh, located = p + count, False, True
+                    p, fresh = p + count, False
     return True
 
 
@@ -190,7 +191,6 @@ def _accumulate(
 def _accumulate_depthwise(
     start: int,
     stop: int,
-    parts: int,
     starts: In,
     taps: In,
     sources: In,
@@ -202,9 +202,9 @@ def _accumulate_depthwise(
 ) -> None:
     """Tasks are those of `_accumulate`. `partial[slice, tap]` sums `x[input] * grad[output]` tile by tile."""
     u, channels = np.uint64, x.shape[1]
-    for task in range(start, stop):
-        s, first_tile, last_tile, first, last = _task_bounds(
-            task, parts, len(partial), (len(starts) - 1) // len(taps), len(taps)
+    for s in range(start // len(taps), ceil_div(stop, len(taps))):
+        first_tile, last_tile, first, last = _share(
+            s, start, stop, len(partial), (len(starts) - 1) // len(taps), len(taps)
         )
         sums = partial[s]
         for j in range(first, last):
