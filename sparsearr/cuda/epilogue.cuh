@@ -12,7 +12,7 @@ struct Outputs {
   i64 channel;       // of that sum
   int room;          // how many channels exist from there on
 
-  // Call f(sum, row, distance from the first channel) for each sum, whether it exists or not.
+  // Call f(sum, row, distance from the first channel) for each sum, whether it exists or not, rows fastest.
   template <typename Visit>
   __device__ void each(Visit f) {
 #pragma unroll
@@ -27,11 +27,21 @@ struct Outputs {
   template <typename T>
   __device__ void finish(const F* bias, const F* affine, i64 channels, const T* residual, int activation,
                          F slope) {
+    F first = 0, scale = 0, shift = 0;  // a channel's terms, which are loaded at its first row
     const auto term = [&](const F* vector, int c) { return c < room ? vector[channel + c] : F(0); };
-    if (bias) each([&](F& sum, int, int c) { sum += term(bias, c); });
+    if (bias)
+      each([&](F& sum, int r, int c) {
+        if (r == 0) first = term(bias, c);
+        sum += first;
+      });
     if (affine)
-      each([&](F& sum, int, int c) {
-        sum = (sum - term(affine, c)) * term(affine + channels, c) + term(affine + 2 * channels, c);
+      each([&](F& sum, int r, int c) {
+        if (r == 0) {
+          first = term(affine, c);
+          scale = term(affine + channels, c);
+          shift = term(affine + 2 * channels, c);
+        }
+        sum = (sum - first) * scale + shift;
       });
     if (residual)
       each([&](F& sum, int r, int c) {
