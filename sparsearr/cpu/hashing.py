@@ -34,7 +34,7 @@ def lookup(table: np.ndarray, keys: np.ndarray, queries: np.ndarray, nonnegative
 
 
 @inline
-def _absorb(state: np.uint64, value: int) -> np.uint64:
+def _mix_in(state: np.uint64, value: int) -> np.uint64:
     state = (state ^ _U(np.int64(value))) * _U(0x9E3779B97F4A7C15)
     return state ^ state >> _U(32)
 
@@ -50,7 +50,7 @@ def home_slot(table: In, key: In) -> int:
     """Mix every bit of the key into the low ones, so that lines, blocks and strides spread evenly."""
     state = _U(0)
     for d in range(len(key)):
-        state = _absorb(state, key[d])
+        state = _mix_in(state, key[d])
     return int(np.int64(_slot(table, state)))
 
 
@@ -74,7 +74,7 @@ def _home_slots(table: In, block: In, slots: Out) -> None:
         slots[i] = 0
     for d in range(block.shape[1]):
         for i in range(len(block)):
-            slots[i] = _absorb(slots[i], block[i, d])
+            slots[i] = _mix_in(slots[i], block[i, d])
     for i in range(len(block)):
         slots[i] = _slot(table, slots[i])
         prefetch(table, np.int64(slots[i]))

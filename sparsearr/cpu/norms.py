@@ -20,7 +20,7 @@ from .simd.streaming import flush, rows_ahead, write
 from .simd.vectors import fma, lanes, load, prefetch, splat, store
 
 _BLOCK = 128
-_SAMPLE = 4
+_SAMPLE_STEP = 4
 # The gradient's slope is about `1 / var`, so beyond this it would lose digits in float32, and then be 0.
 _HUGE_VARIANCE = 2.0**100
 _IN_ORDER = np.empty(0, np.int32)
@@ -31,11 +31,11 @@ _X_CENTRE, _X_SCALE, _GRAD_CENTRE, _GRAD_SCALE, _OFFSET = range(5)
 def column_sums(x: np.ndarray) -> np.ndarray:
     x = widen(x)
     centre, absent = full((1, x.shape[1]), 0, x.dtype), x[:0]
-    return _weighted_sums(x, _listed(x, None), x, centre, absent, absent)[0][0]
+    return _weighted_sums(x, _as_segments(x, None), x, centre, absent, absent)[0][0]
 
 
 def moments(x: np.ndarray, entries: Segments | None = None) -> tuple[np.ndarray, np.ndarray]:
-    x, entries = widen(x), _listed(x, entries)
+    x, entries = widen(x), _as_segments(x, entries)
     partial = empty((_blocks(entries), 3, x.shape[1]), x.dtype)
     parallel(_block_moments, len(partial), *entries, x, partial, ns=x.size / 3)
     mean, var = (full((len(entries.starts) - 1, x.shape[1]), 0, np.float64) for _ in range(2))
@@ -56,9 +56,9 @@ def normalize(
     bias: np.ndarray,
 ) -> np.ndarray:
     mean, var, weight, bias = (astype(vector, np.float64) for vector in (mean, var, weight, bias))
-    source = _wide_enough(x, var)
+    source = _in_working_type(x, var)
     coefficients = _forward_coefficients(source, NormTerms(mean, var, eps, weight, bias))
-    return astype(_affine(_listed(x, entries), coefficients, source), x.dtype)
+    return astype(_affine(_as_segments(x, entries), coefficients, source), x.dtype)
 
 
 def normalize_backward(
@@ -73,14 +73,16 @@ def normalize_backward(
     for_x: bool,
     for_parameters: bool,
 ) -> tuple[np.ndarray | None, np.ndarray | None, np.ndarray | None]:
-    dtype, x, entries = x.dtype, _wide_enough(x, var), _listed(x, entries)
+    dtype, x, entries = x.dtype, _in_working_type(x, var), _as_segments(x, entries)
     grad, absent = astype(grad, x.dtype), x[:0]
     d_x = d_weight = d_bias = None
     with np.errstate(all="ignore"):
         inverse = 1 / np.sqrt(var + eps)
         if for_parameters or own:
             sums = _weighted_sums(x, entries, grad, astype(mean, x.dtype), absent, absent)
-            coefficients, d_weight, d_bias = _from_sums(x, entries, mean, inverse, weight, *sums[:2])
+            coefficients, d_weight, d_bias = _backward_coefficients(
+                x, entries, mean, inverse, weight, *sums[:2]
+            )
             if for_x and own:
                 d_x = _affine(entries, coefficients, x, grad=grad)
         if for_x and not own:
@@ -91,7 +93,7 @@ def normalize_backward(
 def norm_relu(x: np.ndarray, terms: NormTerms, residual: np.ndarray | None) -> np.ndarray:
     if _needs_float64(x, terms.var):
         return activations.relu(_before_relu(x, terms, residual))
-    return _affine(_listed(x, None), _forward_coefficients(x, terms), x, residual=residual, relu=True)
+    return _affine(_as_segments(x, None), _forward_coefficients(x, terms), x, residual=residual, relu=True)
 
 
 def norm_relu_backward(
@@ -102,12 +104,14 @@ def norm_relu_backward(
         grad = activations.relu_backward(_before_relu(x, terms, residual), grad)
         gradients = normalize_backward(x, None, grad, mean, var, eps, weight, True, True, True)
         return *gradients, None if residual is None else grad
-    entries, gate = _listed(x, None), _forward_coefficients(x, terms)[0]
+    entries, gate = _as_segments(x, None), _forward_coefficients(x, terms)[0]
     *sums, d_residual = _weighted_sums(
         x, entries, grad, astype(mean, x.dtype), gate, x[:0] if residual is None else residual
     )
     with np.errstate(all="ignore"):
-        coefficients, d_weight, d_bias = _from_sums(x, entries, mean, 1 / np.sqrt(var + eps), weight, *sums)
+        coefficients, d_weight, d_bias = _backward_coefficients(
+            x, entries, mean, 1 / np.sqrt(var + eps), weight, *sums
+        )
     if residual is None:
         return _affine(entries, coefficients, x, grad=grad, gate=gate), d_weight, d_bias, None
     return _affine(entries, coefficients, x, grad=d_residual), d_weight, d_bias, d_residual
@@ -122,12 +126,12 @@ def _needs_float64(x: np.ndarray, var: np.ndarray) -> bool:
     return x.itemsize < 8 and bool((var > _HUGE_VARIANCE).any())
 
 
-def _wide_enough(x: np.ndarray, var: np.ndarray) -> np.ndarray:
+def _in_working_type(x: np.ndarray, var: np.ndarray) -> np.ndarray:
     """`x` in the type that it is normalised in."""
     return astype(x, np.float64) if _needs_float64(x, var) else widen(x)
 
 
-def _listed(x: np.ndarray, entries: Segments | None) -> Segments:
+def _as_segments(x: np.ndarray, entries: Segments | None) -> Segments:
     return entries or Segments(np.array([0, len(x)], np.int64), _IN_ORDER)
 
 
@@ -147,12 +151,12 @@ def _weighted_sums(
     partial, passed = empty((_blocks(entries), 2, x.shape[1]), x.dtype), empty(residual.shape, x.dtype)
     arrays = x, grad, centre, gate, residual, passed, partial
     parallel(_block_sums, len(partial), *entries, *arrays, ns=x.size / 3)
-    plain, weighted = full(centre.shape, 0, np.float64), full(centre.shape, 0, np.float64)
-    _join_sums(entries.starts, partial, plain, weighted)
-    return plain, weighted, passed
+    grad_sums, product_sums = full(centre.shape, 0, np.float64), full(centre.shape, 0, np.float64)
+    _join_sums(entries.starts, partial, grad_sums, product_sums)
+    return grad_sums, product_sums, passed
 
 
-def _from_sums(
+def _backward_coefficients(
     x: np.ndarray,
     entries: Segments,
     mean: np.ndarray,
@@ -227,23 +231,23 @@ def _row(members: In, place: int) -> int:
 def _block_moments(start: int, stop: int, starts: In, members: In, x: In, partial: Out) -> None:
     """For each block: a centre near its mean, and the sums of `x - centre` and of its square.
 
-    The centre is the mean of every `_SAMPLE`-th row. However those lie, the squares about it are at most
-    `_SAMPLE + 1` times those about the true mean, so little cancels.
+    The centre is the mean of every `_SAMPLE_STEP`-th row. However those lie, the squares about it are at most
+    `_SAMPLE_STEP + 1` times those about the true mean, so little cancels.
     """
     channels = x.shape[1]
     for block in range(start, stop):
         _, first, last = _block(starts, block)
-        sums, part = partial[block], splat_four(x, 1 / max(-((first - last) // _SAMPLE), 1))
+        sums, part = partial[block], splat_four(x, 1 / max(-((first - last) // _SAMPLE_STEP), 1))
         for c in range(0, channels, 4 * lanes(x)):
-            centre = total = squares = splat_four(x, 0)
-            for p in range(first, last, _SAMPLE):
+            centre = offsets = squares = splat_four(x, 0)
+            for p in range(first, last, _SAMPLE_STEP):
                 centre = plus(centre, times(load_four(x, _row(members, p), c, channels), part))
             for p in range(first, last):
                 prefetch_four(x, _row(members, p + _BLOCK) * channels + c)
                 offset = minus(load_four(x, _row(members, p), c, channels), centre)
-                total, squares = plus(total, offset), plus(squares, times(offset, offset))
+                offsets, squares = plus(offsets, offset), plus(squares, times(offset, offset))
             store_four(sums, 0, c, channels, centre)
-            store_four(sums, 1, c, channels, total)
+            store_four(sums, 1, c, channels, offsets)
             store_four(sums, 2, c, channels, squares)
 
 
@@ -287,14 +291,14 @@ def _block_sums(
     If `gate` has a forward pass's coefficients, `grad` first goes back through the ReLU after that pass. If
     that ReLU's input also had a `residual`, what gets through is kept in `passed`.
     """
-    channels, lead = x.shape[1], rows_ahead(x)
+    channels, prefetch_rows = x.shape[1], rows_ahead(x)
     for block in range(start, stop):
         (e, first, last), sums = _block(starts, block), partial[block]
         for k in range(2):
             for c in range(0, channels, lanes(x)):
                 store(sums, k, c, channels, splat(x, 0))
         for p in range(first, last):
-            i, ahead = _row(members, p), _row(members, p + lead)
+            i, ahead = _row(members, p), _row(members, p + prefetch_rows)
             for c in range(0, channels, lanes(x)):
                 prefetch(x, ahead * channels + c)
                 prefetch(grad, ahead * channels + c)
@@ -312,13 +316,13 @@ def _block_sums(
 
 
 @kernel
-def _join_sums(starts: In, partial: In, plain: Out, weighted: Out) -> None:
+def _join_sums(starts: In, partial: In, grad_sums: Out, product_sums: Out) -> None:
     """Add each entry's blocks, in order, to float64 zeros."""
-    for e in range(len(plain)):
+    for e in range(len(grad_sums)):
         for block in range(_first_block(starts, e), _first_block(starts, e + 1)):
-            for c in range(plain.shape[1]):
-                plain[e, c] += partial[block, 0, c]
-                weighted[e, c] += partial[block, 1, c]
+            for c in range(grad_sums.shape[1]):
+                grad_sums[e, c] += partial[block, 0, c]
+                product_sums[e, c] += partial[block, 1, c]
 
 
 @kernel
@@ -339,12 +343,12 @@ def _apply(
 
     `gate` is as in `_block_sums`. An array without rows is left out.
     """
-    channels, lead = x.shape[1], rows_ahead(x)
+    channels, prefetch_rows = x.shape[1], rows_ahead(x)
     for block in range(start, stop):
         e, first, last = _block(starts, block)
         coefficients = by_entry[e]
         for p in range(first, last):
-            i, ahead = _row(members, p), _row(members, p + lead)
+            i, ahead = _row(members, p), _row(members, p + prefetch_rows)
             for c in range(0, channels, lanes(x)):
                 prefetch(x, ahead * channels + c)
                 source = load(x, i, c, channels)

@@ -9,7 +9,7 @@ from .runtime.threads import parallel
 
 _NO_BATCH = np.empty(0, np.int64)
 # Cells are clamped to this before they become integers. It is beyond int32, so the caller can tell.
-_FAR = 2.0**40
+_MAX_CELL = 2.0**40
 # This many points stay in cache for all their axes.
 _BLOCK = 512
 
@@ -18,11 +18,11 @@ def quantize(
     points: np.ndarray, batch: np.ndarray | None, size: np.ndarray, origin: np.ndarray, limit: Box
 ) -> tuple[np.ndarray, np.ndarray]:
     arguments = points, _NO_BATCH if batch is None else batch, size, origin, np.array(limit, np.float64)
-    keep, wrapped = empty(len(points), bool), np.zeros(1, bool)
+    keep, overflowed = empty(len(points), bool), np.zeros(1, bool)
     for dtype in np.int32, np.int64:
         rows = empty((len(points), 1 + points.shape[1]), dtype)
-        parallel(_quantize, len(points), *arguments, rows, keep, wrapped, ns=2 * points.size)
-        if not wrapped[0]:
+        parallel(_quantize, len(points), *arguments, rows, keep, overflowed, ns=2 * points.size)
+        if not overflowed[0]:
             break
     return rows, keep
 
@@ -38,16 +38,16 @@ def _quantize(
     limit: In,
     rows: Out,
     keep: Out,
-    wrapped: Out,
+    overflowed: Out,
 ) -> None:
-    """Fill these points' `rows` and `keep`. `wrapped[0]` is set if a value does not fit in `rows`."""
+    """Fill these points' `rows` and `keep`. `overflowed[0]` is set if a value does not fit in `rows`."""
     for first in range(start, stop, _BLOCK):
-        last, lost = min(first + _BLOCK, stop), False
+        last, overflow = min(first + _BLOCK, stop), False
         block, cells, kept = points[first:last], rows[first:last], keep[first:last]
         for i in range(len(block)):
             entry = batch[first + i] if len(batch) else 0
             cells[i, 0], kept[i] = entry, True
-            lost |= cells[i, 0] != entry
+            overflow |= cells[i, 0] != entry
         for d in range(points.shape[1]):
             corner, step, low, high = origin[d], size[d], limit[0, d + 1], limit[1, d + 1]
             least, most = max(low, -(2.0**31)), min(high, 2.0**31 - 1)
@@ -56,10 +56,10 @@ def _quantize(
                 if least <= position <= most:
                     cells[i, d + 1] = np.int64(position)
                     continue
-                cell = min(max(float(position), -_FAR), _FAR)
+                cell = min(max(float(position), -_MAX_CELL), _MAX_CELL)
                 inside = np.isfinite(block[i, d]) and low <= cell <= high
                 cells[i, d + 1] = np.int64(cell) if inside else 0
                 kept[i] &= inside
-                lost |= inside
-        if lost:
-            wrapped[0] = True
+                overflow |= inside
+        if overflow:
+            overflowed[0] = True

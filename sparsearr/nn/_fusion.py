@@ -34,6 +34,8 @@ class Tail(NamedTuple):
 
     def then(self, later: "Tail") -> "Tail | None":
         """Both as one, if their steps come in a tail's order."""
+        if later is NO_TAIL:
+            return self
         first = next((place for place, step in enumerate(later) if step is not None), len(later))
         if any(step is not None for step in self[first:]):
             return None

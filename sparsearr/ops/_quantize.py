@@ -15,9 +15,9 @@ from .._core.grid import Grid, batch_ids
 from .._interface.types import Array
 
 # Points are too coarse when neighbouring values of their type lie this part of a voxel apart.
-_COARSE = 1 / 32
+_MAX_SPACING = 1 / 32
 # Below this, integers and their differences are exact in float64.
-_EXACT = 2**52
+_MAX_EXACT_INTEGER = 2**52
 
 
 def voxel_grid(
@@ -68,7 +68,10 @@ def _beyond_float64(backend: Backend, points: Array, frame: Frame) -> bool:
     """Whether these are integers that float64 would round, or that count from an origin that it would."""
     if points.dtype.kind not in "iu" or points.itemsize < 8:
         return False
-    return max(map(abs, (*checks.extremes(checks.signed(points, backend), backend), *frame.origin))) >= _EXACT
+    return (
+        max(map(abs, (*checks.extremes(checks.signed(points, backend), backend), *frame.origin)))
+        >= _MAX_EXACT_INTEGER
+    )
 
 
 def _from_integers(
@@ -129,7 +132,7 @@ def _warn_if_coarse(grid: Grid, dtype: np.dtype, lattice: Frame, stacklevel: int
     (_, *low), (_, *high) = internal.bounds(grid)
     for first, last, size, origin in zip(low, high, lattice.voxel_size, lattice.origin, strict=True):
         furthest = max(abs(origin + first * size), abs(origin + (last + 1) * size))
-        if furthest * epsilon > size * _COARSE:
+        if furthest * epsilon > size * _MAX_SPACING:
             warnings.warn(
                 f"{dtype} is too coarse for voxels of {size:g} at positions near {furthest:g}, where it "
                 f"steps by up to {furthest * epsilon:.2g}; read the points as float64, or subtract an offset "

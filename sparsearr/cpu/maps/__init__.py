@@ -101,7 +101,7 @@ def search_hashed(
 def from_table(table: np.ndarray) -> Pairs:
 
     def search(start: int, stop: int, *lists: np.ndarray) -> int:
-        return _compact(table[start:stop], *lists)
+        return _list_table(table[start:stop], *lists)
 
     return _collect(search, arange(len(table)), table.shape[1], ns=1)
 
@@ -169,7 +169,7 @@ def _probe(
 
 
 @kernel
-def _compact(table: In, counts: Out, sources: Out, slots: Out) -> int:
+def _list_table(table: In, counts: Out, sources: Out, slots: Out) -> int:
     """Like `_probe`, from whole tiles of an `(N_out, K)` table of input rows."""
     found, taps = 0, table.shape[1]
     for first in range(0, len(table), TILE):
@@ -193,14 +193,14 @@ def reverse(pairs: Pairs, order: np.ndarray) -> Pairs:
     starts = np.zeros(ceil_div(len(order), TILE) * taps + 1, np.int64)
     result = Pairs(starts, pairs.taps, empty(count, np.int32), empty(count, np.uint16), order)
     arguments = pairs.starts, pairs.sources, pairs.slots, pairs.order, order, rank, taps
-    _regroup(*arguments, False, starts[1:], result.sources, result.slots)
+    _sort_by_input(*arguments, False, starts[1:], result.sources, result.slots)
     starts.cumsum(out=starts)
-    _regroup(*arguments, True, starts.copy(), result.sources, result.slots)
+    _sort_by_input(*arguments, True, starts.copy(), result.sources, result.slots)
     return result
 
 
 @kernel
-def _regroup(
+def _sort_by_input(
     starts: In,
     sources: In,
     slots: In,
@@ -266,14 +266,16 @@ def to_segments(pairs: Pairs, with_taps: bool = False) -> tuple[Segments, np.nda
     members = empty(len(pairs.sources), np.int32)
     taps = empty(len(members) if with_taps else 0, np.int32)
     arguments = pairs.starts, np.argsort(pairs.taps), pairs.sources, pairs.slots, pairs.order
-    parallel(_by_row, pairs.tiles, *arguments, False, starts[1:], members, taps, ns=2 * len(members))
+    parallel(_sort_by_output, pairs.tiles, *arguments, False, starts[1:], members, taps, ns=2 * len(members))
     starts.cumsum(out=starts)
-    parallel(_by_row, pairs.tiles, *arguments, True, starts.copy(), members, taps, ns=3 * len(members))
+    parallel(
+        _sort_by_output, pairs.tiles, *arguments, True, starts.copy(), members, taps, ns=3 * len(members)
+    )
     return Segments(starts, members), taps if with_taps else None
 
 
 @kernel
-def _by_row(
+def _sort_by_output(
     start: int,
     stop: int,
     starts: In,
