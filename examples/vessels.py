@@ -48,11 +48,11 @@ def draw(x, depth, vertices, faces):
     radii, _ = sa.voxelize(depth.centers()[:, :2], 10 * VOXEL, depth.features, reduce="max")
     radii = sa.max_pool(radii, 3, stride=1)  # the greatest depth across a vessel is its radius
     sa.plot.draw(radii, ax=figure.add_subplot(132, title="Radius, µm"))
-    tip, close_up = vertices[vertices[:, 0].argmin()], figure.add_subplot(133, projection="3d")
-    near = faces[np.linalg.norm(vertices[faces[:, 0]] - tip, axis=1) < 170 * VOXEL]
+    close_up = figure.add_subplot(133, projection="3d", elev=55, azim=-80)
+    near = faces[vertices[faces[:, 0], 0] < np.quantile(vertices[:, 0], 0.17)]
     used, corners = np.unique(near, return_inverse=True)
     close_up.plot_trisurf(*vertices[used].T, triangles=corners, color="firebrick", antialiased=False)
-    close_up.set(aspect="equal", xticks=[], yticks=[], zticks=[], title="Part of the mesh")
+    close_up.set(aspect="equal", xticks=[], yticks=[], zticks=[], title="The mesh, at the left")
     return figure
 
 

@@ -6,6 +6,7 @@ copies of them side by side, measured as in the suite `scale`.
 
 import functools
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 from scipy import ndimage
@@ -55,13 +56,14 @@ def _first(result):
 
 
 def beside_scipy(options: Options) -> Iterator[Row]:
+    options = replace(options.one_thread, rounds=min(options.rounds, 3))  # SciPy takes seconds
     for row, name, args, on_field in CALLS:
         volume = tubes() if on_field else tubes() != 0
         ours = _afresh(getattr(sa.ndimage, name), sa.from_dense(volume, ndim=3), *args)
         mode = {"mode": "constant"} if on_field else {}
         theirs = functools.partial(getattr(ndimage, name), volume, *args, **mode)
         check(row, _first(ours()).todense()[0, ..., 0], _first(theirs()), 1e-6 if on_field else 0)
-        yield from compare(row, options.one_thread, ours, {SCIPY: theirs}, targets={SCIPY: TARGET})
+        yield from compare(row, options, ours, {SCIPY: theirs}, targets={SCIPY: TARGET})
 
 
 def growth(options: Options) -> Iterator[Growth]:
@@ -78,7 +80,7 @@ def growth(options: Options) -> Iterator[Growth]:
         ("isosurface", "isosurface", (0.25,), True),
     ]
     with threads(1):
-        for row, name, args, on_field in CALLS + others:
+        for row, name, args, on_field in [CALLS[0], *CALLS[2:], *others]:
             calls = [_afresh(getattr(sa.ndimage, name), x, *args) for x in (fields if on_field else masks)]
             yield grown(row, *calls, options)
         labels = [sa.ndimage.label(x)[0] for x in masks]

@@ -188,22 +188,34 @@ def _dilate(backend: Backend, ends: Array, offsets: np.ndarray, iterations: int,
     if times > 1:  # one site alone grows into a simplex at least, so a result far too large is refused now
         rank = int(np.linalg.matrix_rank(offsets - offsets[0]))
         _runs.require_sites(backend, math.comb(times + rank, rank), 4 * offsets.shape[1], _ADVICE)
-    return _repeat(backend, ends, _runs.steps_of(offsets), False, iterations, frame)
+    return _repeat(backend, ends, _factors(offsets), False, iterations, frame)
 
 
 def _erode(backend: Backend, ends: Array, offsets: np.ndarray, iterations: int, frame: Frame) -> Array:
     if iterations < 1:  # each round takes the outermost site along some offset, so none is left
         return ends[:0]
-    return _repeat(backend, ends, -_runs.steps_of(offsets), True, iterations, frame)
+    return _repeat(backend, ends, [-steps for steps in _factors(offsets)], True, iterations, frame)
+
+
+def _factors(offsets: np.ndarray) -> list[np.ndarray]:
+    """Sets of steps that, applied in turn, make the structure. A box has one for each axis but the last."""
+    ndim = offsets.shape[1]
+    if ndim < 3 or len(offsets) < math.prod((np.ptp(offsets, axis=0) + 1).tolist()):
+        return [_runs.steps_of(offsets)]
+    axes = np.eye(ndim, dtype=int)[:-1]
+    axes[-1, -1] = 1
+    return [_runs.steps_of(np.unique(part, axis=0)) for part in offsets * axes[:, None] if part.any()]
 
 
 def _repeat(
-    backend: Backend, ends: Array, steps: np.ndarray, every: bool, iterations: int, frame: Frame
+    backend: Backend, ends: Array, factors: list[np.ndarray], every: bool, iterations: int, frame: Frame
 ) -> Array:
     """Iterate until the count is reached or the mask comes round again, which Brent's method finds."""
     arrays, done, earlier, since = backend.arrays, 0, ends, 0
     while len(ends) and (done < iterations or iterations < 1):
-        ends, done = _combine(backend, ends, steps, every), done + 1
+        done += 1
+        for steps in factors:
+            ends = _combine(backend, ends, steps, every)
         if frame.spatial_shape is not None:
             ends = _runs.clipped(backend, ends, frame.limit)
         if len(ends) == len(earlier) and not len(
@@ -224,16 +236,15 @@ def _repeat(
 
 def _combine(backend: Backend, ends: Array, steps: np.ndarray, every: bool) -> Array:
     """The sites that some step reaches from the runs, or that `every` step does."""
-    arrays, width, result = backend.arrays, max(1, _BATCH // len(ends)), None
+    arrays, width, result = backend.arrays, _BATCH // (len(ends) + 1) + 1, ends[:0]
     for start in range(0, len(steps), width):
         some = steps[start : start + width]
         count = len(some) * len(ends)
         memory.require(backend, 8 * count * (4 * ends.shape[2] + 8), f"a set of {count:,} runs", _ADVICE)
         moved = arrays.apply(np.add, ends, arrays.from_host(some[:, None])).reshape(count, *ends.shape[1:])
-        if result is not None:
+        if start:
             moved = arrays.concatenate([result, moved], 0, np.int64)
         result = _covered(backend, moved, len(some) + (start > 0) if every else 1)
-    assert result is not None
     return result
 
 

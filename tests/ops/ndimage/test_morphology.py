@@ -22,7 +22,7 @@ def assert_mask(device, y, want, corner=0):
 @pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize("shape", SHAPES)
 def test_agrees_with_scipy(device, name, shape):
-    """Structures are even, odd and asymmetric, and may lack their centre."""
+    """Structures are even, odd and asymmetric. Some are boxes, and some lack their centre."""
     rng = np.random.default_rng(0)
     for turn in range(round(24 * device.effort)):
         volume = blobs(rng, shape, 1 + (turn % 5 == 2), 0.1 if name in NAMES[::3] else 0.8)
@@ -31,6 +31,9 @@ def test_agrees_with_scipy(device, name, shape):
             size = rng.integers(1, 5, len(shape))
             structure = rng.random(size) < 3 / size.prod()
             structure.flat[rng.integers(structure.size)] = True
+        if turn % 4 == 2:
+            structure[...] = False
+            structure[tuple(slice(n, n + 2) for n in rng.integers(size))] = True
         shift, width = (-7, 12) if turn % 3 == 1 and len(shape) < 4 else (None, 0)
         y = getattr(sa.ndimage, name)(sparse(device, rng, volume, shift), device.put(structure), iterations)
         want = each(getattr(ndimage, name), padded(volume, width), structure, iterations, brute_force=True)
