@@ -49,7 +49,7 @@ def draw(x, depth, vertices, faces):
     radii = sa.max_pool(radii, 3, stride=1)  # the greatest depth across a vessel is its radius
     sa.plot.draw(radii, ax=figure.add_subplot(132, title="Radius, µm"))
     close_up = figure.add_subplot(133, projection="3d", elev=55, azim=-80)
-    near = faces[vertices[faces[:, 0], 0] < np.quantile(vertices[:, 0], 0.17)]
+    near = faces[vertices[faces[:, 0], 0] < np.quantile(vertices[:, 0], 0.183)]
     used, corners = np.unique(near, return_inverse=True)
     close_up.plot_trisurf(*vertices[used].T, triangles=corners, color="firebrick", antialiased=False)
     close_up.set(aspect="equal", xticks=[], yticks=[], zticks=[], title="The mesh, at the left")

@@ -36,10 +36,10 @@ GROUPS = [
         "Gaussian filter",
         {
             "ndimage.gaussian_filter": lambda on: call(
-                sa.ndimage.gaussian_filter, on.tensor(3), 0.75, (1, 0, 2)[: on.ndim], truncate=3.0
+                sa.ndimage.gaussian_filter, on.tensor(3), 0.75, (1, 0, 2)[: on.ndim], truncate=2.0
             ),
             "ndimage.gaussian_filter, onto": lambda on: call(
-                sa.ndimage.gaussian_filter, on.tensor(3), on.per_axis(1), onto=on.new_grid()
+                sa.ndimage.gaussian_filter, on.tensor(3), on.per_axis(1), truncate=2.0, onto=on.new_grid()
             ),
         },
         types=FLOATS,
