@@ -149,8 +149,8 @@ def _of_tensor(x, device):
     spoils = [
         Spoil("its grid", lambda: x.grid),
         Spoil("its features", lambda: x.features),
-        Spoil("no sites", lambda: tensor(coords[:0], rows[:0], spatial_shape=(4, 4))),
-        Spoil("no volume", lambda: tensor(coords[:0], rows[:0], spatial_shape=(0, 4))),
+        Spoil("no sites", lambda: tensor(coords[:0], rows[:0], spatial_shape=4)),
+        Spoil("no volume", lambda: tensor(coords[:0], rows[:0], spatial_shape=(0, *[4] * (x.ndim - 1)))),
         Spoil("one site", lambda: tensor(coords[:1], rows[:1])),
         Spoil("1 axis", lambda: tensor(np.arange(len(x))[:, None], rows)),
         Spoil("16 axes", lambda: tensor(np.tile(coords, 16)[:, :16], rows, batch)),
