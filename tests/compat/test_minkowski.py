@@ -78,6 +78,22 @@ def test_a_completion_networks_targets():
     assert (first.tolist(), inverse.tolist(), sorted(pairs[0][0].tolist())) == ([0, 2], [0, 0, 1], [0, 2])
 
 
+@pytest.mark.parametrize("kind", ["pruned", "united", "given"])
+def test_new_sites_stride_from_their_own(kind):
+    """Even where sites of the coarser stride were made in the same way."""
+
+    def derived(x):
+        if kind == "pruned":
+            return ME.MinkowskiPruning()(x, torch.ones(len(x), dtype=torch.bool))
+        return (
+            ME.MinkowskiUnion()(x, x) if kind == "united" else ME.MinkowskiSumPooling(1, dimension=1)(x, x.C)
+        )
+
+    coarse = derived(tensor([[0, 8]], tensor_stride=2))
+    fine = derived(tensor([[0, 3]], coordinate_manager=coarse.coordinate_manager))
+    assert ME.MinkowskiSumPooling(2, 2, dimension=1)(fine).C.tolist() == [[0, 2]]
+
+
 def test_results_may_be_edited_in_place():
     x = tensor()
     for layer in ME.MinkowskiAvgPooling(2, 2, dimension=3), ME.MinkowskiGlobalMaxPooling():

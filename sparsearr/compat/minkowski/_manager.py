@@ -141,6 +141,10 @@ class CoordinateManager:
             )
         return self._grids[key]
 
+    def _new_name(self) -> str:
+        """One that no sites have at any stride, since a stride keeps a name and reuses what it finds."""
+        return f"derived-{len(self._grids)}"
+
     def _register(self, grid: sa.Grid, stride: Sequence[int], name: str = "") -> CoordinateMapKey:
         key = _free_key(self._grids, stride, name)
         self._grids[key] = grid

@@ -68,7 +68,9 @@ class MinkowskiPruning(torch.nn.Module):
         manager, rows = input.coordinate_manager, mask.flatten().nonzero()[:, 0].to(input.device)
         grid = merge(coordinates_of(input._own_grid)[rows], steps(input.coordinate_map_key)).grid
         return on_key(
-            manager, manager._register(grid, input.tensor_stride, "pruned"), input.F.index_select(0, rows)
+            manager,
+            manager._register(grid, input.tensor_stride, manager._new_name()),
+            input.F.index_select(0, rows),
         )
 
 

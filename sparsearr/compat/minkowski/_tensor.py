@@ -472,7 +472,7 @@ def unite(tensors: Sequence[SparseTensor]) -> tuple[SparseTensor, Sequence[torch
     manager, stride = tensors[0]._manager, tensors[0].tensor_stride
     if any(x.tensor_stride != stride for x in tensors):
         raise ValueError(f"the tensors must have one tensor stride, not {[x.tensor_stride for x in tensors]}")
-    key, merged = manager._insert(torch.cat([x._coordinates() for x in tensors]), stride, "union")
+    key, merged = manager._insert(torch.cat([x._coordinates() for x in tensors]), stride, manager._new_name())
     empty = on_key(manager, key, tensors[0].F.new_empty(len(merged.first), 0))
     return empty, merged.inverse.split([len(x) for x in tensors])
 

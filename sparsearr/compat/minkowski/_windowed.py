@@ -49,7 +49,7 @@ class Windowed(torch.nn.Module):
             elif isinstance(target, CoordinateMapKey):
                 key = target
             elif not isinstance(target, SparseTensor):
-                key, _ = manager._insert(target.to(x.device), wanted, "given")
+                key, _ = manager._insert(target.to(x.device), wanted, manager._new_name())
             elif target.coordinate_manager is manager:
                 key = target.coordinate_map_key
             else:
