@@ -1,9 +1,9 @@
-"""The path of a 3-D detector, from points to rotated boxes.
+"""Train a centre-heatmap detector to find cars in simulated scans, and score it on new scenes.
 
-    python examples/detect.py
-
-It is UNTRAINED. The weights are random, so the boxes mean nothing: this shows how the calls fit together.
+python examples/detect.py
 """
+
+import argparse
 
 import numpy as np
 import scenes
@@ -11,55 +11,130 @@ import scenes
 import sparsearr as sa
 from sparsearr import nn
 
-VOXEL = (0.2, 0.2, 0.5)
-CAR = (4.2, 1.8, 1.6)  # the anchor's length, width and height
+VOXEL = (0.25, 0.25, 0.4)  # two strides make these into cells of 1 m
+LEVELS = 8  # of voxels; what is higher above the ground is left out
+CAR = (4.2, 1.8, 1.6)  # a usual length, width and height
 
 
-def stage(inputs, outputs, rng):
-    down = nn.Conv(inputs, outputs, 3, stride=2, expand=True, seed=rng)
-    return nn.Sequential(down, nn.ReLU(), nn.Conv(outputs, outputs, seed=rng), nn.ReLU())
+class Detector(nn.Layer):
+    """For each cell of a bird's-eye map: the logit that a car is centred there, and the code of its box."""
+
+    def __init__(self, rng):
+        super().__init__()
+
+        def block(layer, inputs, outputs, *size, **options):
+            first = layer(inputs, outputs, *size, bias=False, seed=rng, **options)
+            return nn.Sequential(first, nn.BatchNorm(outputs), nn.ReLU())
+
+        self.backbone = nn.Sequential(
+            block(nn.Conv, 4, 16, stride=2, expand=True),
+            block(nn.Conv, 16, 16),
+            block(nn.Conv, 16, 32, stride=2, expand=True),
+        )
+        self.neck = nn.Sequential(block(nn.DenseConv, 64, 32, (3, 3)), block(nn.DenseConv, 32, 32, (3, 3)))
+        self.heat, self.box = nn.Linear(32, 1, seed=rng), nn.Linear(32, 7, seed=rng)
+        self.heat.weights["bias"][:] = -4  # most cells are empty
+
+    def forward(self, x):
+        x = self.backbone(x)
+        image = sa.todense(x).reshape(1, *x.spatial_shape[:2], -1)  # height folds into the channels
+        cells = self.neck(image)[0]
+        return self.heat(cells)[..., 0], self.box(cells)
 
 
-def detect(points, intensity, shape, rng):
-    """`(N, 7)` boxes and their scores, best first, in a volume of `shape` voxels from the lowest corner."""
-    corner = points.min(axis=0)
-    features = np.column_stack([(points - corner) / 40, intensity / 1000]).astype(np.float32)
-    grid, groups, counts, _ = sa.group_points(
-        points, VOXEL, features, max_points=5, max_voxels=40_000, origin=corner, spatial_shape=shape
-    )
+def scene(rng, side):
+    """A square from anywhere in the town: voxels and true boxes, from its corner and the ground."""
+    corner = rng.uniform(0, 1e6, 2)
+    points, attributes = scenes.square(*corner, side, cars=True)
+    lowest, column_of_point = sa.voxelize(points[:, :2], 5, points[:, 2], reduce="min")
+    points -= np.column_stack([np.tile(corner, (len(points), 1)), sa.devoxelize(lowest, column_of_point)])
+
+    values = np.column_stack([points / VOXEL % 1, attributes["intensity"] / 1000]).astype(np.float32)
+    shape = (*np.ceil(np.divide(side, VOXEL[:2])).astype(int), LEVELS)
+    grid, groups, counts, _ = sa.group_points(points, VOXEL, values, max_points=5, spatial_shape=shape)
     x = sa.SparseTensor(grid, groups.sum(axis=1) / counts[:, None].astype(np.float32))
-    print(f"{len(points):,} points in {x}")
-
-    backbone = nn.Sequential(nn.Conv(4, 16, seed=rng), nn.ReLU(), stage(16, 32, rng), stage(32, 32, rng))
-    x = backbone(x)
-    print(f"the backbone gives {x}")
-
-    # Height folds into the channels, which makes an image from above.
-    image = x.todense().reshape(1, *x.spatial_shape[:2], -1)
-    print(f"the bird's-eye map has shape {image.shape}")
-    hidden = rng.standard_normal((3, 3, image.shape[-1], 64), np.float32) * (9 * image.shape[-1]) ** -0.5
-    last = rng.standard_normal((1, 1, 64, 8), np.float32) / 8
-    image = sa.dense.conv(image, hidden, padding="SAME", relu=True, channels_last=True)
-    head = sa.dense.conv(image, last, channels_last=True).reshape(-1, 8)
-
-    # Each cell has one anchor, and the head gives its score, shift, scale and heading.
-    logit, shift, scale, heading = np.split(head, [1, 4, 7], axis=1)
-    cells = np.indices((*x.spatial_shape[:2], 1)).reshape(3, -1).T
-    boxes = np.hstack([x.origin + (cells + 0.5) * x.voxel_size + shift, CAR * np.exp(scale), heading])
-    scores = 1 / (1 + np.exp(-logit[:, 0]))
-    kept = sa.detection.nms_rotated(boxes, scores, 0.1, pre_max_size=1000, post_max_size=50)
-    print(f"rotated NMS keeps {len(kept)} of {len(boxes):,} boxes")
-    return boxes[kept], scores[kept]
+    cars = scenes.car_boxes(*corner, side)
+    cars[:, :2] -= corner
+    return x, cars
 
 
-def main(side=40):
-    points, attributes = scenes.square(0, 0, side)
-    shape = (round(side / VOXEL[0]), round(side / VOXEL[1]), 32)
-    boxes, scores = detect(points, attributes["intensity"], shape, np.random.default_rng(0))
-    print("The network is untrained, so these best three (score, x, y, z, dx, dy, dz, heading) mean nothing:")
+def encode(cars, shape):
+    """What the network should give: a bump of heat on each car, and in each cell the nearest car's code."""
+    heat, codes = np.zeros(shape, np.float32), np.zeros((*shape, 7), np.float32)
+    cells = np.moveaxis(np.indices(shape), 0, -1) + 0.5
+    for x, y, _, *size, heading in cars:
+        shift = (x, y) - cells
+        bump = np.exp(-np.sum(shift**2, axis=-1) / 2)
+        nearest = bump > np.maximum(heat, 0.01)
+        heat[nearest], codes[nearest, :2] = bump[nearest], shift[nearest]
+        # The angle is doubled, as a box is the same after half a turn.
+        codes[nearest, 2:] = *np.log(np.divide(size, CAR)), np.cos(2 * heading), np.sin(2 * heading)
+    return heat, codes
+
+
+def decode(heat, codes):
+    """The `(N, 7)` boxes of the hot cells and their scores, best first, with one box for each car."""
+    hot = heat > 0.5
+    shift, scale, cos, sin = np.split(codes[hot], [2, 5, 6], axis=1)
+    size = CAR * np.exp(scale)
+    boxes = np.hstack([np.argwhere(hot) + 0.5 + shift, size[:, 2:] / 2, size, np.arctan2(sin, cos) / 2])
+    kept = sa.detection.nms_rotated(boxes, heat[hot], 0.1)
+    return boxes[kept], heat[hot][kept]
+
+
+def loss_of(net, x, cars):
+    """A focal loss on the heat, which discounts cells that are nearly right, plus L1 on the cars' codes."""
+    logits, codes = net(x)
+    heat, true_codes = encode(cars, logits.shape)
+    cross_entropy = np.logaddexp(0, logits) - heat * logits
+    focal = (sa.sigmoid(logits) - heat) ** 2 * cross_entropy
+    l1 = heat**2 * np.abs(codes - true_codes).mean(axis=-1)
+    return np.sum(focal + l1) / max(len(cars), 1)
+
+
+def train(net, examples, steps, rng):
+    optimizer = nn.AdamW(net, nn.one_cycle(1e-2, steps))
+    for step in range(1, steps + 1):
+        loss, grads = sa.value_and_grad(loss_of)(net, *examples[rng.integers(len(examples))])
+        grads, _ = nn.clip_grad_norm(grads, 5.0)
+        optimizer.step(grads)
+        if step % 100 == 0:
+            print(f"step {step} of {steps}: loss {loss:.3f}", flush=True)
+    return net.eval()
+
+
+def predict(net, x):
+    logits, codes = net(x)
+    return decode(sa.sigmoid(logits), codes)
+
+
+def report(predicted, truth):
+    """Print the scores. A car is found if, seen from above, a box has an IoU of over 0.5 with it."""
+    overlaps = map(sa.detection.boxes_iou_bev, truth, predicted)
+    found = sum((iou > 0.5).any(axis=1).sum() for iou in overlaps)
+    cars, boxes = sum(map(len, truth)), sum(map(len, predicted))
+    print(f"In {len(truth)} new scenes, {boxes} boxes find {found} of {cars} cars:")
+    print(f"recall {found / max(cars, 1):.1%}, precision {found / max(boxes, 1):.1%}")
+
+
+def main(side=40, steps=1000, seed=0):
+    """Train, score, and give the first new scene's boxes and scores."""
+    rng = np.random.default_rng(seed)
+    net = train(Detector(rng), [scene(rng, side) for _ in range(1 + steps // 8)], steps, rng)
+    unseen, truth = zip(*(scene(rng, side) for _ in range(40)), strict=True)
+    results = [predict(net, x) for x in unseen]
+    report([boxes for boxes, _ in results], truth)
+    boxes, scores = results[0]
+    print("The first scene's best boxes (score, x, y, z, length, width, height, heading):")
     print(np.array2string(np.column_stack([scores, boxes])[:3], precision=2, suppress_small=True))
     return boxes, scores
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--steps", type=int, default=1000, help="default: %(default)s")
+    parser.add_argument("--seed", type=int, default=0, help="default: %(default)s")
+    options = parser.parse_args()
+    if options.steps < 1 or options.seed < 0:
+        parser.error("--steps must be positive, and --seed not negative")
+    main(**vars(options))

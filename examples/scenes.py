@@ -10,15 +10,12 @@ import numpy as np
 
 BLOCK = 40  # metres from street to street
 DENSITY = 14  # pulses on a square metre; with walls and later returns, there are about 18 points
-GROUND, LOW_VEGETATION, BUILDING = 2, 3, 6  # the classes of LAS; 4 and 5 are taller vegetation
+OTHER, GROUND, LOW_VEGETATION, BUILDING = 1, 2, 3, 6  # the classes of LAS; 4 and 5 are taller vegetation
 
 
-def square(x, y, side, seed=0):
+def square(x, y, side, seed=0, cars=False):
     """The points from `(x, y)` to `side` metres further, and their attributes, as `sa.read_points` gives."""
-    if not side > 0:
-        raise ValueError(f"side must be positive, not {side}")
-    across, along = (range(int(start // BLOCK), -int(-(start + side) // BLOCK)) for start in (x, y))
-    rows = np.concatenate([block(i, j, seed) for i in across for j in along], axis=1)
+    rows = np.concatenate([block(i, j, seed, cars) for i, j in blocks(x, y, side)], axis=1)
     rows = rows[:, (x <= rows[0]) & (rows[0] < x + side) & (y <= rows[1]) & (rows[1] < y + side)]
     names = "intensity", "return_number", "number_of_returns", "classification"
     types = np.uint16, np.uint8, np.uint8, np.uint8
@@ -27,7 +24,21 @@ def square(x, y, side, seed=0):
     }
 
 
-def block(i, j, seed):
+def car_boxes(x, y, side, seed=0):
+    """The cars centred in a square: `(N, 7)` x, y, z above the ground, length, width, height and heading."""
+    boxes = np.concatenate([parked(i, j, seed) for i, j in blocks(x, y, side)])
+    return boxes[((boxes[:, :2] >= (x, y)) & (boxes[:, :2] < (x + side, y + side))).all(axis=1)]
+
+
+def blocks(x, y, side):
+    """The numbers of the blocks that a square touches."""
+    if not side > 0:
+        raise ValueError(f"side must be positive, not {side}")
+    across, along = (range(int(start // BLOCK), -int(-(start + side) // BLOCK)) for start in (x, y))
+    return [(i, j) for i in across for j in along]
+
+
+def block(i, j, seed, cars=False):
     """One block's `(7, N)` x, y, z, intensity, return number, number of returns and class."""
     rng = np.random.default_rng([seed, i % 2**32, j % 2**32])
     x, y = rng.uniform(0, BLOCK, (2, DENSITY * BLOCK**2))
@@ -44,6 +55,10 @@ def block(i, j, seed):
             dome = 1 - ((x[under] - u) ** 2 + (y[under] - v) ** 2) / radius**2
             crown = (top - min(1.3 * radius, 0.8 * top) * (1 - np.sqrt(abs(dome)))) * (dome > 0)
             canopy[under] = np.maximum(canopy[under], crown)
+    surface = np.where(roof > 0, BUILDING, GROUND)
+    for box in parked(i, j, seed) if cars else []:
+        heights = car(x + BLOCK * i, y + BLOCK * j, box)
+        roof, surface = np.maximum(roof, heights), np.where(heights > roof, OTHER, surface)
 
     # A pulse returns from up to two layers of leaves, and then perhaps from the roof or ground below them.
     first = canopy > roof
@@ -54,7 +69,7 @@ def block(i, j, seed):
     echoes = [  # which pulses, height, brightness, return number, class
         (first, canopy - depth, 900, 1, LOW_VEGETATION),
         (second, canopy - depth - rng.uniform(0, 0.45, len(x)) * (canopy - roof), 700, 2, LOW_VEGETATION),
-        (solid, roof, np.where(street, 600, 1100), returns, np.where(roof > 0, BUILDING, GROUND)),
+        (solid, roof, np.where(street, 600, 1100), returns, surface),
     ]
     parts = [
         np.stack(np.broadcast_arrays(x, y, height, bright / returns, number, returns, label))[:, hit]
@@ -83,6 +98,25 @@ def house(rng, x, y, centre):
     wall = complex(*centre) + (length * rim.real + 1j * width * rim.imag) * turn
     up = rng.random(len(rim)) * (eaves + pitch * width * (1 - abs(rim.imag)))
     return inside * (eaves + pitch * (width - abs(local.imag))), np.stack([wall.real, wall.imag, up])
+
+
+def parked(i, j, seed):
+    """The boxes of a block's cars, which stand askew in some of the five spaces along each of its streets."""
+    rng = np.random.default_rng([seed, i % 2**32, j % 2**32, 1])
+    street, space = np.divmod(np.flatnonzero(rng.random(20) < 0.4), 5)
+    along, out = rng.uniform((-0.3, 17.5), (0.3, 18), (len(space), 2)).T
+    centre = (6.2 * (space - 2) + along + 1j * out) * 1j**street + BLOCK * complex(i + 0.5, j + 0.5)
+    size = rng.uniform((3.6, 1.6, 1.3), (5, 2, 1.9), (len(space), 3))
+    heading = street * np.pi / 2 + rng.uniform(-0.5, 0.5, len(space))
+    return np.column_stack([centre.real, centre.imag, size[:, 2] / 2, size, heading])
+
+
+def car(x, y, box):
+    """The height of a car above each `(x, y)`, or 0. Its bonnet and boot are lower than its cabin."""
+    u, v, _, length, width, height, heading = box
+    local = (x - u + 1j * (y - v)) * np.exp(-1j * heading)
+    inside = (abs(local.real) < length / 2) & (abs(local.imag) < width / 2)
+    return inside * height * np.clip(1.7 - 3.2 * abs(local.real / length + 0.08), 0.6, 1)
 
 
 def terrain(x, y):
