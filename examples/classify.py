@@ -13,10 +13,18 @@ import sys
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import segment
 from safetensors import SafetensorError, safe_open
 
 import sparsearr as sa
+
+
+def absolute_features(points, attributes):
+    """The features for weights from version 0.1, which learnt intensity on the sensor's own scale."""
+    values = segment.features(points, attributes)
+    values[:, 3] = np.nan_to_num(np.log1p(np.fmax(attributes.get("intensity", 0), 0) / 256), posinf=0)
+    return values
 
 
 def run(weights, survey, out, workers):
@@ -25,7 +33,9 @@ def run(weights, survey, out, workers):
         raise ValueError(f"{survey} has no LAS or LAZ files")
     try:
         with safe_open(weights, "numpy") as file:
-            classes, voxel_size = (json.loads(file.metadata()[key]) for key in ("classes", "voxel_size"))
+            metadata = file.metadata()
+        classes, voxel_size = (json.loads(metadata[key]) for key in ("classes", "voxel_size"))
+        features = {"relative": segment.features, None: absolute_features}[metadata.get("intensity")]
     except (KeyError, SafetensorError, TypeError):
         raise ValueError(f"{weights} is not a model that segment.py saved") from None
     net = segment.network(classes).load(weights).eval()
@@ -35,7 +45,7 @@ def run(weights, survey, out, workers):
             net,
             files,
             voxel_size,
-            segment.features,
+            features,
             tile=(400, 400, None),  # the features look down whole columns, so height is not cut
             halo=net.halo + math.ceil(10 / voxel_size),  # and the widest column is 10 m
             align=net.align,

@@ -98,7 +98,7 @@ def survey(options: Options) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as name:
         small, large, weights = (Path(name, part) for part in ("small", "large", "weights.safetensors"))
         net = segment.network(CLASSES).eval()
-        net.save(weights, {"classes": str(CLASSES), "voxel_size": "0.5"})
+        net.save(weights, {"classes": str(CLASSES), "voxel_size": "0.5", "intensity": "relative"})
         few, many = _write_survey(small, 2, 2), _write_survey(large, 5, 8)
         short = min(_fresh(weights, small, 1) for _ in range(2))  # the first may compile
         _check(net, small)

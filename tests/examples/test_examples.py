@@ -3,12 +3,14 @@
 import importlib
 import json
 import re
+from unittest.mock import Mock
 
 import laspy
 import numpy as np
 import pytest
 from matplotlib.image import imread
 from safetensors import safe_open
+from safetensors.numpy import load_file
 
 import sparsearr as sa
 from tests.support.processes import ROOT
@@ -49,16 +51,46 @@ def test_overlapping_squares_hold_the_same_points():
     assert not np.array_equal(part[:9], scenes.square(-12.5, -3, 20, seed=1)[0][:9])
 
 
+def test_cars_stand_in_their_boxes():
+    points, attributes = scenes.square(X, Y, 80, cars=True)
+    boxes, on_car = scenes.car_boxes(X, Y, 80), attributes["classification"] == scenes.OTHER
+    x, y, z = points[on_car].T
+    local = (x + 1j * y - (boxes[:, :1] + 1j * boxes[:, 1:2])) * np.exp(-1j * boxes[:, 6:])
+    inside = (abs(local.real) < boxes[:, 3:4] / 2 + 0.02) & (abs(local.imag) < boxes[:, 4:5] / 2 + 0.02)
+    assert len(boxes) > 20 and (inside.sum(axis=0) == 1).all()
+    tops = np.max(inside * (z - scenes.terrain(x, y)), axis=1)
+    np.testing.assert_allclose(tops, boxes[:, 5], atol=0.15)
+    assert np.triu(sa.detection.boxes_iou_bev(boxes, boxes), 1).max() == 0
+    np.testing.assert_array_equal(scenes.car_boxes(X, Y, 30), boxes[(boxes[:, :2] < (X + 30, Y + 30)).all(1)])
+
+
 def test_features_by_hand():
     points = np.array([[-9.0, 1, 1], [-1.5, 1, 3], [-0.5, 1, 6], [-0.4, 1, 10], [0, 1, 50], [-1, 1, np.nan]])
-    attributes = {"intensity": np.full(6, 256), "return_number": [1, 2] * 3, "number_of_returns": [2] * 6}
+    intensity = [0, 0, 10, 30, 7, 99]  # the first four share a 10 m column, whose mean is 10
+    attributes = {"intensity": intensity, "return_number": [1, 2] * 3, "number_of_returns": [2] * 6}
     values = segment.features(points, {name: np.array(a, np.uint16) for name, a in attributes.items()})
     heights = [[0, 0, 0], [2, 0, 0], [5, 3, 0], [9, 7, 4], [0, 0, 0], [0, 0, 0]]
-    expected = np.column_stack([np.log1p(heights), np.full((6, 2), np.log(2)), [0, 1] * 3])
+    expected = np.column_stack([np.log1p(heights), [-1, -1, 0, 1, 0, 0], np.full(6, np.log(2)), [0, 1] * 3])
     assert values.dtype == np.float32
     np.testing.assert_allclose(values, expected, rtol=1e-6)
     assert segment.features(points, {})[:, 3:].tolist() == [[0, 0, 1]] * 6
     assert segment.features(np.zeros((0, 3)), {}).shape == (0, 6)
+
+
+@pytest.mark.parametrize("scale", [16, 1 / 65535, 1e30])
+def test_features_ignore_the_scale_of_intensity_and_the_elevation(scale):
+    points, attributes = scenes.square(X, Y, 20)
+    other = segment.features(
+        np.add(points, (0, 0, 2000)), attributes | {"intensity": attributes["intensity"] * float(scale)}
+    )
+    np.testing.assert_allclose(other, segment.features(points, attributes), atol=1e-6)
+
+
+@pytest.mark.parametrize("value", [0, 255, np.nan, np.inf, -3])
+def test_an_intensity_that_says_nothing_is_like_none(value):
+    points, _ = scenes.square(X, Y, 5)
+    given = segment.features(points, {"intensity": np.full(len(points), value)})
+    np.testing.assert_array_equal(given, segment.features(points, {}))
 
 
 def test_features_of_whole_columns_ignore_the_rest_of_the_survey():
@@ -93,6 +125,35 @@ def test_it_learns_from_laz_files_and_its_weights_give_its_score(tmp_path, capsy
     assert 100 * (predicted == truth)[np.isin(truth, classes)].mean() == pytest.approx(
         accuracy(text), abs=0.01
     )
+
+
+def test_a_resumed_run_gives_the_bits_of_an_unbroken_one(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(segment, "SAVE_EVERY", 2)
+    monkeypatch.setattr(sa.plot, "compare", lambda *args, **options: Mock())
+    first, second = write_laz(tmp_path / "a.laz", X, Y), write_laz(tmp_path / "b.laz", X + 20, Y)
+
+    def run(out, file=first, seed=0):
+        """The step that it starts from, and the weights' bytes."""
+        capsys.readouterr()
+        segment.main(
+            [file, "--classes", "2", "6", "--steps", "7", f"--seed={seed}", f"--out={tmp_path / out}"]
+        )
+        state = load_file(tmp_path / out / "weights.safetensors")
+        start = int(re.search(r"(\d+)/7", capsys.readouterr().err)[1])
+        return start, {name: array.tobytes() for name, array in state.items()}
+
+    def stop_between_the_two_files(net, path, save=sa.nn.UNet.save):
+        if path.name == "6.net.safetensors":
+            raise KeyboardInterrupt
+        save(net, path)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(sa.nn.UNet, "save", stop_between_the_two_files)
+        run("broken")
+    assert sorted(path.name[:3] for path in tmp_path.glob("broken/*/*")) == ["4.n", "4.o", "6.o"]
+    assert run("broken", seed=1)[0] == run("broken", file=second)[0] == 0  # other runs leave it alone
+    assert run("broken") == (4, run("unbroken")[1])
+    assert [path.name for path in (tmp_path / "broken").iterdir()] == ["weights.safetensors"]
 
 
 def test_without_files_it_simulates(tmp_path, capsys, monkeypatch):
@@ -132,9 +193,23 @@ def test_bad_input_gets_one_line_before_any_training(arguments, message, tmp_pat
     assert capsys.readouterr() == ("", "")
 
 
-def test_the_detector_gives_separate_boxes_and_says_it_is_untrained(capsys):
-    boxes, scores = detect.main(side=12)
-    assert "untrained" in capsys.readouterr().out
-    assert len(boxes) > 3 and boxes.shape[1] == 7 and (np.diff(scores) <= 0).all()
-    assert (abs(boxes[:, :2] - 6) < 10).all()
-    assert np.triu(sa.detection.boxes_iou_bev(boxes, boxes), 1).max() <= 0.1
+def test_the_detectors_codes_give_back_their_boxes():
+    cars = scenes.car_boxes(0, 0, 40)
+    boxes, _ = detect.decode(*detect.encode(cars, (40, 40)))
+    assert len(boxes) == len(cars) > 3
+    np.testing.assert_allclose(sa.detection.boxes_iou3d(cars, boxes).max(axis=1), 1, atol=1e-4)
+    assert detect.decode(*detect.encode(cars[:0], (4, 4)))[0].shape == (0, 7)
+
+
+def test_the_detectors_scores_by_hand(capsys):
+    cars = np.array([[10.0 * i, 0, 1, 4, 2, 2, 0] for i in range(3)])
+    boxes = cars[:2] + np.outer([1, 2], np.eye(7)[0])  # with IoUs of 3/5 and 1/3
+    detect.report([boxes, cars[:0], cars[:0]], [cars, cars[:1], cars[:0]])
+    assert capsys.readouterr().out.endswith("2 boxes find 1 of 4 cars:\nrecall 25.0%, precision 50.0%\n")
+
+
+def test_the_detector_learns_to_find_cars(capsys):
+    boxes, scores = detect.main(side=20, steps=250)
+    recall, precision = map(float, re.findall(r"([\d.]+)%", capsys.readouterr().out))
+    assert recall > 50 and precision > 50
+    assert boxes.shape == (len(scores), 7) and (np.diff(scores) <= 0).all()
