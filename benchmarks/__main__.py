@@ -41,7 +41,7 @@ def parse() -> argparse.Namespace:
         "--room",
         metavar="FILE",
         default=os.environ.get("SPARSEARR_ROOM") or None,
-        help="an indoor scan as raw float32 x, y, z, r, g, b (default: $SPARSEARR_ROOM, or else left out)",
+        help="an indoor scan as raw float32 x, y, z, r, g, b (default: $SPARSEARR_ROOM, or else the sweep)",
     )
     parser.add_argument(
         "--survey",

@@ -13,13 +13,12 @@ from .. import workloads
 from ..both_networks import BothNetworks
 from ..harness import LIMIT, ONE_THREAD, Options, Row
 
-_MAX_ROUNDS = 3  # a round of the wide U-Net takes half a minute
+_WIDE_ROUNDS = 2  # one takes over half a minute
 _CLOSELY_CHECKED_SITES = 2000
 
 
 def _unet(options: Options, channels: tuple[int, ...], *targets: dict[str, float]) -> Iterator[Row]:
     name, scan = f"U-Net {'-'.join(map(str, channels))}", options.scan
-    options = dataclasses.replace(options, rounds=min(options.rounds, _MAX_ROUNDS))
     # In float32, rounding puts some activations on the other side of a ReLU, which moves the gradients.
     part = scan.nearest(_CLOSELY_CHECKED_SITES)
     BothNetworks(f"{name} in float64", workloads.unet(channels), part, np.float64).check(1e-10, 1e-9)
@@ -40,6 +39,7 @@ def narrow_unet(options: Options) -> Iterator[Row]:
 
 def wide_unet(options: Options) -> Iterator[Row]:
     inference, training = {LIMIT: 1.10, ONE_THREAD: 1.8}, {LIMIT: 0.95, ONE_THREAD: 1.8}
+    options = dataclasses.replace(options, rounds=min(options.rounds, _WIDE_ROUNDS))
     return _unet(options, (32, 64, 128, 256), inference, training)
 
 
