@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from .._core import backends, dtypes
 from .._core.backends import CPU, Backend
@@ -47,6 +48,14 @@ def moved(array: Array, backend: Backend) -> Array:
     """The array on this device; itself, if it is there already."""
     source = backends.of(array=array)
     return array if source is backend else backend.arrays.from_host(source.arrays.to_host(array))
+
+
+def snapshot(value: Any, dtype: DTypeLike | None = None) -> Any:
+    """A copy of an array that its owner may go on to change, as in `alive &= ...`. A Python number stays."""
+    if not hasattr(value, "dtype"):
+        return value
+    with on_device(backends.of(value=value)):
+        return value.astype(value.dtype if dtype is None else dtype)
 
 
 def summed_to(grad: Array, shape: tuple[int, ...]) -> Array:

@@ -18,20 +18,37 @@ _SITES_ONLY = {"onto"}  # these arguments take a tensor for its grid
 
 def constants(arguments: Mapping[str, Any], function: str) -> dict[str, Any]:
     """Plain values for arguments that have no gradient, or an error if one would be lost."""
+    require_constants(arguments, function)
+    return {name: untraced(value) for name, value in arguments.items()}
+
+
+def require_constants(arguments: Mapping[str, Any], function: str) -> None:
     for name, value in arguments.items():
         if name not in _SITES_ONLY and holds(value, Traced):
             raise TypeError(
                 f"{function} has no gradient for {name}, which is traced; to use it as a constant, pass it "
                 "through sa.stop_gradient"
             )
-    return {name: untraced(value) if name in _SITES_ONLY else value for name, value in arguments.items()}
 
 
 def traced_parts(arguments: Sequence[Any]) -> tuple[list[Any], list[Any]]:
     """The traced leaves of some arguments, and each argument's mask for `gradients_of`."""
-    masks = [holds(a, Traced) and map_leaves(lambda leaf: isinstance(leaf, Traced), a) for a in arguments]
-    found = [leaf for a, mask in zip(arguments, masks, strict=True) if mask for leaf in leaves(a)]
-    return [leaf for leaf in found if isinstance(leaf, Traced)], masks
+    found, masks = [], list[Any]()
+    for argument in arguments:
+        if isinstance(argument, Traced):
+            found.append(argument)
+            masks.append(True)
+        elif holds(argument, Traced):
+            found += [leaf for leaf in leaves(argument) if isinstance(leaf, Traced)]
+            masks.append(map_leaves(lambda leaf: isinstance(leaf, Traced), argument))
+        else:
+            masks.append(False)
+    return found, masks
+
+
+def count(mask: Any) -> int:
+    """How many traced leaves an argument has."""
+    return mask if isinstance(mask, bool) else sum(leaves(mask))
 
 
 def gradients_of(mask: Any, gradient: Any) -> Iterator[Any]:
@@ -40,7 +57,7 @@ def gradients_of(mask: Any, gradient: Any) -> Iterator[Any]:
         yield gradient
     elif is_matrix(mask):
         yield from gradients_of(mask.data, gradient)
-        yield from itertools.repeat(None, sum(leaves(mask[1:])))
+        yield from itertools.repeat(None, count(mask[1:]))
     elif mask:
         for key in mask if isinstance(mask, dict) else range(len(mask)):
             yield from gradients_of(mask[key], None if gradient is None else gradient[key])

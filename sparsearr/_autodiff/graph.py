@@ -24,11 +24,11 @@ NO_SECOND_DERIVATIVES = (
 
 
 class Trace:
-    """One call of `sa.vjp`. `layers` has the ids of the layers that it was given."""
+    """One call of `sa.vjp`. While it runs, `layers` has its layers' stand-ins by the originals' ids."""
 
     def __init__(self) -> None:
         self.running = True
-        self.layers: set[int] = set()
+        self.layers: dict[int, Any] = {}
         self.numbers = itertools.count()
 
     def require_running(self) -> None:
@@ -125,6 +125,8 @@ def _ancestors(results: Iterable[Node]) -> list[Node]:
 def _checked(grad: Any, node: Node, maker: str) -> Any:
     """A gradient of the node's shape. That of a Python or NumPy number may come from a GPU."""
     if node.shape is None:
+        return grad
+    if type(grad) is np.ndarray and grad.shape == node.shape and node.backend is backends.CPU:
         return grad
     grad = features_of(grad)
     if not hasattr(grad, "__dlpack__") or isinstance(grad, np.generic):

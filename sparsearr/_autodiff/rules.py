@@ -3,11 +3,10 @@
 import functools
 import inspect
 import itertools
+import re
 import typing
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, ParamSpec, Protocol, TypeVar, cast
-
-import numpy as np
 
 from .._core import backends, checks, dtypes
 from .._core.tensor import SparseTensor
@@ -16,13 +15,11 @@ from .._interface.types import Array
 from . import calls
 from .graph import NO_SECOND_DERIVATIVES
 from .traced import untraced
-from .trees import holds, leaves
+from .trees import PLAIN, holds
 
 P = ParamSpec("P")
 R = TypeVar("R")
 R_co = TypeVar("R_co", covariant=True)
-
-_NEVER_TRACED = frozenset({np.ndarray, SparseTensor, int, float, bool, str, type(None)})
 
 Backward = Callable[[Array, frozenset[str]], Sequence[Any]]
 """From the result's gradient and the names wanted, to one gradient for each differentiable argument."""
@@ -87,12 +84,15 @@ def differentiable(*names: str) -> Callable[[Callable[P, tuple[R, Backward]]], D
         @functools.wraps(rule)
         def function(*args: P.args, **options: P.kwargs) -> R:
             if _any_traced(args, options):
-                return _traced_call(rule.__name__, vjp, names, positional, variadic, args, options)
+                return _traced_call(rule.__name__, plain_vjp, names, positional, variadic, args, options)
             return rule(*args, **options)[0]
 
         def vjp(*args: P.args, **options: P.kwargs) -> tuple[R, Pullback]:
             if _any_traced(args, options):
                 raise TypeError(NO_SECOND_DERIVATIVES)
+            return plain_vjp(*args, **options)
+
+        def plain_vjp(*args: P.args, **options: P.kwargs) -> tuple[R, Pullback]:
             result, backward = rule(*args, **options)
             lengths = {
                 name: max(0, len(args) - kinds.index(inspect.Parameter.VAR_POSITIONAL)) for name in variadic
@@ -101,7 +101,10 @@ def differentiable(*names: str) -> Callable[[Callable[P, tuple[R, Backward]]], D
 
         vjp.__module__, vjp.__qualname__ = rule.__module__, f"{rule.__qualname__}.vjp"
         vjp.__doc__ = f"`{rule.__name__}`'s result, and a pullback to the gradients of {', '.join(names)}."
-        returned = (*typing.get_args(signature.return_annotation), inspect.Signature.empty)[0]
+        returned = _first_of_pair(signature.return_annotation)
+        function.__annotations__ = {k: v for k, v in function.__annotations__.items() if k != "return"}
+        if returned is not inspect.Signature.empty:
+            function.__annotations__["return"] = returned
         vars(vjp).update(
             __signature__=signature.replace(return_annotation=inspect.Signature.empty), _names=names
         )
@@ -111,10 +114,17 @@ def differentiable(*names: str) -> Callable[[Callable[P, tuple[R, Backward]]], D
     return decorate
 
 
+def _first_of_pair(annotation: Any) -> Any:
+    """`Result` from the annotation `tuple[Result, Backward]`, which may be a string."""
+    if isinstance(annotation, str) and (match := re.fullmatch(r"tuple\[(.+), [\w.]+\]", annotation)):
+        return match[1]
+    return (*typing.get_args(annotation), inspect.Signature.empty)[0]
+
+
 def _any_traced(args: tuple[Any, ...], options: dict[str, Any]) -> bool:
     """Every call pays for this, so the usual arguments are passed by their types alone."""
     values = (*args, *options.values()) if options else args
-    return not _NEVER_TRACED.issuperset(map(type, values)) and holds(values, Traced)
+    return not PLAIN.issuperset(map(type, values)) and holds(values, Traced)
 
 
 def _traced_call(
@@ -128,14 +138,14 @@ def _traced_call(
 ) -> Any:
     """Run a `.vjp` on the plain values, and record its pullback."""
     given, rest = dict(zip(positional, args, strict=False)) | options, args[len(positional) :]
-    others = {name: value for name, value in given.items() if name not in names}
-    calls.constants(others if variadic or not rest else others | {"*args": rest}, title)
+    others = {name: value for name, value in given.items() if type(value) not in PLAIN and name not in names}
+    calls.require_constants(others if variadic or not rest else others | {"*args": rest}, title)
     entries = [(name, value) for name in names for value in (rest if name in variadic else [given.get(name)])]
     inputs, masks = calls.traced_parts([value for _, value in entries])
-    result, pullback = vjp(*untraced(args), **untraced(options))
+    result, pullback = vjp(*map(untraced, args), **{name: untraced(v) for name, v in options.items()})
     if not inputs:
         return result
-    owners = [name for (name, _), mask in zip(entries, masks, strict=True) for _ in range(sum(leaves(mask)))]
+    owners = [name for (name, _), mask in zip(entries, masks, strict=True) for _ in range(calls.count(mask))]
 
     def backward(grad: Array, asked: Sequence[bool]) -> list[Any]:
         gradients = pullback(grad, set(itertools.compress(owners, asked)))

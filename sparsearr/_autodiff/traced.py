@@ -11,7 +11,7 @@ from typing import Any, NoReturn, TypeVar
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from .._core import backends, checks, dtypes, internal
+from .._core import backends, checks, dtypes, internal, reductions
 from .._core.backends import Backend
 from .._core.grid import Grid
 from .._core.tensor import SparseTensor
@@ -19,7 +19,7 @@ from .._core.tracing import Traced
 from .._interface.types import Array
 from .arrays import features_of, has_floats, moved, on_device, quietly_on, summed_to
 from .graph import Node, NodeBackward, common_trace
-from .trees import holds, map_leaves
+from .trees import PLAIN, holds, map_leaves
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -54,17 +54,22 @@ def _dispatch(function: Any, args: Sequence[Any], options: dict[str, Any]) -> An
         raise TypeError(f"{name} does not take a SparseTensor; call it on .features")
     if options.pop("out", None) is not None:
         _refuse_writing(f"{name} with out= (or an operator such as +=)")
-    if options:
-        try:
-            _signature(_RULES[function]).bind(*args, **options)
-        except TypeError as error:
-            raise TypeError(
-                f"{name} on a traced value: {error}; leave that out, or, {_AS_CONSTANT}"
-            ) from None
-    return _RULES[function](*args, **options)
+    if not options and isinstance(function, np.ufunc):
+        return _RULES[function](*args)
+    try:
+        bound = _signature(_RULES[function]).bind(*args, **options)
+    except TypeError as error:
+        raise TypeError(f"{name} on a traced value: {error}; leave that out, or, {_AS_CONSTANT}") from None
+    return _RULES[function](*bound.args, **bound.kwargs)
 
 
 _signature = functools.cache(inspect.signature)
+
+
+def explain_assignment(error: ValueError) -> None:
+    """NumPy hides the refusal of `plain[0] = traced` behind an error about sequences."""
+    if isinstance(error.__cause__, TypeError) and _AS_CONSTANT in str(error.__cause__):
+        _refuse_writing("assigning a traced value to an item of a plain array")
 
 
 def _refuse_writing(what: str) -> NoReturn:
@@ -165,6 +170,12 @@ class TracedArray(_Protocols, TracedValue, NDArrayOperatorsMixin):
     def transpose(self, *axes: Any) -> "TracedArray":
         return _RULES[np.transpose](self, axes[0] if len(axes) == 1 else axes or None)
 
+    def _merged(self, index: Array, size: int, mode: str) -> "TracedArray":
+        rows, backend = self[:, None] if self.ndim == 1 else self, self.node.backend
+        values = checks.features(rows.value, "features", backend, len(index))
+        merged, backward = reductions.by_index(backend, values, index, size, mode)
+        return derived("SparseTensor", merged, (rows, lambda grad: backward(backend.arrays.contiguous(grad))))
+
     def _become_features(self, tensor: SparseTensor, grid: Grid) -> None:
         rows = self[:, None] if self.ndim == 1 else self
         checked = SparseTensor(grid, rows.value).features
@@ -236,6 +247,8 @@ def value_of(item: Any) -> Any:
 
 
 def untraced(tree: Any) -> Any:
+    if type(tree) in PLAIN:
+        return tree
     return map_leaves(value_of, tree) if holds(tree, Traced) else tree
 
 

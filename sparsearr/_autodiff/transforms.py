@@ -12,9 +12,9 @@ from .._core import backends, checks, dtypes, internal
 from .._core.tensor import SparseTensor
 from .._core.tracing import Traced
 from . import numpy_rules  # noqa: F401 (it fills the table of rules)
-from .arrays import features_of, has_floats, shape_of, unshared
+from .arrays import features_of, has_floats, shape_of, snapshot, unshared
 from .graph import NO_SECOND_DERIVATIVES, Node, Trace, backpropagate
-from .traced import traced, value_of
+from .traced import explain_assignment, traced, value_of
 from .trees import holds, is_layer, leaves, map_leaves
 
 T = TypeVar("T")
@@ -46,8 +46,8 @@ def vjp(f: Callable[..., R], /, *args: Any, **options: Any) -> tuple[R, Callable
         `pullback(grad)` gives a tuple with each argument's gradient, nested like the argument. A tensor's is
         a plain `(N, C)` array, a layer's is a dictionary with the keys of `parameters()`, and a constant's is
         `None`. `grad` is nested like the result, with `None` for parts that do not count, and is 1 by default
-        for a scalar. The pullback may be called many times. It holds the arrays that `f` read uncopied, so
-        leave them unchanged until then.
+        for a scalar. The pullback may be called many times. It holds the arguments uncopied, so leave them
+        unchanged until then.
 
     See Also
     --------
@@ -61,7 +61,7 @@ def vjp(f: Callable[..., R], /, *args: Any, **options: Any) -> tuple[R, Callable
     (array([4., 5.], dtype=float32), array([1., 2.], dtype=float32))
     """
     recording = Recording()
-    result = recording.run(f, [recording.watch(arg) for arg in args], options)
+    result = recording.run(f, [recording.watch(arg) for arg in args], options, copied=True)
 
     def pullback(grad: Any = None) -> tuple[Any, ...]:
         return tuple(recording.gradients(grad))
@@ -122,16 +122,18 @@ def value_and_grad(
                     f"argument {n} has no gradient: it must be a float array, a float tensor or a layer, or "
                     "a list, tuple or dictionary of those"
                 )
+        has_layers = bool(recording.trace.layers)
         result = recording.run(f, inputs, options)
         if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
-            raise TypeError(f"with has_aux, f must give (loss, aux), not {type(result).__name__}")
+            given = f"{len(result)} items" if isinstance(result, tuple | list) else type(result).__name__
+            raise TypeError(f"with has_aux, f must give (loss, aux), not {given}; aux may be a tuple")
         loss = result[0] if has_aux else result
         if not has_floats(loss) or shape_of(features_of(loss)):
             found = (
                 f"{loss.dtype} of shape {features_of(loss).shape}" if hasattr(loss, "dtype") else type(loss)
             )
             raise TypeError(f"the loss must be one float, not {found}; reduce it, or see has_aux and sa.vjp")
-        if recording.trace.layers and not isinstance(leaves(recording.results)[0], Node):
+        if has_layers and not isinstance(leaves(recording.results)[0], Node):
             message = "the loss does not depend on the layer that f is given; use f's own argument inside it"
             warnings.warn(message, RuntimeWarning, stacklevel=2)
         grads = recording.gradients((1, None) if has_aux else 1, release=True)
@@ -189,6 +191,12 @@ def released(leaf: Any) -> Any:
     return vars(leaf).get("_original", leaf) if is_layer(leaf) else value_of(leaf)
 
 
+def _released_copy(leaf: Any) -> Any:
+    if not isinstance(leaf, Traced):
+        return released(leaf)
+    return leaf.value.copy() if isinstance(leaf, SparseTensor) else snapshot(leaf.value)
+
+
 class _Parameters:
     """The nodes of a layer's parameters, by name."""
 
@@ -228,15 +236,28 @@ class Recording:
             raise TypeError(NO_SECOND_DERIVATIVES)
         return traced(value, Node(self.trace, value, "an argument"))
 
-    def run(self, f: Callable[..., Any], args: Sequence[Any], options: dict[str, Any]) -> Any:
-        """The plain result of `f`."""
+    def run(
+        self, f: Callable[..., Any], args: Sequence[Any], options: dict[str, Any], copied: bool = False
+    ) -> Any:
+        """The plain result of `f`. If `copied`, the caller may change it without spoiling a pullback."""
         _require_function(f)
         try:
             result = f(*args, **options)
+        except ValueError as error:
+            explain_assignment(error)
+            raise
         finally:
-            self.trace.running = False
+            self._finish()
         self.results = map_leaves(self._result_node, result)
-        return map_leaves(released, result)
+        return map_leaves(_released_copy if copied else released, result)
+
+    def _finish(self) -> None:
+        """A stand-in shares its layer's buffers, so what `forward` put there must become plain."""
+        for layer in self.trace.layers.values():
+            for name, array in layer.buffers.items():
+                if isinstance(array, Traced):
+                    layer.buffers[name] = _released_copy(array)
+        self.trace.running, self.trace.layers = False, {}
 
     def _result_node(self, leaf: Any) -> Node | type | None:
         """A constant has None. Another object has its type, as it may hide traced values."""
@@ -273,20 +294,20 @@ class Recording:
         given = [seed for node, seed in seeds if node.shape is not None]
         found.update(zip(arrays, unshared([found[node] for node in arrays], given), strict=True))
 
-        def gradient(leaf: Any) -> Any:
+        def of_node(node: Any) -> Any:
             """A parameter with two names has its gradient under the first, and zeros under the second."""
-            if isinstance(leaf, _Parameters):
-                kept = {
-                    name: node for name, node in leaf.nodes.items() if node in found or node not in withheld
-                }
-                return {name: gradient(node) for name, node in kept.items()}
-            if leaf in found:
-                return found.pop(leaf)
-            if leaf is None or leaf.dtype is None or leaf in withheld:
+            if node in found:
+                return found.pop(node)
+            if node is None or node.dtype is None or node in withheld:
                 return None
-            return leaf.backend.arrays.full(leaf.shape, 0, leaf.dtype)
+            return node.backend.arrays.full(node.shape, 0, node.dtype)
 
-        return map_leaves(gradient, arguments)
+        def of_leaf(leaf: Any) -> Any:
+            if not isinstance(leaf, _Parameters):
+                return of_node(leaf)
+            return {name: of_node(n) for name, n in leaf.nodes.items() if n in found or n not in withheld}
+
+        return map_leaves(of_leaf, arguments)
 
 
 def _nodes_of(stand_in: Any) -> Any:

@@ -4,7 +4,14 @@ import copy
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
+
+from .._core.tensor import SparseTensor
+
 _NESTS = list, tuple, dict
+
+PLAIN = frozenset({np.ndarray, SparseTensor, int, float, bool, str, type(None)})
+"""The usual types that neither are nor hold a layer or a traced value."""
 
 
 def map_leaves(change: Callable[[Any], Any], tree: Any) -> Any:

@@ -11,6 +11,7 @@ from .._interface.types import Array, ArrayLike, Box, FloatPerAxis, IntPerAxis
 from . import backends, checks, frames
 from .backends import Backend
 from .frames import Frame
+from .tracing import Traced
 from .weak_cache import WeakCache
 
 # A chain of derived grids, each owned by the one before, may hold this many times its first grid's sites.
@@ -238,7 +239,7 @@ class Grid:
         Returns
         -------
         ndarray
-            `(points - origin) / voxel_size - 0.5`, in float64.
+            `(points - origin) / voxel_size - 0.5`, in float64. `sa.vjp` differentiates through it.
 
         Examples
         --------
@@ -246,9 +247,12 @@ class Grid:
         [[0.0, 2.5]]
         """
         arrays = backends.of(grid=self, points=points).arrays
-        points = checks.array(points, "points", self._backend)
-        if points.shape[-1:] != (self.ndim,):
-            raise ValueError(f"points must have shape (..., {self.ndim}), not {points.shape}")
+        if not isinstance(points, Traced):
+            points = checks.array(points, "points", self._backend)
+        if np.shape(points)[-1:] != (self.ndim,):
+            raise ValueError(f"points must have shape (..., {self.ndim}), not {np.shape(points)}")
+        if isinstance(points, Traced):
+            return (points - arrays.from_host(self.origin)) / arrays.from_host(self.voxel_size) - 0.5
         shifted = arrays.apply(np.subtract, arrays.astype(points, np.float64), arrays.from_host(self.origin))
         return arrays.apply(
             np.subtract, arrays.apply(np.divide, shifted, arrays.from_host(self.voxel_size)), 0.5

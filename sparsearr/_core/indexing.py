@@ -1,6 +1,7 @@
 """What `x[rows, channels]` selects from a tensor."""
 
 import numbers
+import warnings
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from .._interface.types import Array
 from . import backends, checks
 from .backends import Backend
 from .grid import Grid, grid_of_rows, subgrid
+from .numpy_functions import outside_numpy
 
 
 def split_key(key: Any) -> tuple[Any, Any]:
@@ -54,6 +56,16 @@ def select_channels(backend: Backend, key: Any, count: int) -> Array:
     if not len(chosen):
         raise IndexError("no channel is chosen, but a tensor needs at least one")
     return backend.arrays.from_host(chosen)
+
+
+def warn_of_pairs(count: int) -> None:
+    """As many channels as rows, and more than the tensor has, are surely NumPy's `scores[rows, labels]`."""
+    warnings.warn(
+        f"x[rows, channels] gives all {count:,} channels on each row; for one channel on each, use "
+        "x.features[rows, channels]",
+        RuntimeWarning,
+        stacklevel=outside_numpy(),
+    )
 
 
 def gather_columns(backend: Backend, values: Array, columns: Array) -> Array:

@@ -1,5 +1,6 @@
 """NumPy's functions on the features of tensors, on either device."""
 
+import math
 import numbers
 import sys
 import warnings
@@ -21,12 +22,16 @@ REDUCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
 """Each under the name that CuPy has for it too."""
 
 
+def _is_tensor(value: Any) -> bool:
+    return hasattr(value, "_features")
+
+
 def operands(like: Tensor, inputs: Sequence[Any], broadcast: bool = True) -> tuple[Backend, list[Any]]:
     """The checked arguments of a NumPy call. A tensor must have the sites of `like`, and gives its rows."""
     backend = backends.of(**{f"operand {i + 1}": value for i, value in enumerate(inputs)})
     checked = []
     for value in inputs:
-        if isinstance(value, type(like)):
+        if _is_tensor(value):
             require_same_sites(like.grid, value.grid, "tensors that combine")
             value = value.features
         elif value is not None and not isinstance(value, numbers.Number | np.generic):
@@ -39,13 +44,13 @@ def operands(like: Tensor, inputs: Sequence[Any], broadcast: bool = True) -> tup
                 f"an operand of shape ({rows},) goes along the channels, so one channel becomes {rows:,}; "
                 "for one value on each row, pass it as w[:, None]",
                 RuntimeWarning,
-                stacklevel=_outside_numpy(),
+                stacklevel=outside_numpy(),
             )
         memory.require_array(backend, shape, like.dtype, "check the operands' shapes")
     return backend, checked
 
 
-def _outside_numpy() -> int:
+def outside_numpy() -> int:
     """The `stacklevel` of the first caller outside this package and NumPy, whose operators add a frame."""
     frame, level = sys._getframe(1), 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith(("sparsearr.", "numpy.")):
@@ -124,13 +129,11 @@ def _isclose(
 def _array_equal(like: Tensor, a1: Any, a2: Any, equal_nan: bool = False) -> bool:
     """Tensors on other sites, or in another order, are not equal. An array is compared with the features."""
     backends.of(a1=a1, a2=a2)
-    if isinstance(a1, type(like)) and isinstance(a2, type(like)):
+    if _is_tensor(a1) and _is_tensor(a2):
         first, second = a1._grid, a2._grid
         if not (first._has_sites_of(second) and first._frame.aligns_with(second._frame)):
             return False
-    arrays = [
-        checks.host_copy(a._features if isinstance(a, type(like)) else a, "an operand") for a in (a1, a2)
-    ]
+    arrays = [checks.host_copy(a._features if _is_tensor(a) else a, "an operand") for a in (a1, a2)]
     return np.array_equal(arrays[0], arrays[1], equal_nan)
 
 
@@ -139,8 +142,47 @@ def _array_equiv(like: Tensor, a1: Any, a2: Any) -> NoReturn:
     raise TypeError("np.array_equiv does not take a tensor; use np.array_equal, or call it on .features")
 
 
+def _flip(like: Tensor, m: Any, axis: Any = None) -> NoReturn:
+    """NumPy's own would take `ndim` for that of the features, and reorder rows and channels."""
+    raise TypeError("np.flip does not take a tensor; mirror it in space with sa.flip, or use x[::-1]")
+
+
+def _var(like: Tensor, a: Tensor, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Any:
+    wide, axis = _wide(a), feature_axis(axis)
+    count = math.prod(a.shape) if axis is None else a.shape[axis]
+    squares = np.square(wide - wide.mean(axis, keepdims=True)).sum(axis, keepdims=keepdims)
+    return _finished(a, np.divide, squares, max(count - ddof, 0))
+
+
+def _std(like: Tensor, a: Tensor, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Any:
+    return _finished(a, np.sqrt, _var(like, _wide(a), axis, ddof=ddof, keepdims=keepdims))
+
+
+def _norm(like: Tensor, x: Tensor, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+    if ord is not None and (feature_axis(axis) is None or isinstance(ord, str) or not ord > 0):
+        raise TypeError(f"a tensor has no norm with ord={ord!r} and axis={axis}; call it on .features")
+    sizes, order = abs(_wide(x)), ord or 2
+    if order == math.inf:
+        return _finished(x, np.positive, sizes.max(axis, keepdims=keepdims))
+    return _finished(x, np.power, (sizes**order).sum(axis, keepdims=keepdims), 1 / order)
+
+
+def _wide(a: Tensor) -> Tensor:
+    """In a type whose squares do not soon overflow."""
+    dtype = dtypes.wide(dtypes.promote(a.dtype))
+    return a if dtype == a.dtype else a.astype(dtype)
+
+
+def _finished(a: Tensor, ufunc: np.ufunc, reduced: Any, *others: float) -> Any:
+    """A ufunc of what a reduction of `a` gave, in the float type of `a`."""
+    arrays = a._backend.arrays
+    result = arrays.apply(ufunc, reduced.features if _is_tensor(reduced) else reduced, *others)
+    result = arrays.astype(result, dtypes.promote(a.dtype))[()]
+    return a.with_features(result) if _is_tensor(reduced) else result
+
+
 def _percentile(like: Tensor, a: Any, q: Any, axis: Any = None, *, method: str = "linear") -> Any:
-    if not isinstance(a, type(like)) or (not len(a) and feature_axis(axis) != 1):
+    if not _is_tensor(a) or (not len(a) and feature_axis(axis) != 1):
         raise ValueError("np.percentile needs a tensor with some sites, and plain numbers for q")
     arrays, axis, q = a._backend.arrays, feature_axis(axis), checks.host_copy(q, "q")
     features = dtypes.widened(a._backend, a._features, dtypes.promote(a.dtype))
@@ -155,6 +197,10 @@ FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     np.allclose: _allclose,
     np.array_equal: _array_equal,
     np.array_equiv: _array_equiv,
+    np.flip: _flip,
+    np.var: _var,
+    np.std: _std,
+    np.linalg.norm: _norm,
     np.percentile: _percentile,
 }
 """Each takes a tensor from among the arguments, and then the arguments."""

@@ -73,8 +73,11 @@ class SparseTensor(NDArrayOperatorsMixin):
             grid = Grid(checks.integers(coords, "coords", backend), batch, **grid_options)
         else:
             grid, index = _merge(backend, site_rows(coords, batch, backend), **grid_options)
-            features = checks.features(features, "features", backend, len(index))
-            features, _ = reductions.by_index(backend, features, index, len(grid), duplicates)
+            if isinstance(features, Traced):
+                features = features._merged(index, len(grid), duplicates)
+            else:
+                features = checks.features(features, "features", backend, len(index))
+                features, _ = reductions.by_index(backend, features, index, len(grid), duplicates)
         if isinstance(features, Traced):
             features._become_features(self, grid)
         else:
@@ -145,6 +148,8 @@ class SparseTensor(NDArrayOperatorsMixin):
             features = backend.arrays.gather_rows(features, chosen)
         if channels is not None:
             chosen = indexing.select_channels(backend, channels, self.shape[1])
+            if not isinstance(rows, slice | None) and len(grid) == len(chosen) > self.shape[1]:
+                indexing.warn_of_pairs(len(chosen))
             features = indexing.gather_columns(backend, features, chosen)
         return self.copy() if features is self._features else SparseTensor._of(grid, features)
 
@@ -448,11 +453,13 @@ def tensor(value: Any, name: str) -> SparseTensor:
     return value
 
 
-def tensor_list(tensors: Any, name: str) -> list[SparseTensor]:
-    """Check a list of at least one tensor, all on one device."""
+def tensor_list(tensors: Any, name: str, traced: bool = False) -> list[SparseTensor]:
+    """Check a list of at least one tensor, all on one device. With `traced`, some may be."""
     if not isinstance(tensors, Iterable) or hasattr(tensors, "__dlpack__"):
         raise TypeError(f"{name} must be a list of SparseTensors, not {type(tensors).__name__}")
-    tensors = [tensor(x, f"{name}[{i}]") for i, x in enumerate(tensors)]
+    tensors = list(tensors)
+    for i, x in enumerate(tensors):
+        tensor(x.value if traced and isinstance(x, Traced) else x, f"{name}[{i}]")
     if not tensors:
         raise ValueError(f"{name} is empty, but at least one tensor is needed")
     backends.of(**{f"{name}[{i}]": x for i, x in enumerate(tensors)})

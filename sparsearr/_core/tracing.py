@@ -11,6 +11,10 @@ class Traced:
     value: Any
     node: Any
 
+    def _merged(self, index: Any, size: int, mode: str) -> Any:
+        """These rows, reduced as by `reductions.by_index`."""
+        raise TypeError(f"features must be an array, not {type(self.value).__name__}")
+
     def _become_features(self, tensor: Any, grid: Any) -> None:
         """Finish making a tensor, as a traced one with these features."""
         raise TypeError(f"features must be an array, not {type(self.value).__name__}")

@@ -32,7 +32,7 @@ def check_receptive_field(network: Layer, tiling: Tiling) -> None:
     try:
         needed = network._halos()
     except ValueError as error:  # the caller may know the halo of their own layer, but these have none
-        if any(isinstance(layer, InstanceNorm | GlobalPool) for layer in network.layers().values()):
+        if any(isinstance(layer, InstanceNorm | GlobalPool) for layer in network._all_layers().values()):
             warnings.warn(f"the tiles will show seams: {error}", RuntimeWarning, stacklevel=3)
         return
     for axis, (size, halo, least) in enumerate(zip(tiling.tile, tiling.halo, itertools.cycle(needed))):
@@ -43,7 +43,9 @@ def check_receptive_field(network: Layer, tiling: Tiling) -> None:
 
 
 def _require_eval(network: Layer) -> None:
-    if any(isinstance(layer, BatchNorm | Dropout) and layer.training for layer in network.layers().values()):
+    if any(
+        isinstance(layer, BatchNorm | Dropout) and layer.training for layer in network._all_layers().values()
+    ):
         raise ValueError(
             "fn is in training, so its batch norms or dropout would vary by tile; call its eval() first"
         )
@@ -56,7 +58,7 @@ def fingerprint(fn: object) -> dict[str, str | None]:
     """
     if not isinstance(fn, Layer):
         return {"network": None}
-    layers, state = fn.layers(), fn.state()
+    layers, state = fn._all_layers(), fn.state()
     kinds = [
         (name, getattr(layer._function, "__name__", None), layer.options)
         if isinstance(layer, Function)

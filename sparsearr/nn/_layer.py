@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 
 from .._autodiff.arrays import has_floats
 from .._autodiff.transforms import Recording, released
-from .._autodiff.trees import holds, leaves, map_leaves
+from .._autodiff.trees import PLAIN, holds, leaves, map_leaves
 from .._core import backends, checks
 from .._core.tracing import Traced
 from .._interface.types import Array, ArrayLike
@@ -147,9 +147,10 @@ class Layer:
         (array([[0., 1.]], dtype=float32), {})
         """
         recording, x = Recording(), self._as_input(x)
-        whole = not self._has_own_forward() and not any(map(has_floats, leaves(x)))
+        own = self._has_own_forward()
+        whole = not own and not any(map(has_floats, leaves(x)))
         inputs = [recording.watch(x, whole), *map(recording.watch, others)]
-        y, count = recording.run(recording.watch(self).forward, inputs, options), len(inputs)
+        y, count = recording.run(recording.watch(self).forward, inputs, options, copied=own), len(inputs)
 
         def pullback(grad: Any = None, wrt: Collection[str] | None = None) -> tuple[Any, ...]:
             for_x, for_parameters = _own_vjp.wanted(wrt)
@@ -167,9 +168,18 @@ class Layer:
         >>> list(nn.Sequential(nn.ReLU(), head=nn.Linear(2, 1)).layers())
         ['', '0', 'head']
         """
-        found: dict[str, Layer] = {"": self}
-        for name, child in self._children().items():
-            found.update({f"{name}.{inner}" if inner else name: v for inner, v in child.layers().items()})
+        return self._all_layers()
+
+    def _all_layers(self) -> dict[str, "Layer"]:
+        """`layers()`, which a subclass hides if it keeps its list of layers in `self.layers`."""
+        found, pending = {}, [("", self)]
+        while pending:
+            path, layer = pending.pop()
+            found[path] = layer
+            if children := layer._children():
+                if path.count(".") > _DEEPEST:
+                    raise ValueError(f"{type(layer).__name__} holds a layer that holds it in turn")
+                pending += [(dotted(path, name), children[name]) for name in reversed(children)]
         return found
 
     def parameters(self) -> dict[str, Array]:
@@ -332,7 +342,7 @@ class Layer:
         True
         """
         training = checks.flag(training, "training")
-        for layer in self.layers().values():
+        for layer in self._all_layers().values():
             layer.training = training
         if not training:
             self._report_skips()
@@ -403,11 +413,12 @@ class Layer:
         """
         if not hasattr(self, "children"):
             raise TypeError(f"{type(self).__name__}.__init__ must call super().__init__()")
-        held = [(k, v) for k, v in vars(self).items() if k not in _NOT_CHILDREN and holds(v, Layer)]
+        others = [(k, v) for k, v in vars(self).items() if k not in _NOT_CHILDREN and type(v) not in PLAIN]
+        held = [(k, v) for k, v in others if holds(v, Layer)]
         if not held:
             return self.children
         found, every = dict(self.children), self._has_own_forward()
-        seen = {id(layer) for child in found.values() for layer in child.layers().values()}
+        seen = {id(layer) for child in found.values() for layer in child._all_layers().values()}
         for name, layer in (pair for key, value in held for pair in _layers_in(key, value, every)):
             if id(layer) not in seen and (every or layer.state()):
                 if found.setdefault(name, layer) is not layer:
@@ -420,7 +431,7 @@ class Layer:
 
         The exception is one that a hand-written pullback reaches by two names, and so gives two gradients.
         """
-        layers, first = self.layers(), dict[int, str]()
+        layers, first = self._all_layers(), dict[int, str]()
         for path, layer in layers.items():
             if not (layer.weights or layer.buffers):
                 continue
@@ -439,11 +450,11 @@ class Layer:
     def _copy_with(
         self,
         weight: Callable[[Any], Any],
-        originals: set[int] | None = None,
+        originals: dict[int, Any] | None = None,
         buffer: Callable[[Any], Any] | None = None,
     ) -> Self:
-        """A stand-in with other weights; with `buffer`, a layer apart. `originals` gains the layers' ids."""
-        copies = _stand_ins.copies(self.layers().values(), Layer, weight, buffer)
+        """A stand-in with other weights; with `buffer`, a layer apart. `originals` gains the copies."""
+        copies = _stand_ins.copies(self._all_layers().values(), Layer, weight, buffer)
         if originals is not None:
             originals.update(copies)
         return copies[id(self)]
@@ -463,6 +474,7 @@ class Layer:
 
 
 _NOT_CHILDREN = {"weights", "buffers", "children", "training", "_original"}
+_DEEPEST = 500  # levels of layers within layers
 
 
 def _is_checked(vjp: Any) -> bool:

@@ -7,6 +7,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from .._autodiff.numpy_rules.indexing import take_rows
+from .._autodiff.numpy_rules.shapes import concatenate
+from .._autodiff.traced import value_of
 from .._core import backends, checks, dtypes, internal, memory
 from .._core.grid import require_aligned
 from .._core.tensor import SparseTensor, tensor, tensor_list
@@ -33,13 +36,17 @@ def stack(tensors: Iterable[SparseTensor]) -> SparseTensor:
     unstack : Its inverse.
     concatenate : To join channels instead.
 
+    Notes
+    -----
+    `sa.vjp` differentiates through it.
+
     Examples
     --------
     >>> x = sa.SparseTensor([[0], [2]], np.float32([1, 2]))
     >>> sa.stack([x, x]).batch.tolist()
     [0, 0, 1, 1]
     """
-    parts = tensor_list(tensors, "tensors")
+    parts = tensor_list(tensors, "tensors", traced=True)
     head, backend = parts[0], internal.backend(parts[0])
     arrays, sites, entries = backend.arrays, [], 0
     rows = checks.integer(sum(map(len, parts)), "the number of rows", 0)
@@ -59,10 +66,8 @@ def stack(tensors: Iterable[SparseTensor]) -> SparseTensor:
     shape = None if None in shapes else tuple(map(max, zip(*shapes, strict=True)))
     frame = internal.frame(head.grid)._replace(spatial_shape=shape, batch_size=entries)
     joined = arrays.concatenate(sites, 0, np.int32)
-    features = arrays.concatenate([x.features for x in parts], 0, dtype)
-    return internal.new_tensor(
-        internal.new_grid(backend, joined, backend.sites.bounds(joined), frame), features
-    )
+    grid = internal.new_grid(backend, joined, backend.sites.bounds(joined), frame)
+    return SparseTensor(grid, concatenate([x.features for x in parts]))
 
 
 def unstack(x: SparseTensor) -> list[SparseTensor]:
@@ -82,13 +87,17 @@ def unstack(x: SparseTensor) -> list[SparseTensor]:
     --------
     stack : Its inverse.
 
+    Notes
+    -----
+    `sa.vjp` differentiates through it.
+
     Examples
     --------
     >>> x = sa.SparseTensor([[0], [2], [1]], np.float32([1, 2, 3]), batch=[2, 0, 2])
     >>> [part.features.ravel().tolist() for part in sa.unstack(x)]
     [[2.0], [], [1.0, 3.0]]
     """
-    backend = internal.backend(tensor(x, "x"))
+    backend = internal.backend(tensor(value_of(x), "x"))
     what, advice = f"a list of {x.batch_size:,} tensors", "number the batch entries from 0 without gaps"
     memory.require(backends.CPU, _TENSOR_BYTES * x.batch_size, what, advice)
     arrays, frame = backend.arrays, internal.frame(x.grid)._replace(batch_size=1)
@@ -101,5 +110,5 @@ def unstack(x: SparseTensor) -> list[SparseTensor]:
         rows = entries.members[start:stop]
         sites = arrays.gather_rows(unbatched, rows)
         grid = internal.new_grid(backend, sites, backend.sites.bounds(sites), frame)
-        result.append(internal.new_tensor(grid, arrays.gather_rows(x.features, rows)))
+        result.append(SparseTensor(grid, take_rows(x.features, rows)))
     return result

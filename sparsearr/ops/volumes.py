@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from .._autodiff.rules import Backward, differentiable
-from .._autodiff.traced import rule_for
+from .._autodiff.traced import TracedArray, rule_for, value_of
 from .._core import backends, checks, frames, internal
 from .._core.dense import densify
 from .._core.tensor import SparseTensor, tensor
@@ -78,6 +78,10 @@ def from_dense(array: ArrayLike, *, ndim: int | None = None) -> SparseTensor:
     --------
     todense, from_coo
 
+    Notes
+    -----
+    `sa.vjp` differentiates through it. The sites count as constants, so an absent one's gradient is 0.
+
     Examples
     --------
     >>> image = np.float32([[0, 2], [3, 0]])
@@ -87,7 +91,7 @@ def from_dense(array: ArrayLike, *, ndim: int | None = None) -> SparseTensor:
     <SparseTensor: 3 float32 channels, 32 sites, shape (4, 4), batch_size=2, cpu>
     """
     backend = backends.of(array=array)
-    array = checks.array(array, "array", backend)
+    given, array = array, checks.array(value_of(array), "array", backend)
     ndim = array.ndim - 2 if ndim is None else checks.integer(ndim, "ndim", 1, checks.MAX_AXES)
     if ndim == array.ndim:
         array = array.reshape(1, *array.shape, 1)
@@ -105,4 +109,6 @@ def from_dense(array: ArrayLike, *, ndim: int | None = None) -> SparseTensor:
     grid = internal.new_grid(
         backend, sites, backend.sites.bounds(sites), frame, backend.arrays.arange(len(sites))
     )
+    if isinstance(given, TracedArray):
+        return SparseTensor(grid, given.reshape(rows.shape)[positions])
     return internal.new_tensor(grid, backend.arrays.gather_rows(rows, positions))

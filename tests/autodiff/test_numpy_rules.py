@@ -22,6 +22,10 @@ def einsum(subscripts, *shapes):
 CASES = {
     "numbers": (lambda a: (2 - a) / 3 * 2**a + 1 / a - a**2 + a**0 - abs(-a) % 0.4, M),
     "list": (lambda a: [1, 2, 3, 4] * a, M),
+    "small integers": (
+        lambda a: np.uint8(200) ** a + np.arctan2(a, (0 * a + 200).astype(np.uint8)),
+        (2,),
+    ),
     "reused": (lambda a: a * a + np.sin(a) * a, M),
     "0-D": (lambda a, b: np.exp(a) * b + a.reshape(1), (), M),
     "where": (lambda a, b: np.where(a > 0.5, a, b) + np.where(a < b, 0, b), (3, 1), (4,)),
@@ -41,6 +45,8 @@ CASES = {
     "broadcast_to": (lambda a: np.broadcast_to(a, T), (3, 1)),
     "concatenate": (lambda a, b: (np.concatenate([a, b, a], -1), np.concatenate((a, b), None)), M, (3, 1)),
     "stack": (lambda a, b: (np.stack([a, b], 1), np.stack([a[0], 1.5, b[1]]), np.stack(list(a))), (3,), (3,)),
+    "percentile": (lambda a: (np.percentile(a, 30), np.percentile(a, [0, 45, 100], axis=-1)), M),
+    "take by booleans": (lambda a: np.take(a, [True, False, True], 0), M),
     "stacks": (lambda a, b: (np.vstack([a, b]), np.hstack([b, 1]), np.column_stack([a.T, b])), M, (4,)),
     "split": (lambda a: np.split(a, 2, -1) + np.split(a, [1, 1]), M),
     "flip and roll": (lambda a: (np.flip(a), np.flip(a, 1), np.roll(a, 5), np.roll(a, (1, -1), (0, 2))), T),
@@ -131,11 +137,17 @@ def test_corners(f, point, want):
     assert_equal(sa.value_and_grad(lambda a: np.sum(f(a)))(np.array(point))[1], want)
 
 
+MERGES = "sum", "mean", "max", "first"
 TENSOR_CASES = {
     "arithmetic": lambda x, w: np.tanh(x * w[0] + x) / (1 + x**2),
     "product": lambda x, w: (x @ w, x @ w[0]),
     "where": lambda x, w: (np.where(x > 0, x, w[0]), np.clip(x, -0.5, w[1] ** 2)),
     "reductions": lambda x, w: (x.sum(), np.mean(x, 0) * w, x.max(axis=1), np.min(x), x.sum(1) * x),
+    "spread": lambda x, w: (np.var(x), np.std(x, 0, ddof=1), np.var(x, 1), np.percentile(x, [20, 70], 1)),
+    "norms": lambda x, w: (np.linalg.norm(x), np.linalg.norm(x, axis=1), np.linalg.norm(x, 1, 0)),
+    "batches": lambda x, w: (sa.stack([x, x > 0, x[:3] * w[0]]), *sa.unstack(x)),
+    "duplicates": lambda x, w: [sa.SparseTensor([[1], [0], [1], [1]], w, duplicates=how) for how in MERGES],
+    "lattice": lambda x, w: sa.interpolate(x, x.to_lattice(w[:, :2] + 2), normalize=True),
     "rows": lambda x, w: (x[x.sum(1) > 0], x[::-2], x[[3, 1]] * w[0]),
     "channels": lambda x, w: (x[:, 1], x[2:, [0, 0, 3]], x[..., 1:], x[:], x.copy().astype(float)),
     "features": lambda x, w: (
@@ -171,6 +183,16 @@ def test_half_gradients_are_summed_wide(dtype):
     ones = np.ones((4096, 2), dtype)
     for f in (lambda b: ones * b, lambda b: b[np.zeros(4096, int)], lambda b: ones[:, :1] @ b):
         assert_equal(sa.vjp(f, ones[:1])[1](ones)[0], [[4096, 4096]], dtype)
+
+
+@pytest.mark.parametrize("dtype", [np.dtype(np.float16), BFLOAT16], ids=str)
+def test_half_values_are_reduced_wide(dtype):
+    def f(a):
+        return a.sum(0), a.mean(0), a.cumsum(0)[-1], np.std(a * 512, 0), np.linalg.norm(a * 512, axis=0)
+
+    results = sa.vjp(f, np.ones((4096, 2), dtype))[0]
+    for got, want in zip(results, [4096, 1, 4096, 0, 32768], strict=True):
+        assert_equal(got, [want, want], dtype)
 
 
 def test_bits_do_not_depend_on_the_threads(set_threads):

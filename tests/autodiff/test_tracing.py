@@ -2,9 +2,11 @@
 
 import collections
 import concurrent.futures
+import inspect
 import math
 import pickle
 import types
+import typing
 import weakref
 
 import numpy as np
@@ -70,6 +72,40 @@ def test_a_number_goes_with_any_device_and_type(device):
     ones = device.put(np.ones(3, np.float32))
     loss, slope = sa.value_and_grad(lambda s: np.sum(s * ones) + s)(2.0)
     assert (loss.dtype, type(slope), slope) == (np.float32, np.ndarray, 4)
+
+
+def test_arithmetic_on_a_number_does_not_widen():
+    assert sa.vjp(lambda s: -(1 - s) / 2 * np.float32([1]), 0.5)[0].dtype == np.float32
+
+
+def test_a_constant_may_change_after_its_use():
+    def f(a):
+        scale, alive, row, total = np.ones(2), np.ones(2, bool), np.zeros(1, np.int32), 0
+        for step in range(2):
+            total += np.sum(a * scale) + 10 * np.sum(np.where(alive, a, 0)) + 100 * a[row][0]
+            scale *= 2
+            alive[step] = False
+            row += 1
+        return total
+
+    assert grad(f, np.ones(2)).tolist() == [113, 123]
+
+
+def test_a_result_may_change_before_its_pullback():
+    (y, z), pullback = sa.vjp(lambda a: (np.exp(a), np.exp(X * a)), np.zeros(2))
+    y -= 1
+    z.features[:] = 0
+    assert pullback((np.ones(2), np.ones((2, 2))))[0].tolist() == [5, 7]
+
+
+def test_a_dense_arrays_gradient_is_zero_at_absent_sites(device):
+    slope = grad(lambda a: np.sum(sa.from_dense(a, ndim=2) ** 2 + 1), device.put([[0.0, 2], [3, 0]]))
+    assert_equal(device.get(slope), [[0, 4], [6, 0]])
+
+
+def test_help_shows_the_result_alone():
+    assert inspect.signature(sa.crop).return_annotation == "SparseTensor"
+    assert typing.get_type_hints(sa.crop)["return"] is sa.SparseTensor
 
 
 def test_a_long_loop_needs_no_recursion():
@@ -141,13 +177,12 @@ def add_in_place(a):
         (lambda a: a * 1j, "complex"),
         (lambda a: np.linalg.norm(np.outer(a, a), 2), "ord=2"),
         (lambda a: np.reshape(X * a, -1), r"\.features"),
-        (lambda a: np.percentile(X * a, 50), "percentile"),
+        (lambda a: np.flip(X * a), r"\.features"),
+        (lambda a: a.ravel("F"), "ravel on a traced value"),
+        (lambda a: np.zeros(2).__setitem__(0, a[0]), "item of a plain array"),
         (lambda a: sa.voxelize(a[:, None], 1.0), "voxelize has no gradient for points.*stop_gradient"),
         (lambda a: sa.leaky_relu(X, negative_slope=a[0]), "no gradient for negative_slope"),
         (lambda a: sa.batch_stats(X * a), "stop_gradient"),
-        (lambda a: sa.stack([X * a]), "stop_gradient"),
-        (lambda a: sa.from_dense(a[None, :, None]), "stop_gradient"),
-        (lambda a: sa.SparseTensor([[0], [0]], a, duplicates="sum"), "stop_gradient"),
         (lambda a: sa.relu.vjp(X * a), "second derivatives"),
         (lambda a: sa.nn.ReLU().vjp(X * a), "second derivatives"),
         (lambda a: sa.vjp(np.sin, a), "second derivatives"),

@@ -134,3 +134,29 @@ def test_a_value_for_each_row_that_goes_along_the_channels_warns(device, sample)
         assert caught[0].filename == __file__
     assert (x * weights[:, None]).shape == (6, 1)
     assert (sample[0][:3] * weights[:3]).shape == (3, 3)
+
+
+@pytest.mark.parametrize("axis", [None, 0, -1])
+@pytest.mark.parametrize("function", [np.var, np.std, np.linalg.norm])
+def test_spreads_and_norms(device, sample, function, axis):
+    x, _, features = sample
+    got, want = function(x.astype(np.float64), axis=axis), function(features.astype(np.float64), axis=axis)
+    got = got.features[:, 0] if axis == -1 else got
+    np.testing.assert_allclose(got if isinstance(got, np.generic) else device.get(got), want, strict=True)
+
+
+def test_numpy_cannot_flip_a_tensor():
+    with pytest.raises(TypeError, match=r"sa\.flip"):
+        np.flip(sa.SparseTensor([[0, 0], [1, 2]], [1.0, 2.0]), 0)
+
+
+def test_picking_a_channel_on_each_row_is_warned_of():
+    x = sa.SparseTensor([[0], [1], [2]], np.ones((3, 2)))
+    with pytest.warns(RuntimeWarning, match=r"x\.features\[rows, channels\]"):
+        assert x[np.arange(3), [0, 1, 1]].shape == (3, 3)
+
+
+def test_a_subclass_combines_with_a_tensor():
+    x = sa.SparseTensor([[0]], [1.0])
+    own = type("Own", (sa.SparseTensor,), {})(x.grid, x.features)
+    assert np.array_equal(x + own, 2 * own) and np.array_equal(x, own)

@@ -1,5 +1,6 @@
 """Layers that users write: with `forward` alone, or with a pullback of their own."""
 
+import functools
 import pickle
 import types
 import weakref
@@ -228,3 +229,62 @@ def test_layers_take_arrays_with_leading_axes(device):
     rows = device.get(body[0](device.put(image))).reshape(-1, 3)
     np.testing.assert_allclose(device.get(body[1].buffers["var"]), 0.9 + 0.1 * rows.var(0, ddof=1), rtol=1e-5)
     assert sa.gradcheck(net, device.put(image))
+
+
+class Listed(nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.layers = [nn.Linear(2, 2) for _ in range(3)]
+        self.steps = [
+            lambda x: self.layers[0](x),
+            lambda x, layer=self.layers[1]: layer(x),
+            functools.partial(self.layers[2]),
+        ]
+        self.buffers["mean"] = np.zeros(2)
+
+    def forward(self, x):
+        y = np.exp(sum(step(x) for step in self.steps) / 9)
+        self.buffers["mean"] = (self.buffers["mean"] + y.mean(0)) / 2
+        return y
+
+
+def test_children_named_layers_and_reached_through_closures_are_trained():
+    layer = Listed().eval()
+    assert sa.gradcheck(lambda net: net(ROWS), nn.Sequential(layer))
+    assert len(grads := grads_of(layer, ROWS)) == 6 and all(g.all() for g in grads.values())
+
+
+def test_a_buffer_set_in_forward_is_plain_afterwards():
+    layer = Listed()
+    y = layer.vjp(ROWS)[0]
+    grads_of(layer, ROWS)
+    np.testing.assert_allclose(layer.state()["mean"], 0.75 * y.mean(0))
+
+
+def test_the_output_may_change_before_the_pullback():
+    y, pullback = Listed().vjp(ROWS)
+    want = pullback(ROWS)[0]
+    y -= 1
+    assert_same_bits(pullback(ROWS)[0], want)
+
+
+def test_a_layer_may_pass_attributes_on_to_its_child():
+    class Wrapper(nn.Layer):
+        def __init__(self):
+            super().__init__()
+            self.children["inner"] = nn.Linear(2, 2)
+
+        def __getattr__(self, name):
+            return getattr(self.children["inner"], name)
+
+        def forward(self, x):
+            return self.children["inner"](x)
+
+    assert sa.gradcheck(Wrapper(), ROWS)
+
+
+def test_a_layer_within_itself_is_refused():
+    outer = Listed()
+    outer.layers[0].children["parent"] = outer
+    with pytest.raises(ValueError, match="holds it in turn"):
+        outer.parameters()

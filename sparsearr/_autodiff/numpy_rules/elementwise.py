@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from ..._core.tracing import Traced
 from ..._interface.types import Array
-from ..arrays import features_of
+from ..arrays import features_of, snapshot
 from ..traced import computed, derived, rule_for, value_of
 
 
@@ -67,15 +68,29 @@ _FORMULAS: dict[np.ufunc, tuple[Callable[..., Array], ...]] = {
     **dict.fromkeys((np.rad2deg, np.degrees), (lambda g: g * (180 / math.pi),)),
 }
 
+# Python's own operators on numbers give a number, which does not widen a float32 array as np.float64 would.
+_OPERATORS = {np.add, np.subtract, np.multiply, np.divide, np.power, np.remainder, np.negative, np.absolute}
+
 
 def apply_ufunc(ufunc: np.ufunc, /, *inputs: Any, dtype: Any = None) -> Any:
     result, values = computed(ufunc, *inputs, **{} if dtype is None else {"dtype": dtype})
-    known = dict(zip("ab", values, strict=False), y=features_of(result))
-    pullbacks = [
-        functools.partial(formula, **{name: known[name] for name in formula.__code__.co_varnames[1:]})
-        for formula in _FORMULAS[ufunc]
+    y = features_of(result)
+
+    def held(name: str) -> Any:
+        """A constant gets the result's type, so that no formula computes in small integers."""
+        if name == "y":
+            return y
+        item, value = inputs["ab".index(name)], values["ab".index(name)]
+        return value if isinstance(item, Traced) else snapshot(value, y.dtype)
+
+    links = [
+        (item, functools.partial(formula, **{name: held(name) for name in formula.__code__.co_varnames[1:]}))
+        for item, formula in zip(inputs, _FORMULAS[ufunc], strict=True)
+        if isinstance(item, Traced)
     ]
-    return derived(ufunc.__name__, result, *zip(inputs, pullbacks, strict=True))
+    if links and ufunc in _OPERATORS and dtype is None and all(type(v) in (int, float) for v in values):
+        result = float(result)
+    return derived(ufunc.__name__, result, *links)
 
 
 for _function in _FORMULAS:
@@ -87,7 +102,7 @@ def _where(condition: Any, *choices: Any) -> Any:
     if not choices:
         return np.nonzero(condition)
     result, (mask, _, _) = computed(np.where, condition, *choices)
-    x, y = choices
+    (x, y), mask = choices, snapshot(mask, np.bool_)
     return derived("where", result, (x, lambda g: np.where(mask, g, 0)), (y, lambda g: np.where(mask, 0, g)))
 
 
@@ -110,11 +125,11 @@ def _bounded(a: Any, bound: Any, extreme: np.ufunc) -> Any:
 
 
 @rule_for(np.astype, tensors=True)
-def _astype(x: Any, dtype: Any, *, copy: bool = True) -> Any:
+def astype(x: Any, dtype: Any, *, copy: bool = True) -> Any:
     value = np.float64(value_of(x)) if isinstance(value_of(x), float) else x
     return derived("astype", computed(lambda a: a.astype(dtype), value)[0], (x, lambda g: g))
 
 
 @rule_for(np.copy, tensors=True)
 def _copy(a: Any, order: str = "K") -> Any:
-    return _astype(a, a.dtype)
+    return astype(a, a.dtype)

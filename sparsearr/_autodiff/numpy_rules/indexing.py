@@ -9,9 +9,10 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from ..._core import backends, checks, internal
 from ..._core.backends import CPU, Backend
+from ..._core.numpy_functions import feature_axis
 from ..._core.tensor import SparseTensor
 from ..._interface.types import Array
-from ..arrays import moved, on_device
+from ..arrays import moved, on_device, snapshot
 from ..traced import derived, operands, rule_for, untraced
 from .shapes import along, as_arrays, moveaxis, reshape
 
@@ -68,7 +69,7 @@ def _advanced(a: Any, key: tuple[Any, ...]) -> Any:
     axes, rows = _flat_index(backends.of(a=a), a.shape, indexed)
     a = moveaxis(a, axes, range(len(axes)))
     count, rest = math.prod(a.shape[: len(axes)]), a.shape[len(axes) :]
-    taken = reshape(_take_rows(reshape(a, (count, math.prod(rest))), rows), rows.shape + rest)
+    taken = reshape(take_rows(reshape(a, (count, math.prod(rest))), rows), rows.shape + rest)
     places = [i for i, item in enumerate(items) if not _is_basic(item)]
     if places[-1] - places[0] >= len(places):  # NumPy leaves separated indices' axes in front
         return taken
@@ -108,11 +109,12 @@ def _flat_index(
         positions = np.asarray(positions) if home is CPU else positions
         with on_device(backend):
             positions = backend.arrays.astype(moved(positions, backend), np.int32)
-            rows = positions if rows is None else rows * math.prod(own) + positions
+            rows = snapshot(positions) if rows is None else rows * math.prod(own) + positions
     return axes, checks.array(rows, "an index", backend)
 
 
-def _take_rows(a: Any, rows: Array) -> Any:
+def take_rows(a: Any, rows: Array) -> Any:
+    """The rows of a matrix at trusted int32 indices, which the pullback holds."""
     backend, (value,) = operands(a)
     index, count = rows.reshape(rows.size), len(value)
 
@@ -133,7 +135,7 @@ def _of_tensor(x: Any, key: tuple[Any, ...]) -> Any:
     rows = x.features
     if internal.sites(grid) is not internal.sites(x.grid):
         sites, backend = internal.sites(x.grid), internal.backend(grid)
-        rows = _take_rows(
+        rows = take_rows(
             rows, backend.hashing.lookup(internal.hash_index(x.grid), sites, internal.sites(grid))
         )
     return SparseTensor(grid, rows[:, key[1]] if len(key) > 1 else rows)
@@ -142,7 +144,9 @@ def _of_tensor(x: Any, key: tuple[Any, ...]) -> Any:
 @rule_for(np.take)
 def take(a: Any, indices: Any, axis: int | None = None) -> Any:
     a = reshape(a, -1) if axis is None else a
-    return getitem(a, along(normalize_axis_index(axis or 0, a.ndim), indices))
+    index = _index_array(untraced(indices))
+    index = snapshot(index, np.int32) if index.dtype == np.bool_ else index  # to `take`, these are 0 and 1
+    return getitem(a, along(normalize_axis_index(axis or 0, a.ndim), index))
 
 
 @rule_for(np.take_along_axis)
@@ -162,8 +166,26 @@ def _repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
 
 
 @rule_for(np.sort)
-def _sort(a: Any, axis: int | None = -1) -> Any:
+def _sort(a: Any, axis: int | None = -1, kind: str | None = None) -> Any:
     return _take_along_axis(a, np.argsort(a, axis=axis, kind="stable"), axis)
+
+
+@rule_for(np.percentile, tensors=True)
+def _percentile(a: Any, q: Any, axis: int | None = None) -> Any:
+    """Linear interpolation between two of the sorted values. NaN, which sorts last, spreads as in NumPy."""
+    if isinstance(a, SparseTensor):
+        result = _percentile(a.features, q, axis := feature_axis(axis))
+        return a.with_features(result.T) if axis == 1 else result
+    backend, percent = backends.of(a=a), checks.host_copy(q, "q").astype(np.float64)
+    ordered = _sort(reshape(a, -1) if axis is None else moveaxis(a, axis, 0), 0)
+    if not len(ordered) or not ((percent >= 0) & (percent <= 100)).all():
+        raise ValueError(f"np.percentile needs some values, and q from 0 to 100, not {q}")
+    rank = percent / 100 * (len(ordered) - 1)
+    dtype = np.float64 if percent.ndim else a.dtype  # as NumPy has it
+    share = np.asarray(rank % 1, dtype).reshape(percent.shape + (1,) * (ordered.ndim - 1))
+    low, high = (ordered[np.asarray(end(rank), np.int32)] for end in (np.floor, np.ceil))
+    result = low + (high - low) * backend.arrays.from_host(share)
+    return np.where(np.isnan(ordered[-1]), ordered[-1], result)[()]
 
 
 @rule_for(np.diagonal)

@@ -1,6 +1,7 @@
 """Sums, extremes, moments and norms."""
 
 import functools
+import inspect
 import math
 from collections.abc import Callable
 from typing import Any
@@ -8,9 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from ..._core import dtypes
 from ..._interface.types import Array
 from ..arrays import features_of, shape_of
 from ..traced import computed, derived, rule_for
+from .elementwise import astype
 from .shapes import along, reshape
 
 
@@ -28,7 +31,21 @@ def _reduced(
     return result, value, axes, tuple(1 if i in axes else n for i, n in enumerate(shape_of(value)))
 
 
+def _in_float32(rule: Callable[..., Any]) -> Callable[..., Any]:
+    """Compute a half type's reduction in float32, and round once. A sum in bfloat16 stops at 256."""
+    signature = inspect.signature(rule)
+
+    @functools.wraps(rule)
+    def wide(a: Any, *args: Any, **options: Any) -> Any:
+        if dtypes.is_half(a.dtype) and signature.bind(a, *args, **options).arguments.get("dtype") is None:
+            return astype(rule(astype(a, np.float32), *args, **options), a.dtype)
+        return rule(a, *args, **options)
+
+    return wide
+
+
 @rule_for(np.sum, tensors=True)
+@_in_float32
 def total(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
     result, value, _, kept = _reduced(np.sum, a, axis, dtype=dtype, keepdims=keepdims)
     shape = shape_of(value)
@@ -36,6 +53,7 @@ def total(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False
 
 
 @rule_for(np.mean, tensors=True)
+@_in_float32
 def _mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
     result, value, axes, kept = _reduced(np.mean, a, axis, dtype=dtype, keepdims=keepdims)
     shape = shape_of(value)
@@ -76,6 +94,7 @@ def _prod(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
 
 
 @rule_for(np.cumsum)
+@_in_float32
 def _cumsum(a: Any, axis: int | None = None, dtype: Any = None) -> Any:
     """CuPy always gets an axis: without one it takes CUB's scan, whose float sums vary from run to run."""
     a = reshape(a, -1) if axis is None else a
@@ -95,14 +114,16 @@ def _diff(a: Any, n: int = 1, axis: int = -1) -> Any:
     return a
 
 
-@rule_for(np.var)
+@rule_for(np.var, tensors=True)
+@_in_float32
 def _var(a: Any, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Any:
     variance = _mean(np.square(a - _mean(a, axis, keepdims=True)), axis, keepdims=keepdims)
     count = math.prod(a.shape[i] for i in _axes(a.shape, axis))
     return variance * count / max(count - ddof, 0) if ddof else variance
 
 
-@rule_for(np.std)
+@rule_for(np.std, tensors=True)
+@_in_float32
 def _std(a: Any, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Any:
     return _root(_var(a, axis, ddof=ddof, keepdims=keepdims), 2)
 
@@ -110,10 +131,12 @@ def _std(a: Any, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) -
 def _root(a: Any, degree: float) -> Any:
     """A root of a sum of powers. At 0, where that has a corner, its gradient is 0."""
     result, (value,) = computed(np.sqrt if degree == 2 else lambda sums: sums ** (1 / degree), a)
-    return derived("norm", result, (a, lambda g: g * result / (degree * (value + (value == 0)))))
+    root = features_of(result)
+    return derived("norm", result, (a, lambda g: g * root / (degree * (value + (value == 0)))))
 
 
-@rule_for(np.linalg.norm)
+@rule_for(np.linalg.norm, tensors=True)
+@_in_float32
 def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
     count = len(_axes(x.shape, axis))
     if ord is None or (ord, count) in (("fro", 2), (2, 1)):
