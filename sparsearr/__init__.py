@@ -35,7 +35,7 @@ from .ops.sorting import argsort, sort, topk
 from .ops.transforms import crop, flip, shift, transpose
 from .ops.volumes import from_dense, todense
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Grid",

@@ -7,6 +7,7 @@ import doctest
 import importlib
 import inspect
 import pkgutil
+import re
 
 import numpy as np
 
@@ -56,3 +57,17 @@ def run_examples(name, docstring):
     report = []
     failed, _ = runner.run(test, out=report.append)
     assert not failed, "".join(report)
+
+
+def undocumented(frameworks=False):
+    """Each function or class whose own docstring has no example, or does not name a parameter before it."""
+    faults = []
+    for name, value in public_objects(frameworks).items():
+        if not inspect.ismodule(value):
+            prose, _, examples = inspect.cleandoc(value.__doc__ or "").partition("\nExamples\n--------\n")
+            parameters = inspect.signature(value).parameters.values()
+            named = [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+            lacking = [word for word in named if not re.search(rf"\b{word}\b", prose)]
+            if lacking := lacking + ["an Examples section"] * (">>>" not in examples):
+                faults.append(f"{name} lacks {', '.join(lacking)}")
+    return faults
