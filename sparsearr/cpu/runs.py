@@ -3,6 +3,7 @@
 import numpy as np
 
 from .._interface.runs import Runs
+from ._union_find import find_root
 from .arrays import empty
 from .runtime.jit import In, Out, inline, kernel
 from .runtime.threads import parallel
@@ -199,15 +200,6 @@ def _lower_envelopes(
             result[_U(p)] = min(best, (spacing * min(p - first + 1, end - p)) ** 2)
 
 
-@inline
-def _root(parents: Out, r: int) -> int:
-    """The first run of a component. The way there is halved."""
-    while parents[_U(r)] != r:
-        parents[_U(r)] = parents[_U(parents[_U(r)])]
-        r = parents[_U(r)]
-    return r
-
-
 @kernel
 def _label(ends: In, starts: In, steps: In, parents: Out, labels: Out) -> int:
     """Union-find, in which a parent comes before its child. Each step is one merge of the runs with them."""
@@ -220,7 +212,7 @@ def _label(ends: In, starts: In, steps: In, parents: Out, labels: Out) -> int:
                 cursor += 1
             q = cursor
             while q < len(ends) and _compare(ends, q, 0, ends, r, step) < 0:
-                a, b = _root(parents, r), _root(parents, q)
+                a, b = find_root(parents, r), find_root(parents, q)
                 parents[_U(max(a, b))] = min(a, b)
                 q += 1
     count = 0

@@ -7,6 +7,7 @@ set, and a walk skips a clique that is already in its own. So a dense region cos
 import numpy as np
 
 from ..._interface.spatial import FANOUT, Tree
+from .._union_find import find_root
 from ..arrays import empty
 from ..runtime.jit import In, Out, inline, kernel
 from ..simd.blocks import at_most, first_bit, get, spread
@@ -20,15 +21,6 @@ def components(tree: Tree, limit: float) -> np.ndarray:
     cliques = empty(len(tree.boxes), np.int64)
     _components(*blocks_of(tree), tree.lowest, tree.rows, *tree.own, limit, scratch, cliques, parents)
     return parents
-
-
-@inline
-def _find(parents: Out, row: int) -> int:
-    """The root of a row's set, which is its lowest row. The path to it is halved."""
-    while parents[_U(row)] != row:
-        parents[_U(row)] = parents[_U(parents[_U(row)])]
-        row = parents[_U(row)]
-    return row
 
 
 @inline
@@ -73,14 +65,14 @@ def _components(
         point, first, last = points[q], np.int64(spans[q, 0]), np.int64(spans[q, 1])
         if not last:
             continue
-        root, depth = _find(parents, rows[q]), begin(stack, first, q)
+        root, depth = find_root(parents, rows[q]), begin(stack, first, q)
         while depth:
             depth -= 1
             level, block = stack[_U(depth)] & 7, stack[_U(depth)] >> 3
             if (
                 level + 2 < len(levels)
                 and _is_clique(cliques, levels, level + 1, block, first, last)
-                and _find(parents, lowest[levels[level + 1] * FANOUT + block]) == root
+                and find_root(parents, lowest[levels[level + 1] * FANOUT + block]) == root
             ):
                 continue
             lanes = touching(level, block, first, q)
@@ -90,7 +82,10 @@ def _components(
                 continue
             lanes &= at_most(to_points(leaves, block, point), spread(limit))
             while lanes:
-                other, lanes = _find(parents, rows[_U(block * FANOUT + first_bit(lanes))]), lanes & lanes - 1
+                other, lanes = (
+                    find_root(parents, rows[_U(block * FANOUT + first_bit(lanes))]),
+                    lanes & lanes - 1,
+                )
                 if other != root:
                     parents[max(other, root)] = min(other, root)
                     root = min(other, root)
