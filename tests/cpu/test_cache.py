@@ -109,9 +109,9 @@ def test_the_cache_moves_with_an_install_and_follows_an_edit(install, tmp_path_f
 )
 def test_every_form_of_import_is_followed(monkeypatch, tmp_path, statement):
     (tmp_path / "probe.py").write_text(statement)
-    found = sources._path
+    found = sources.path_of
     monkeypatch.setattr(
-        sources, "_path", lambda m: tmp_path / "probe.py" if m.endswith("probe") else found(m)
+        sources, "path_of", lambda m: tmp_path / "probe.py" if m.endswith("probe") else found(m)
     )
     assert sources._scan.__wrapped__("sparsearr.cpu.probe")[1] == {"sparsearr.cpu.runtime.notice"}
 
@@ -152,14 +152,22 @@ def test_a_damaged_file_is_compiled_again(folder):
 
 
 def test_a_shared_folder_keeps_the_files_of_other_installations(folder, monkeypatch):
-    cache.save("order-f-old-a", b"ours")
+    cache.save("arrays-f-old-a", b"ours")
+    cache.save("removed_module-f-old-a", b"ours")
     with monkeypatch.context() as patch:
         patch.setattr(cache, "_INSTALLATION", b"/elsewhere")
-        cache.save("order-f-other-a", b"theirs")
-    current = cache.entry_name("sparsearr.cpu.order", "f", ())
+        cache.save("arrays-f-other-a", b"theirs")
+    current = cache.entry_name("sparsearr.cpu.arrays", "f", ())
     cache.save(current, b"new")
-    cache._remove_superseded.__wrapped__(folder)
-    assert sorted(path.stem for path in folder.iterdir()) == sorted([current, "order-f-other-a"] * 2)
+    assert sorted(path.stem for path in folder.iterdir()) == sorted([current, "arrays-f-other-a"] * 2)
+
+
+def test_saving_hashes_no_module_that_has_not_been_imported(folder, monkeypatch):
+    monkeypatch.delitem(sys.modules, "sparsearr.cpu.order", raising=False)
+    monkeypatch.setattr(sources, "digest", pytest.fail)
+    cache.save("order-f-old-a", b"first")
+    cache.save("order-g-old-a", b"second")
+    assert cache.load("order-f-old-a") == b"first"
 
 
 def test_kernels_compile_when_numba_is_told_not_to(folder, monkeypatch):

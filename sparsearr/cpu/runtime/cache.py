@@ -6,7 +6,6 @@ kernel's own file, runs damaged code, and is not read where it cannot be written
 """
 
 import contextlib
-import functools
 import hashlib
 import os
 import sys
@@ -77,12 +76,12 @@ def _write(path: Path, content: bytes) -> None:
         temporary.unlink(missing_ok=True)
 
 
-@functools.cache
 def _remove_superseded(folder: Path) -> None:
     """Remove what was compiled from other sources. In a shared folder, other installations keep theirs."""
     for index in folder.glob("*.nbi"):
-        module, *fields = index.stem.split("-")
-        if len(fields) == 3 and fields[1] == sources.digest(_PREFIX + module):
+        module, *fields = (_PREFIX + index.stem).split("-")
+        # A source is hashed once, so not before its import: it might be edited in between.
+        if sources.path_of(module) and (module not in sys.modules or sources.digest(module) in fields):
             continue
         with contextlib.suppress(OSError):
             if folder == _BESIDE_SOURCES or index.read_bytes().partition(b"\n")[2] == _INSTALLATION:

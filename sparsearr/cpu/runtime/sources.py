@@ -12,7 +12,7 @@ PACKAGE = Path(__file__).parents[2]
 @functools.cache
 def digest(module: str) -> str | None:
     """A hash of the contents of `dependencies(module)`, or `None` if the package has no such source."""
-    if _path(module) is None:
+    if path_of(module) is None:
         return None
     return hashlib.sha256(b"".join(_scan(name)[0] for name in sorted(dependencies(module)))).hexdigest()[:12]
 
@@ -27,7 +27,7 @@ def dependencies(module: str) -> set[str]:
 
 
 @functools.cache
-def _path(module: str) -> Path | None:
+def path_of(module: str) -> Path | None:
     top, *parts = module.split(".")
     stem = PACKAGE.joinpath(*parts)
     candidates = [stem / "__init__.py", stem.with_suffix(".py")] if top == PACKAGE.name else []
@@ -37,7 +37,7 @@ def _path(module: str) -> Path | None:
 @functools.cache
 def _scan(module: str) -> tuple[bytes, set[str]]:
     """The hash of a module's file, and the modules of this package that it imports."""
-    path = _path(module)
+    path = path_of(module)
     assert path is not None
     text, imported = path.read_bytes(), set()
     package = module.split(".")[: None if path.name == "__init__.py" else -1]
@@ -48,8 +48,8 @@ def _scan(module: str) -> tuple[bytes, set[str]]:
             parents = package[: len(package) + 1 - node.level] if node.level else []
             source = ".".join([*parents, node.module] if node.module else parents)
             names = [f"{source}.{alias.name}" for alias in node.names]
-            imported |= {name if _path(name) else source for name in names}
-    return hashlib.sha256(text).digest(), set(filter(_path, imported))
+            imported |= {name if path_of(name) else source for name in names}
+    return hashlib.sha256(text).digest(), set(filter(path_of, imported))
 
 
 def _statements(node: ast.AST) -> Iterator[ast.AST]:
