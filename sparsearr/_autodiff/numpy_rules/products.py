@@ -1,4 +1,4 @@
-"""Matrix products. On the CPU they use no BLAS, whose bits vary with its threads."""
+"""Matrix products. On the CPU they run on the convolution kernels, as a BLAS's bits vary with its threads."""
 
 import itertools
 import math
@@ -19,9 +19,6 @@ from .elementwise import apply_ufunc
 from .indexing import diagonal
 from .reductions import total
 from .shapes import as_arrays, concatenate, hollow, moveaxis, reshape, transpose
-
-# Up to this size, as in a rotation of points, passes along whole columns beat the kernels' cost for each row.
-_THIN = 3
 
 
 @rule_for(np.matmul, tensors=True)
@@ -77,8 +74,6 @@ def _product(a: Array, b: Array) -> Array:
 def _matrix_product(backend: Backend, a: Array, b: Array) -> Array:
     """A long inner axis makes the product a weight gradient, whose kernel shares that axis among threads."""
     contiguous, (rows, depth), columns = backend.arrays.contiguous, a.shape, b.shape[1]
-    if backend is CPU and max(depth, columns) <= _THIN:
-        return np.stack(list(np.einsum("jk,ji->ki", b, contiguous(a.T))), axis=1)
     if depth <= max(rows, columns):
         convolution, identity = pointwise(backend, contiguous(a), b, None, False)
         return convolution.forward(identity, False, rows)
