@@ -79,11 +79,8 @@ def _run(
 
     def work(start: int, stop: int) -> None:
         packed = full((_CHUNK, padded), 0, x.dtype), full((_CHUNK + 1, panels.widest), 0, x.dtype)
-        offsets, masks = (
-            np.multiply.outer((0, 0, 0, 0, padded, panels.widest), _PLACES),
-            np.empty((1, padded), np.int64),
-        )
-        lists = offsets, masks, np.full((1, lines), x.ctypes.data, np.uintp)
+        offsets = np.multiply.outer((0, 0, 0, 0, padded, panels.widest), _PLACES)
+        lists = offsets, np.empty((1, padded), np.int64), np.full((1, lines), x.ctypes.data, np.uintp)
         finished.append(_accumulate(start, stop, *pairs, *operands, panels.table, *lists, *packed, partial))
 
     ns = len(pairs.sources) * (4 + depth * panels.columns / 50) + partial.size / 4
@@ -97,12 +94,8 @@ def _run(
 @inline
 def _share(s: int, start: int, stop: int, slices: int, tiles: int, taps: int) -> tuple[int, int, int, int]:
     """A slice's range of tiles, and the range of lists in each that tasks `start:stop` take."""
-    return (
-        tiles * s // slices,
-        tiles * (s + 1) // slices,
-        max(start - s * taps, 0),
-        min(stop - s * taps, taps),
-    )
+    first, last = max(start - s * taps, 0), min(stop - s * taps, taps)
+    return tiles * s // slices, tiles * (s + 1) // slices, first, last
 
 
 @inline
