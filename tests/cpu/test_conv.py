@@ -6,7 +6,7 @@ import pytest
 import sparsearr as sa
 from sparsearr.cpu.conv import gemm, gradient, zeros
 from sparsearr.cpu.conv.panels import ACROSS
-from sparsearr.cpu.runtime.caches import Caches, caches
+from sparsearr.cpu.runtime.cache_sizes import Caches, caches
 from tests.references import conv as reference
 from tests.support.checks import assert_close, assert_equal, assert_same_bits
 from tests.support.inputs import normal, random_sites

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..._interface.types import ceil_div
 from ..maps.pairs import TILE
-from ..runtime.caches import Caches
+from ..runtime.cache_sizes import Caches
 from ..runtime.target import target
 from ..simd.microkernel import MASK_BITS
 from ..simd.vectors import CACHE_LINE

@@ -11,7 +11,7 @@ from ..._interface.conv import NO_EPILOGUE, Epilogue
 from ..._interface.types import ceil_div
 from ..arrays import astype, contiguous, empty, full, widen
 from ..maps.pairs import TILE, Pairs
-from ..runtime.caches import caches
+from ..runtime.cache_sizes import caches
 from ..runtime.jit import In, Out, inline, kernel
 from ..runtime.target import has_bfloat16_dot
 from ..runtime.threads import get_num_threads, parallel

@@ -10,7 +10,7 @@ import numpy as np
 from ..._interface.types import ceil_div
 from ..arrays import empty, full, widen
 from ..maps.pairs import TILE, Pairs
-from ..runtime.caches import caches
+from ..runtime.cache_sizes import caches
 from ..runtime.jit import In, Out, inline, kernel
 from ..runtime.threads import parallel
 from ..simd.microkernel import MASK_BITS, MOST_ROWS, channels_by_runs, channels_by_tiles

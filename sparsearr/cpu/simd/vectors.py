@@ -54,29 +54,6 @@ def store(typing: Any, array: Any, row: Any, column: Any, stop: Any, value: Any)
 
 
 @intrinsic
-def transpose_block(typing: Any, source: Any, column: Any, stop: Any, result: Any, at: Any) -> Any:
-    """`result[:lanes, at:][:, :lanes] = source[:lanes, column:stop][:, :lanes].T`, in registers.
-
-    Past the last row of `source` that row repeats, and rows that `result` lacks are left out.
-    """
-
-    def emit(context: Any, b: ir.IRBuilder, signature: Any, args: Any) -> None:
-        e = Emitter(context, b, source.dtype)
-        old, new, half = e.array(source, args[0]), e.array(result, args[3]), e.lanes // 2
-        last = b.sub(b.extract_value(old.shape, 0), I64(1))
-        numbers = [b.select(b.icmp_signed("<", I64(r), last), I64(r), last) for r in range(e.lanes)]
-        rows = [e.load_padded(old, number, args[1], args[2]) for number in numbers]
-        zips = [[first + i // 2 + i % 2 * e.lanes for i in range(e.lanes)] for first in (0, half)]
-        for _ in range(half.bit_length()):  # each perfect shuffle rotates the bits of (row, lane) by one
-            rows = [e.shuffle(rows[r], rows[r + half], picks) for r in range(half) for picks in zips]
-        for r, row in enumerate(rows):
-            with b.if_then(b.icmp_signed("<", I64(r), b.extract_value(new.shape, 0)), True):
-                e.store(row, e.address(new, I64(r), args[4], I64(e.lanes)))
-
-    return types.void(source, types.int64, types.int64, result, types.int64), emit
-
-
-@intrinsic
 def splat(typing: Any, like: Any, value: Any) -> Any:
     """A vector of `like`'s element type with `value` in every lane."""
 
