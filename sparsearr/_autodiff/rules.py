@@ -123,8 +123,10 @@ def _first_of_pair(annotation: Any) -> Any:
 
 def _any_traced(args: tuple[Any, ...], options: dict[str, Any]) -> bool:
     """Every call pays for this, so the usual arguments are passed by their types alone."""
-    values = (*args, *options.values()) if options else args
-    return not PLAIN.issuperset(map(type, values)) and holds(values, Traced)
+    for value in (*args, *options.values()):
+        if type(value) not in PLAIN and holds(value, Traced):
+            return True
+    return False
 
 
 def _traced_call(

@@ -42,12 +42,17 @@ def leaves(tree: Any) -> list[Any]:
 
 
 def holds(tree: Any, kind: type | tuple[type, ...]) -> bool:
-    """Whether any leaf is of this kind. A long list that starts with a number is taken for an array."""
+    """Whether any leaf is of this kind, which is not among `PLAIN`.
+
+    A long list that starts with a number is taken for an array.
+    """
     if not isinstance(tree, _NESTS):
         return isinstance(tree, kind)
     if type(tree) is list and len(tree) > 16 and type(tree[0]) in (int, float):
         return False
     for item in tree.values() if isinstance(tree, dict) else tree:
+        if type(item) in PLAIN:
+            continue
         if isinstance(item, kind) or (isinstance(item, _NESTS) and holds(item, kind)):
             return True
     return False

@@ -9,8 +9,14 @@ from .._interface.conv import NO_EPILOGUE, Epilogue
 from .._interface.types import Array
 from . import checks, dtypes, memory
 from .backends import Backend
+from .geometry import geometry
+from .grid import Grid
 from .kernel_map import KernelMap
-from .rulebook import Rulebook
+from .output_sites import output_grid
+from .rulebook import Rulebook, find_rulebook
+
+Window = tuple[Any, Any, Any, Any, Any, Any, Any]
+"""A caller's unchecked `stride`, `padding`, `dilation`, `taps`, `expand`, `output_padding` and `onto`."""
 
 
 class Convolution(NamedTuple):
@@ -34,19 +40,38 @@ class Convolution(NamedTuple):
         weight, groups = checks.strided_array(weight, "weight", backend), checks.integer(groups, "groups", 1)
         if not weight.dtype.isnative:
             weight = backend.arrays.contiguous(weight)
-        if weight.ndim < 3 or weight.size == 0:
+        shape = weight.shape
+        if len(shape) < 3 or 0 in shape:
+            raise ValueError(f"weight must have shape (*kernel_size, Cin // groups, Cout), not {shape}")
+        if shape[-2] * groups != features.shape[1] or shape[-1] % groups:
             raise ValueError(
-                f"weight must have shape (*kernel_size, Cin // groups, Cout), not {weight.shape}"
-            )
-        depth, channels = weight.shape[-2:]
-        if depth * groups != features.shape[1] or channels % groups:
-            raise ValueError(
-                f"weight of shape {weight.shape} does not fit {features.shape[1]} input channels in {groups} "
+                f"weight of shape {shape} does not fit {features.shape[1]} input channels in {groups} "
                 "group(s): it must be (*kernel_size, Cin // groups, Cout), and groups must divide Cout"
             )
-        bias = None if bias is None else checks.shaped(bias, "bias", backend, (channels,))
-        dtype = dtypes.of_result(features, weight, bias)
+        if bias is None:
+            dtype = dtypes.promote(features.dtype, weight.dtype)
+        else:
+            bias = checks.shaped(bias, "bias", backend, shape[-1:])
+            dtype = dtypes.promote(features.dtype, weight.dtype, bias.dtype)
         return cls(backend, features, weight, bias, groups, checks.flag(tf32, "tf32"), dtype)
+
+    def map_on(
+        self, grid: Grid, window: Window, transposed: bool
+    ) -> tuple[Rulebook, Grid]:
+        """The pairs and the output's sites, for the weight's kernel in a window on the features' grid."""
+        stride, padding, dilation, taps, expand, output_padding, onto = window
+        size, ndim = self.weight.shape[:-2], grid.ndim
+        if len(size) != (ndim if taps is None else 1):
+            form = f"{ndim} kernel axes, as x has," if taps is None else "one axis of taps"
+            raise ValueError(
+                f"weight must have {form} before its two channel axes, not shape {self.weight.shape}"
+            )
+        shape = geometry(ndim, size if taps is None else None, stride, padding, dilation, taps)
+        output = output_grid(grid, shape, transposed, expand, output_padding, onto)
+        if taps is not None:
+            _require_taps(size, len(shape.taps), None)
+        fine, coarse = (output, grid) if transposed else (grid, output)
+        return find_rulebook(fine, coarse, shape), output
 
     def rulebook_of(self, kmap: Any) -> tuple[Rulebook, bool, int]:
         """Check a map or a table. Gives its rulebook, its direction and its output's length."""
@@ -76,7 +101,7 @@ class Convolution(NamedTuple):
         x = self.features
         x = x if x.dtype == self.dtype else self.backend.arrays.astype(x, self.dtype)
         return self.backend.conv.forward(
-            rulebook.pairs(up), x, self.weight, self.bias, self.groups, False, self.tf32, epilogue=epilogue
+            rulebook.pairs(up), x, self.weight, self.bias, self.groups, False, self.tf32, None, epilogue
         )
 
     def backward(

@@ -19,6 +19,7 @@ def is_half(dtype: np.dtype) -> bool:
     return dtype.itemsize == 2 and is_float(dtype)
 
 
+@functools.cache
 def is_number(dtype: np.dtype) -> bool:
     return dtype.kind in "biu" or is_float(dtype)
 

@@ -17,7 +17,7 @@ def output_grid(
 ) -> Grid:
     """The caller's grid, the input's own, or one that the input derives and then owns."""
     expand = checks.flag(expand, "expand")
-    extra = checks.per_axis(output_padding, "output_padding", grid.ndim, 0)
+    extra = checks.per_axis(output_padding, "output_padding", len(geometry.stride), 0)
     if any(extra) and not transposed:
         raise ValueError("output_padding is only for a transposed map")
     if onto is not None:
@@ -75,13 +75,18 @@ def _given(grid: Grid, geometry: Geometry, transposed: bool, onto: Grid) -> Grid
     backends.of(x=grid, onto=onto)
     if onto.ndim != grid.ndim:
         raise ValueError(f"onto has {onto.ndim} axes, but the input has {grid.ndim}")
-    implied = _scaled(grid._frame, geometry, transposed)
-    if not implied.aligns_with(onto._frame):
+    _require_lattice(grid._frame, geometry, transposed, onto._frame)
+    return onto
+
+
+@functools.lru_cache(128)
+def _require_lattice(frame: Frame, geometry: Geometry, transposed: bool, onto: Frame) -> None:
+    implied = _scaled(frame, geometry, transposed)
+    if not implied.aligns_with(onto):
         raise ValueError(
-            f"onto has {onto._frame.lattice()}, but stride {geometry.stride} leads to {implied.lattice()}; "
+            f"onto has {onto.lattice()}, but stride {geometry.stride} leads to {implied.lattice()}; "
             "it may be the wrong level. If it is right, say so with onto.replace(voxel_size=, origin=)"
         )
-    return onto
 
 
 @functools.lru_cache(128)

@@ -44,12 +44,12 @@ def find_rulebook(fine: Grid, coarse: Grid, geometry: Geometry) -> Rulebook:
     Two threads may both search. They find the same pairs, and one result is kept.
     """
     known = fine._rulebooks.of(coarse)
-    if geometry.key not in known:
-        _require_memory(fine, coarse, geometry)
-        backend, down = fine._backend, _search(fine, coarse, geometry)
-        up = backend.maps.mirror(down) if fine is coarse and geometry.symmetric else None
-        known.setdefault(geometry.key, Rulebook(backend, down, fine._sorted(), up))
-    return known[geometry.key]
+    if (rulebook := known.get(geometry.key)) is not None:
+        return rulebook
+    _require_memory(fine, coarse, geometry)
+    backend, down = fine._backend, _search(fine, coarse, geometry)
+    up = backend.maps.mirror(down) if fine is coarse and geometry.symmetric else None
+    return known.setdefault(geometry.key, Rulebook(backend, down, fine._sorted(), up))
 
 
 def _require_memory(fine: Grid, coarse: Grid, geometry: Geometry) -> None:

@@ -65,41 +65,33 @@ def forward(
             pairs._replace(merge=None), astype(x, wide(x.dtype)), weight, None, groups, transposed, tf32
         )
         return astype(segment_sum(pairs.merge, parts), x.dtype)
-    shape, (taps, rows) = weight.shape, pairs.table.shape
-    method = _method(card(), x.dtype, weight.dtype, shape, weight.strides, groups, transposed, tf32)
-    kernel, dtype, channels, columns, depth, width, blocks_per_tile, room, in_place = method
-    out = empty((rows, groups * columns), x.dtype) if out is None else out
-    bias = None if bias is None else astype(bias, wide(dtype))
+    (taps, rows), given = pairs.table.shape, x.dtype
+    method = _method(card(), given, weight.dtype, weight.shape, weight.strides, groups, transposed, tf32)
+    kernel, dtype, sums, channels, columns, depth, width, blocks_per_tile, room, as_given, in_place = method
+    out = empty((rows, groups * columns), given) if out is None else out
+    bias = None if bias is None else astype(bias, sums)
     if channels == columns == 1:
         _run_depthwise(pairs, x, weight, bias, epilogue, out)
         return out
     if not rows:
         return out
 
-    if x.dtype != dtype or depth * PIECE != channels * dtype.itemsize or address(x) % PIECE:
+    if not as_given or address(x) % PIECE:
         x, _ = in_pieces(astype(x, dtype), groups)
     if in_place and address(weight) % PIECE == 0:
         strides, row_major = in_place
     else:
         weight, strides, row_major = matrices(weight, dtype, groups, transposed)
-    y = out if out.dtype == dtype or out.dtype == wide(dtype) else empty(out.shape, dtype)
+    y = out if out.dtype in (dtype, sums) else empty(out.shape, dtype)
     blocks, slices, partial, arrivals = -(-rows // TILE) * blocks_per_tile, 1, None, None
     if blocks < room and taps * depth >= 8 * _STEPS_PER_SLICE:
         slices = min(2 * room // blocks, taps * depth // (4 * _STEPS_PER_SLICE), _MAX_SLICES)
-        partial, arrivals = empty(slices * blocks * TILE * width, wide(dtype)), counters(room)
+        partial, arrivals = empty(slices * blocks * TILE * width, sums), counters(room)
     kernel.launch(
         (blocks, slices),
         _THREADS,
-        *(
-            x,
-            weight,
-            *strides,
-            bias,
-            *_epilogue_arguments(epilogue, dtype),
-            *plan(pairs),
-            taps,
-            pairs.flipped,
-        ),
+        *(x, weight, *strides, bias, *_epilogue_arguments(epilogue, dtype)),
+        *(*plan(pairs), taps, pairs.flipped),
         *(rows, groups, channels, columns, partial, arrivals, *_targets(x, y)),
         WIDTH=width,
         TENSOR=kernel is _on_tensor_cores,
@@ -115,12 +107,14 @@ class _Method(NamedTuple):
 
     kernel: Kernel
     dtype: np.dtype  # that the operands are read in
+    sums: np.dtype
     channels: int  # of a group's input
     columns: int  # of a group's output
     depth: int  # the pieces that hold `channels`
     width: int
     blocks_per_tile: int
     multiprocessors: int
+    as_given: bool  # whether features that are aligned can be read where they lie
     in_place: tuple[Ints, bool] | None  # as in `operands.Matrices`, if the weight needs not even a new view
 
 
@@ -142,7 +136,9 @@ def _method(
     axes, _, in_place = layout(shape, strides, stored.itemsize, groups, transposed)
     return _Method(
         _on_tensor_cores if tensor else _on_plain_cores,
-        *(dtype, channels, columns, depth, width, groups * ceil_div(columns, width), gpu.multiprocessors),
+        *(dtype, wide(dtype), channels, columns, depth, width, groups * ceil_div(columns, width)),
+        gpu.multiprocessors,
+        features == dtype and depth * PIECE == channels * dtype.itemsize,
         in_place if axes == () and stored == dtype else None,
     )
 

@@ -15,6 +15,7 @@ Ints = tuple[int, ...]
 
 TENSOR_TYPES = (*HALVES, "float")
 TENSOR_CAPABILITY = 80
+_FLOAT32 = np.dtype(np.float32)
 
 _pad_runs = Kernel("operands.cu", "pad_runs", Word=("u16", "u32", "u64"))
 _pack_weight = Kernel(
@@ -27,7 +28,7 @@ _pack_weight = Kernel(
 
 
 def wide(dtype: np.dtype) -> np.dtype:
-    return np.dtype(np.float32) if dtype.itemsize == 2 else dtype
+    return _FLOAT32 if dtype.itemsize == 2 else dtype
 
 
 def arithmetic(dtype: np.dtype, tf32: bool, gpu: Card) -> tuple[np.dtype, bool]:

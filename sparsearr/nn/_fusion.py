@@ -20,6 +20,7 @@ from ._rowwise import BatchNorm, LeakyReLU, Linear, ReLU
 from ._windows import Conv, ConvTranspose
 
 _CALL, _VJP = Layer.__call__, Layer.vjp
+_ACTIVATIONS, _PRODUCTS = (ReLU, LeakyReLU), (Conv, ConvTranspose, Linear)
 
 
 class Tail(NamedTuple):
@@ -63,7 +64,7 @@ def chain(layers: Sequence[Layer], x: Any, tail: Tail, options: Mapping[str, Any
             own, place = Tail(norm), place + 1
         if (
             place < absorbable
-            and isinstance(last := layers[place], ReLU | LeakyReLU)
+            and isinstance(last := layers[place], _ACTIVATIONS)
             and _is_unmodified(last)
         ):
             own, place = Tail(own.norm, None, last), place + 1
@@ -82,7 +83,7 @@ def run(layer: Layer, x: Any, tail: Tail, options: Mapping[str, Any]) -> Any:
             return layer._forward_with(x, tail, options)
         if isinstance(layer, BatchNorm) and not options and (both := Tail(layer).then(tail)):
             return both(x)
-        if isinstance(layer, Conv | ConvTranspose | Linear) and isinstance(x, SparseTensor):
+        if isinstance(layer, _PRODUCTS) and isinstance(x, SparseTensor):
             return _convolve(layer, x, tail, options)
     return tail(layer(x, **options))
 

@@ -13,7 +13,7 @@ from .._core.rulebook import Rulebook
 from .._core.tensor import SparseTensor
 from .._interface.conv import Epilogue
 from .._interface.types import Array
-from .conv import planned
+from .conv import checked
 
 
 class Pending(NamedTuple):
@@ -33,11 +33,19 @@ class Pending(NamedTuple):
         *,
         groups: int,
         tf32: bool,
+        transposed: bool,
+        stride: Any,
+        padding: Any,
+        dilation: Any,
         taps: Any,
-        **geometry: Any,
+        expand: Any = False,
+        output_padding: Any = 0,
+        onto: Any = None,
     ) -> "Pending":
-        convolution, kmap = planned(x, weight, bias, groups, tf32, taps, geometry)
-        return cls(convolution, *convolution.rulebook_of(kmap)[:2], kmap.output)
+        convolution = checked(x, weight, bias, groups, tf32)
+        window = stride, padding, dilation, taps, expand, output_padding, onto
+        rulebook, grid = convolution.map_on(x.grid, window, transposed)
+        return cls(convolution, rulebook, transposed, grid)
 
     @classmethod
     def linear(cls, x: SparseTensor, weight: Any, bias: Any = None, *, tf32: bool) -> "Pending":
@@ -73,9 +81,11 @@ class Pending(NamedTuple):
     def _folded(self, eps: float, **vectors: Any) -> Array | None:
         backend, dtype = self.convolution.backend, self.convolution.dtype
         backends.of(x=backend, **vectors)
-        if any(vectors.get(name) is None for name in _NORM_VECTORS):
-            return None
-        arrays = [checks.shaped(vectors[name], name, backend, (self._channels,)) for name in _NORM_VECTORS]
+        arrays, shape = [], (self._channels,)
+        for name in _NORM_VECTORS:
+            if vectors.get(name) is None:
+                return None
+            arrays.append(checks.shaped(vectors[name], name, backend, shape))
         types = [array.dtype for array in arrays]
         if dtypes.promote(dtype, *types) != dtype:
             return None

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from typing import Any
 
 from .._autodiff.rules import Backward, differentiable
 from .._core import backends, checks, internal
-from .._core.convolution import Convolution
-from .._core.kernel_map import KernelMap, kernel_map
+from .._core.convolution import Convolution, Window
+from .._core.kernel_map import KernelMap
 from .._core.tensor import SparseTensor, tensor
 from .._interface.types import Array, ArrayLike, IntPerAxis
 from ._types import Sites
@@ -101,8 +100,8 @@ def conv(
     >>> sa.conv(x, weight, stride=2).coords.ravel().tolist()
     [0, 2]
     """
-    options = {"stride": stride, "padding": padding, "dilation": dilation, "expand": expand, "onto": onto}
-    return _on_tensor(x, weight, bias, groups, tf32, taps, options)
+    window = stride, padding, dilation, taps, expand, 0, onto
+    return _on_tensor(x, weight, bias, groups, tf32, window, up=False)
 
 
 @differentiable("x", "weight", "bias")
@@ -173,10 +172,8 @@ def conv_transpose(
     >>> sa.conv_transpose(coarse, weight, stride=2, onto=x).features.ravel().tolist()
     [3.0, 3.0, 4.0]
     """
-    options = {"stride": stride, "padding": padding, "dilation": dilation, "onto": onto}
-    return _on_tensor(
-        x, weight, bias, groups, tf32, taps, options | {"output_padding": output_padding, "transposed": True}
-    )
+    window = stride, padding, dilation, taps, False, output_padding, onto
+    return _on_tensor(x, weight, bias, groups, tf32, window, up=True)
 
 
 @differentiable("features", "weight", "bias")
@@ -303,31 +300,18 @@ def _on_tensor(
     bias: ArrayLike | None,
     groups: int,
     tf32: bool,
-    taps: ArrayLike | None,
-    options: dict[str, Any],
+    window: Window,
+    up: bool,
 ) -> tuple[SparseTensor, Backward]:
-    convolution, kmap = planned(x, weight, bias, groups, tf32, taps, options)
-    rulebook, up, rows = convolution.rulebook_of(kmap)
-    y = internal.new_tensor(kmap.output, convolution.forward(rulebook, up, rows))
+    convolution = checked(x, weight, bias, groups, tf32)
+    rulebook, grid = convolution.map_on(x.grid, window, up)
+    y = internal.new_tensor(grid, convolution.forward(rulebook, up, len(grid)))
     return y, lambda grad, wrt: convolution.backward(rulebook, up, grad, "x" in wrt, wrt)
 
 
-def planned(
-    x: SparseTensor,
-    weight: ArrayLike,
-    bias: ArrayLike | None,
-    groups: int,
-    tf32: bool,
-    taps: ArrayLike | None,
-    options: dict[str, Any],
-) -> tuple[Convolution, KernelMap]:
-    """The checked arrays and the map. `options` are those of `kernel_map`."""
+def checked(
+    x: SparseTensor, weight: ArrayLike, bias: ArrayLike | None, groups: int, tf32: bool
+) -> Convolution:
+    """The convolution of a tensor's features, on the one device that holds all three."""
     backend = backends.of(x=tensor(x, "x"), weight=weight, bias=bias)
-    convolution = Convolution.checked(backend, x.features, weight, bias, groups, tf32)
-    size = convolution.weight.shape[:-2]
-    if len(size) != (x.ndim if taps is None else 1):
-        form = f"{x.ndim} kernel axes, as x has," if taps is None else "one axis of taps"
-        raise ValueError(
-            f"weight must have {form} before its two channel axes, not shape {convolution.weight.shape}"
-        )
-    return convolution, kernel_map(x.grid, size if taps is None else None, taps=taps, **options)
+    return Convolution.checked(backend, x.features, weight, bias, groups, tf32)

@@ -7,6 +7,7 @@ launch, and at all of them under `checking`.
 """
 
 import contextlib
+import functools
 import itertools
 import operator
 import struct
@@ -116,9 +117,9 @@ class Kernel:
             self._run(blocks, (threads,), [*args], chosen)
 
     def _run(self, grid: tuple[int, ...], block: tuple[int], args: list[Any], chosen: dict[str, Any]) -> None:
-        key = (cupy(), *chosen.items())
+        key = (cupy(), *chosen, *chosen.values())
         for place in self._typed:
-            key += (None if args[place] is None else args[place].dtype,)
+            key += (None if (array := args[place]) is None else array.dtype,)
         variant = self._compiled.get(key) or self._compiled.setdefault(key, self._compile(args, chosen))
         if _checked:
             self._check(variant, args)
@@ -178,3 +179,5 @@ def _axes(values: Any) -> np.void:
 
 # Python's own int, float and bool are the quickest to make, and CuPy passes them as these three types.
 _CONVERSIONS = _SCALARS | {"i64": operator.index, "double": float, "bool": bool, "Axes": _axes}
+# Finding a NumPy scalar again is several times quicker than making one.
+_CONVERSIONS["i32"] = functools.lru_cache(1024, typed=True)(np.int32)
