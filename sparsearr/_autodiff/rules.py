@@ -15,7 +15,7 @@ from .._interface.types import Array
 from . import calls
 from .graph import NO_SECOND_DERIVATIVES
 from .traced import untraced
-from .trees import PLAIN, holds
+from .trees import NESTS, PLAIN, holds
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -123,10 +123,14 @@ def _first_of_pair(annotation: Any) -> Any:
 
 def _any_traced(args: tuple[Any, ...], options: dict[str, Any]) -> bool:
     """Every call pays for this, so the usual arguments are passed by their types alone."""
-    for value in (*args, *options.values()):
-        if type(value) not in PLAIN and holds(value, Traced):
-            return True
-    return False
+    values = (*args, *options.values()) if options else args
+    return not _all_plain(*map(type, values)) and holds(values, Traced)
+
+
+@functools.lru_cache(256)
+def _all_plain(*types: type) -> bool:
+    """Whether values of these types neither are nor hold a traced one."""
+    return not any(issubclass(kind, (Traced, *NESTS)) for kind in types)
 
 
 def _traced_call(

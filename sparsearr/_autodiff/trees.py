@@ -8,7 +8,7 @@ import numpy as np
 
 from .._core.tensor import SparseTensor
 
-_NESTS = list, tuple, dict
+NESTS = list, tuple, dict
 
 PLAIN = frozenset({np.ndarray, SparseTensor, int, float, bool, str, type(None)})
 """The usual types that neither are nor hold a layer or a traced value."""
@@ -16,7 +16,7 @@ PLAIN = frozenset({np.ndarray, SparseTensor, int, float, bool, str, type(None)})
 
 def map_leaves(change: Callable[[Any], Any], tree: Any) -> Any:
     """The same nesting, with each leaf changed."""
-    if not isinstance(tree, _NESTS):
+    if not isinstance(tree, NESTS):
         return change(tree)
     if isinstance(tree, dict):
         result = copy.copy(tree)
@@ -28,7 +28,7 @@ def map_leaves(change: Callable[[Any], Any], tree: Any) -> Any:
 
 def named_leaves(tree: Any, name: str) -> Iterator[tuple[str, Any]]:
     """Each leaf in the order of `map_leaves`, with a name such as `params['w'][0]`."""
-    if isinstance(tree, _NESTS):
+    if isinstance(tree, NESTS):
         for key, item in tree.items() if isinstance(tree, dict) else enumerate(tree):
             yield from named_leaves(item, f"{name}[{key!r}]")
     else:
@@ -36,24 +36,19 @@ def named_leaves(tree: Any, name: str) -> Iterator[tuple[str, Any]]:
 
 
 def leaves(tree: Any) -> list[Any]:
-    if not isinstance(tree, _NESTS):
+    if not isinstance(tree, NESTS):
         return [tree]
     return [leaf for item in (tree.values() if isinstance(tree, dict) else tree) for leaf in leaves(item)]
 
 
 def holds(tree: Any, kind: type | tuple[type, ...]) -> bool:
-    """Whether any leaf is of this kind, which is not among `PLAIN`.
-
-    A long list that starts with a number is taken for an array.
-    """
-    if not isinstance(tree, _NESTS):
+    """Whether any leaf is of this kind. A long list that starts with a number is taken for an array."""
+    if not isinstance(tree, NESTS):
         return isinstance(tree, kind)
     if type(tree) is list and len(tree) > 16 and type(tree[0]) in (int, float):
         return False
     for item in tree.values() if isinstance(tree, dict) else tree:
-        if type(item) in PLAIN:
-            continue
-        if isinstance(item, kind) or (isinstance(item, _NESTS) and holds(item, kind)):
+        if isinstance(item, kind) or (isinstance(item, NESTS) and holds(item, kind)):
             return True
     return False
 

@@ -46,6 +46,10 @@ class Backend(Kernels[Pairs, Cells]):
         """Whether the device is known to have so many bytes free. If not, allocating them may still work."""
         return False
 
+    def owns(self, value: Any) -> bool:
+        """Whether this is one of the device's own arrays, and not a list or another framework's."""
+        return type(value) is np.ndarray
+
     def _load(self, name: str) -> Any:
         return uninterrupted(lambda: importlib.import_module(f"sparsearr.cpu.{name}"))
 
@@ -59,6 +63,9 @@ class _Cuda(Backend):
 
     def has_free(self, size: int) -> bool:
         return gpu.on_device(self._number, gpu.has_free)(size)
+
+    def owns(self, value: Any) -> bool:
+        return gpu.is_array(value) and value.__dlpack_device__()[1] == self._number
 
     def _load(self, name: str) -> Any:
         members = vars(importlib.import_module(f"sparsearr.cuda.{name}"))

@@ -28,14 +28,20 @@ def strided_array(value: Any, name: str, backend: Backend) -> Array:
     """Likewise, but as it lies: with any strides, alignment and byte order. A copy of it would fit."""
     if type(value) is not np.ndarray and not gpu.is_array(value):
         value = _convert(value, name, backend)
-    _require_numbers(value, name)
-    if value.ndim and len(value) > INT32_MAX:
-        raise ValueError(f"{name} has {len(value):,} rows, and the limit is {INT32_MAX:,}")
-    if not value.size and max(value.shape) > INT32_MAX:  # it takes no memory, but one row of a result would
-        raise ValueError(f"{name} is empty, and its shape {value.shape} has an axis beyond {INT32_MAX:,}")
+    if not dtypes.is_number(value.dtype):
+        raise _not_numbers(value, name)
+    if not 0 < value.size <= INT32_MAX:
+        _require_short_axes(value.shape, name)
     if not value.flags.c_contiguous:  # a broadcast or mapped array can be far larger than memory
         memory.require_array(backend, value.shape, value.dtype, "pass a part at a time", f"a copy of {name}")
     return value
+
+
+def _require_short_axes(shape: tuple[int, ...], name: str) -> None:
+    if shape[0] > INT32_MAX:
+        raise ValueError(f"{name} has {shape[0]:,} rows, and the limit is {INT32_MAX:,}")
+    if 0 in shape and max(shape) > INT32_MAX:  # it takes no memory, but one row of a result would
+        raise ValueError(f"{name} is empty, and its shape {shape} has an axis beyond {INT32_MAX:,}")
 
 
 def array_on_any_device(value: Any, name: str, /, **beside: Any) -> Array:
@@ -74,18 +80,18 @@ def host(value: Any, name: str) -> np.ndarray:
         raise ValueError(f"{name} does not fit in memory as one array: {error}") from error
     if result.dtype == object and not result.ndim and not isinstance(value, int):
         raise TypeError(f"{name} must be a number or an array of numbers, not {type(value).__name__}")
-    _require_numbers(result, name)
+    if not dtypes.is_number(result.dtype):
+        raise _not_numbers(result, name)
     if not result.flags.c_contiguous:
         memory.require_array(CPU, result.shape, result.dtype, "pass a smaller array", f"a copy of {name}")
     return result
 
 
-def _require_numbers(value: Array, name: str) -> None:
-    if not dtypes.is_number(value.dtype):
-        hint = _NOT_NUMBERS.get(value.dtype.kind, "")
-        raise TypeError(
-            f"{name} must hold booleans, integers or floats of up to 64 bits, not {value.dtype}{hint}"
-        )
+def _not_numbers(value: Array, name: str) -> TypeError:
+    hint = _NOT_NUMBERS.get(value.dtype.kind, "")
+    return TypeError(
+        f"{name} must hold booleans, integers or floats of up to 64 bits, not {value.dtype}{hint}"
+    )
 
 
 def integers(value: Any, name: str, backend: Backend) -> Array:

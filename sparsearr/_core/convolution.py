@@ -55,9 +55,7 @@ class Convolution(NamedTuple):
             dtype = dtypes.promote(features.dtype, weight.dtype, bias.dtype)
         return cls(backend, features, weight, bias, groups, checks.flag(tf32, "tf32"), dtype)
 
-    def map_on(
-        self, grid: Grid, window: Window, transposed: bool
-    ) -> tuple[Rulebook, Grid]:
+    def map_on(self, grid: Grid, window: Window, transposed: bool) -> tuple[Rulebook, Grid]:
         """The pairs and the output's sites, for the weight's kernel in a window on the features' grid."""
         stride, padding, dilation, taps, expand, output_padding, onto = window
         size, ndim = self.weight.shape[:-2], grid.ndim

@@ -18,7 +18,7 @@ def output_grid(
     """The caller's grid, the input's own, or one that the input derives and then owns."""
     expand = checks.flag(expand, "expand")
     extra = checks.per_axis(output_padding, "output_padding", len(geometry.stride), 0)
-    if any(extra) and not transposed:
+    if not transposed and any(extra):
         raise ValueError("output_padding is only for a transposed map")
     if onto is not None:
         if expand or any(extra):
@@ -31,7 +31,7 @@ def output_grid(
         _require_centred(geometry)
         return grid
 
-    shape = _shape(grid.spatial_shape, geometry, transposed, expand, extra)
+    shape = _shape(grid._frame.spatial_shape, geometry, transposed, expand, extra)
     by_taps = transposed or (expand and not geometry.is_cell)
     key = geometry.key if by_taps else geometry.stride, transposed, shape
     if (known := grid._child(key)) is not None:

@@ -62,8 +62,8 @@ def counters(count: int) -> Array:
 
 def _queue() -> tuple[Any, ...]:
     """What work runs in order on. The per-thread default stream has one handle in all threads."""
-    cuda = cupy().cuda
-    return cuda.get_current_stream(), cuda.runtime.getDevice(), threading.current_thread(), cupy()
+    cuda = (library := cupy()).cuda
+    return cuda.get_current_stream(), cuda.runtime.getDevice(), threading.current_thread(), library
 
 
 @functools.lru_cache(256)

@@ -87,15 +87,11 @@ def forward(
     if blocks < room and taps * depth >= 8 * _STEPS_PER_SLICE:
         slices = min(2 * room // blocks, taps * depth // (4 * _STEPS_PER_SLICE), _MAX_SLICES)
         partial, arrivals = empty(slices * blocks * TILE * width, sums), counters(room)
+    operands = (x, weight, *strides, bias, *_epilogue_arguments(epilogue, dtype), *plan(pairs))
+    rest = (taps, pairs.flipped, rows, groups, channels, columns, partial, arrivals, *_targets(x, y))
+    tensor = kernel is _on_tensor_cores
     kernel.launch(
-        (blocks, slices),
-        _THREADS,
-        *(x, weight, *strides, bias, *_epilogue_arguments(epilogue, dtype)),
-        *(*plan(pairs), taps, pairs.flipped),
-        *(rows, groups, channels, columns, partial, arrivals, *_targets(x, y)),
-        WIDTH=width,
-        TENSOR=kernel is _on_tensor_cores,
-        ROW_MAJOR=row_major,
+        (blocks, slices), _THREADS, *operands, *rest, WIDTH=width, TENSOR=tensor, ROW_MAJOR=row_major
     )
     if y is not out:
         assign(out, y)

@@ -62,7 +62,7 @@ class Function(Layer):
         return dict(self._options)
 
     def forward(self, x: Any, **options: Any) -> Any:
-        options = self._options | options
+        options = self._options | options if options else self._options
         if hasattr(self._function.vjp, "_names"):
             return self._function(x, **self.weights, **options)
         return _by_own_vjp(

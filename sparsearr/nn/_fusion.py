@@ -62,11 +62,7 @@ def chain(layers: Sequence[Layer], x: Any, tail: Tail, options: Mapping[str, Any
         head, own, place = layers[place], NO_TAIL, place + 1
         if place < absorbable and isinstance(norm := layers[place], BatchNorm) and _is_unmodified(norm):
             own, place = Tail(norm), place + 1
-        if (
-            place < absorbable
-            and isinstance(last := layers[place], _ACTIVATIONS)
-            and _is_unmodified(last)
-        ):
+        if place < absorbable and isinstance(last := layers[place], _ACTIVATIONS) and _is_unmodified(last):
             own, place = Tail(own.norm, None, last), place + 1
         if place == len(layers):
             both = own.then(tail)

@@ -80,7 +80,8 @@ class Pending(NamedTuple):
 
     def _folded(self, eps: float, **vectors: Any) -> Array | None:
         backend, dtype = self.convolution.backend, self.convolution.dtype
-        backends.of(x=backend, **vectors)
+        if not all(map(backend.owns, vectors.values())):
+            backends.of(x=backend, **vectors)
         arrays, shape = [], (self._channels,)
         for name in _NORM_VECTORS:
             if vectors.get(name) is None:

@@ -313,5 +313,7 @@ def checked(
     x: SparseTensor, weight: ArrayLike, bias: ArrayLike | None, groups: int, tf32: bool
 ) -> Convolution:
     """The convolution of a tensor's features, on the one device that holds all three."""
-    backend = backends.of(x=tensor(x, "x"), weight=weight, bias=bias)
+    backend = internal.backend(tensor(x, "x").grid)
+    if not (backend.owns(weight) and (bias is None or backend.owns(bias))):
+        backends.of(x=backend, weight=weight, bias=bias)
     return Convolution.checked(backend, x.features, weight, bias, groups, tf32)

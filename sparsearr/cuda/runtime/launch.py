@@ -111,7 +111,7 @@ class Kernel:
     def launch(self, blocks: int | tuple[int, ...], threads: int, *args: Any, **chosen: Any) -> None:
         """Launch a grid of blocks on the current stream. An empty grid does nothing."""
         blocks = blocks if isinstance(blocks, tuple) else (blocks,)
-        if any(map(operator.gt, blocks, _MAX_BLOCKS)):
+        if max(blocks) > _MAX_BLOCKS[1] and any(map(operator.gt, blocks, _MAX_BLOCKS)):
             raise ValueError(f"the work is too large for the GPU: {self.name} would need {blocks} blocks")
         if 0 not in blocks:
             self._run(blocks, (threads,), [*args], chosen)
