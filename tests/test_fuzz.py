@@ -109,7 +109,9 @@ def _assert_close(found, expected, tolerance=1e-4, overflows=False):
         if got.dtype.kind != "f" and wanted.dtype.kind != "f":
             assert (got == wanted).all(), (got, wanted)
         elif not (got == wanted).all():
-            assert overflows or (np.isfinite(got) == np.isfinite(wanted)).all(), (got, wanted)
+            with np.errstate(over="ignore"):  # a narrower result cannot hold all that a float64 one can
+                held = wanted.astype(got.dtype) if got.dtype.kind == "f" else wanted
+            assert overflows or (np.isfinite(got) == np.isfinite(held)).all(), (got, wanted)
             finite = np.isfinite(got) & np.isfinite(wanted)
             got, wanted = got[finite].astype(float), wanted[finite].astype(float)
             assert (abs(got - wanted) <= tolerance * abs(wanted).max(initial=1)).all(), (got, wanted)

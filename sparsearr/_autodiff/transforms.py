@@ -20,6 +20,8 @@ from .trees import holds, is_layer, leaves, map_leaves
 T = TypeVar("T")
 R = TypeVar("R")
 
+_WITHOUT_GRADIENTS = np.complex64, np.complex128, np.longdouble
+
 
 def vjp(f: Callable[..., R], /, *args: Any, **options: Any) -> tuple[R, Callable[..., tuple[Any, ...]]]:
     """Call a function, and get its pullback (vector-Jacobian product) by reverse-mode differentiation.
@@ -222,7 +224,7 @@ class Recording:
         if is_layer(leaf):
             return leaf._copy_with(self._stand_in, self.trace.layers)
         if hasattr(leaf, "__dlpack__") or isinstance(leaf, np.generic | complex):
-            if getattr(leaf, "dtype", np.dtype(complex)) in (np.complex64, np.complex128, np.longdouble):
+            if isinstance(leaf, complex) or getattr(leaf, "dtype", None) in _WITHOUT_GRADIENTS:
                 raise TypeError(
                     "only real floats of up to 64 bits have gradients, not complex or longer ones"
                 )

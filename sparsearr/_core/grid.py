@@ -58,6 +58,7 @@ class Grid:
         "_chain_budget",
         "_derived",
         "_frame",
+        "_is_sorted",
         "_order",
         "_parent",
         "_readonly",
@@ -92,6 +93,7 @@ class Grid:
     def _set(self, backend: Backend, sites: Array, box: Box, frame: Frame, order: Array | None) -> None:
         self._backend, self._sites, self._box, self._frame, self._order = backend, sites, box, frame, order
         self._chain_budget = _CHAIN_FACTOR * max(len(sites), _MIN_CHAIN_SITES)
+        self._is_sorted = False  # as far as is known without looking
         self._parent: weakref.ref[Grid] | None = None
         self.clear_cache()
 
@@ -114,7 +116,9 @@ class Grid:
         if parent is not None:
             box = (parent[0][0], *box[0][1:]), (parent[1][0], *box[1][1:])
         sites = backend.arrays.astype(backend.arrays.gather_rows(rows, first), np.int32)
-        return cls._of(backend, sites, box, frame, backend.arrays.arange(len(sites))), inverse
+        grid = cls._of(backend, sites, box, frame, backend.arrays.arange(len(sites)))
+        grid._is_sorted = True
+        return grid, inverse
 
     def clear_cache(self) -> None:
         """Forget the index, the kernel maps and the derived grids. Maps that you hold stay valid.

@@ -9,8 +9,8 @@ import numpy as np
 from .._interface.types import Array
 from . import backends, checks
 from .backends import Backend
+from .callers import caller_level
 from .grid import Grid, grid_of_rows, subgrid
-from .numpy_functions import outside_numpy
 
 
 def split_key(key: Any) -> tuple[Any, Any]:
@@ -64,7 +64,7 @@ def warn_of_pairs(count: int) -> None:
         f"x[rows, channels] gives all {count:,} channels on each row; for one channel on each, use "
         "x.features[rows, channels]",
         RuntimeWarning,
-        stacklevel=outside_numpy(),
+        stacklevel=caller_level(),
     )
 
 

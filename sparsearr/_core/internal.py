@@ -51,9 +51,9 @@ def reframed(grid: Grid, frame: Frame) -> Grid:
     return Grid._of(grid._backend, grid._sites, grid._box, frame, grid._order)
 
 
-def reusing(old: Grid, new: Grid) -> Grid:
-    """`old`, with the maps that it remembers, if `new` has the same sites, order and frame; else `new`."""
-    return old if old._equals(new) else new
+def is_sorted(grid: Grid) -> bool:
+    """Whether the sites are known to be in sorted order."""
+    return grid._is_sorted
 
 
 def grid_on(grid: Grid, backend: Backend) -> Grid:

@@ -2,7 +2,6 @@
 
 import math
 import numbers
-import sys
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
@@ -11,6 +10,7 @@ import numpy as np
 
 from . import backends, checks, dtypes, memory
 from .backends import Backend
+from .callers import caller_level
 from .grid import require_same_sites
 
 Tensor = Any
@@ -44,18 +44,10 @@ def operands(like: Tensor, inputs: Sequence[Any], broadcast: bool = True) -> tup
                 f"an operand of shape ({rows},) goes along the channels, so one channel becomes {rows:,}; "
                 "for one value on each row, pass it as w[:, None]",
                 RuntimeWarning,
-                stacklevel=outside_numpy(),
+                stacklevel=caller_level(),
             )
         memory.require_array(backend, shape, like.dtype, "check the operands' shapes")
     return backend, checked
-
-
-def outside_numpy() -> int:
-    """The `stacklevel` of the first caller outside this package and NumPy, whose operators add a frame."""
-    frame, level = sys._getframe(1), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("sparsearr.", "numpy.")):
-        frame, level = frame.f_back, level + 1
-    return level
 
 
 def feature_axis(axis: Any) -> int | None:

@@ -457,9 +457,10 @@ def tensor_list(tensors: Any, name: str, traced: bool = False) -> list[SparseTen
     """Check a list of at least one tensor, all on one device. With `traced`, some may be."""
     if not isinstance(tensors, Iterable) or hasattr(tensors, "__dlpack__"):
         raise TypeError(f"{name} must be a list of SparseTensors, not {type(tensors).__name__}")
-    tensors = list(tensors)
-    for i, x in enumerate(tensors):
+    given, tensors = tensors, []
+    for i, x in enumerate(given):  # one at a time, since something else may have no end
         tensor(x.value if traced and isinstance(x, Traced) else x, f"{name}[{i}]")
+        tensors.append(x)
     if not tensors:
         raise ValueError(f"{name} is empty, but at least one tensor is needed")
     backends.of(**{f"{name}[{i}]": x for i, x in enumerate(tensors)})

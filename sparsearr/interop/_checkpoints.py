@@ -13,6 +13,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from .._core.extras import import_extra
+from .._io.atomic import file_name
 
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
 _STORAGE_TYPES = {
@@ -62,7 +63,7 @@ def read_checkpoint(path: str | os.PathLike[str]) -> dict[Any, Any]:
     >>> state = sa.interop.weights.read_checkpoint("model.pth")  # doctest: +SKIP
     >>> weight = sa.interop.weights.from_spconv(state["stem.0.weight"])  # doctest: +SKIP
     """
-    with open(path, "rb") as file:
+    with open(path := file_name(path), "rb") as file:
         size, zipped = os.fstat(file.fileno()).st_size, file.read(2) == b"PK"
         file.seek(0)
         try:

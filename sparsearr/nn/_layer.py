@@ -408,23 +408,25 @@ class Layer:
     def _children(self) -> dict[str, "Layer"]:
         """Those of `children`, and then the others in attributes.
 
-        Without a `forward` of its own, a layer counts only those with arrays, and none in a dictionary: the
-        names in saved files and in `map_tiles` folders depend on that.
+        Without a `forward` of its own, a layer has only the former, as in version 0.1: the names in saved
+        files and in `map_tiles` folders depend on that.
         """
         if not hasattr(self, "children"):
             raise TypeError(f"{type(self).__name__}.__init__ must call super().__init__()")
-        others = [(k, v) for k, v in vars(self).items() if k not in _NOT_CHILDREN and type(v) not in PLAIN]
-        held = [(k, v) for k, v in others if holds(v, Layer)]
-        if not held:
+        if not self._has_own_forward() or not (held := self._attribute_layers()):
             return self.children
-        found, every = dict(self.children), self._has_own_forward()
+        found = dict(self.children)
         seen = {id(layer) for child in found.values() for layer in child._all_layers().values()}
-        for name, layer in (pair for key, value in held for pair in _layers_in(key, value, every)):
-            if id(layer) not in seen and (every or layer.state()):
+        for name, layer in held:
+            if id(layer) not in seen:
                 if found.setdefault(name, layer) is not layer:
                     raise ValueError(f"{type(self).__name__} has two layers named {name}; rename one")
                 seen.add(id(layer))
         return found
+
+    def _attribute_layers(self) -> list[tuple[str, "Layer"]]:
+        others = [(k, v) for k, v in vars(self).items() if k not in _NOT_CHILDREN and type(v) not in PLAIN]
+        return [pair for key, value in others if holds(value, Layer) for pair in _layers_in(key, value)]
 
     def _slots(self, *kinds: str) -> Iterator[tuple[str, dict[str, Array], str]]:
         """Each array's name, dictionary and key. A shared layer comes once.
@@ -481,12 +483,12 @@ def _is_checked(vjp: Any) -> bool:
     return hasattr(vjp, "_is_checked")
 
 
-def _layers_in(name: str, value: Any, dictionaries: bool) -> Iterator[tuple[str, Layer]]:
+def _layers_in(name: str, value: Any) -> Iterator[tuple[str, Layer]]:
     if isinstance(value, Layer):
         yield name, value
-    elif isinstance(value, list | tuple) or (dictionaries and isinstance(value, dict)):
+    elif isinstance(value, list | tuple | dict):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _layers_in(f"{name}.{key}", item, dictionaries)
+            yield from _layers_in(f"{name}.{key}", item)
 
 
 def _without(skip: Any, *states: Mapping[str, Any]) -> list[dict[str, Any]]:

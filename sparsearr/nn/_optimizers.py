@@ -398,6 +398,9 @@ def clip_grad_norm(grads: T, max_norm: float) -> tuple[T, Array]:
     """
     if not checks.real(max_norm, "max_norm", 0):
         raise ValueError("max_norm must be positive, not 0")
+    grads = map_leaves(
+        lambda g: checks.array_on_any_device(g, "a gradient") if hasattr(g, "__dlpack__") else g, grads
+    )
     arrays = [leaf for leaf in leaves(grads) if leaf is not None]
     if not all(hasattr(array, "flags") and has_floats(array) for array in arrays):
         raise TypeError("grads must be a dictionary of float arrays, as a pullback gives it")

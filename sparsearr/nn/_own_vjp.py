@@ -60,7 +60,22 @@ def _with_wrt(pullback: Callable[..., Any], *args: Any, **choice: Any) -> Any:
 
 
 def _warn_of_missing(layer: Any, grads: Mapping[str, Any]) -> None:
-    if missing := [name for name in layer.parameters() if name not in grads]:
+    parameters = layer.parameters()
+    known = set(map(id, parameters.values()))
+    strays = [
+        name
+        for name, held in layer._attribute_layers()
+        if not known.issuperset(map(id, held.parameters().values()))
+    ]
+    if strays:
+        warnings.warn(
+            f"{type(layer).__name__} defines vjp, so the layers in its attributes {listed(strays)} are not "
+            "its children, and will not be trained or saved; put them in self.children, or define forward in "
+            "place of vjp",
+            RuntimeWarning,
+            stacklevel=3,
+        )
+    if missing := [name for name in parameters if name not in grads]:
         warnings.warn(
             f"the pullback of {type(layer).__name__} gives no gradient for {listed(missing)}, which will not "
             "be trained; return one for each name in parameters(), or define forward in place of vjp. To "

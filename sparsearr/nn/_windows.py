@@ -258,6 +258,10 @@ class DenseConv(Function):
         options: dict[str, Any] = {"stride": stride, "padding": padding, "dilation": dilation}
         for name in "stride", "dilation":
             checks.per_axis(options[name], name, ndim, 1)
+        if not isinstance(padding, str):  # one number, one for each axis, or one for each side
+            checks.per_axis(padding, "padding", 2 * ndim if checks.length(padding) == 2 * ndim else ndim, 0)
+        elif padding.upper() not in ("SAME", "VALID"):
+            raise ValueError(f"padding must be 'SAME', 'VALID' or integers, not {padding!r}")
         super().__init__(sa.dense.conv, weights, groups=groups, channels_last=True, **options)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from .._core import checks, dtypes, frames, internal
 from .._core.backends import Backend
+from .._core.callers import caller_level
 from .._core.frames import Frame
 from .._core.grid import Grid, batch_ids
 from .._interface.types import Array
@@ -28,7 +29,6 @@ def voxel_grid(
     batch_size: Any,
     voxel_size: Any,
     origin: Any,
-    stacklevel: int,
     first_row: int = 0,
 ) -> tuple[Grid, Array]:
     """The sorted grid of the points' voxels, and each point's int32 row in it, or -1.
@@ -60,7 +60,7 @@ def voxel_grid(
         cells = arrays.to_host(rows)[:, 1:]
         raise _out_of_range(arrays.to_host(points), cells, arrays.to_host(keep), frame, first_row)
     grid = internal.reframed(grid, frames.fit(frame, box, len(grid), batch_size is None))
-    _warn_if_coarse(grid, dtypes.promote(positions.dtype), lattice, stacklevel)
+    _warn_if_coarse(grid, dtypes.promote(positions.dtype), lattice)
     return grid, index
 
 
@@ -125,7 +125,7 @@ def _out_of_range(
     )
 
 
-def _warn_if_coarse(grid: Grid, dtype: np.dtype, lattice: Frame, stacklevel: int) -> None:
+def _warn_if_coarse(grid: Grid, dtype: np.dtype, lattice: Frame) -> None:
     if not len(grid):
         return
     epsilon = 2.0**-7 if dtype.type.__name__ == "bfloat16" else float(np.finfo(dtype).eps)
@@ -138,6 +138,6 @@ def _warn_if_coarse(grid: Grid, dtype: np.dtype, lattice: Frame, stacklevel: int
                 f"steps by up to {furthest * epsilon:.2g}; read the points as float64, or subtract an offset "
                 "before you narrow them",
                 RuntimeWarning,
-                stacklevel=stacklevel,
+                stacklevel=caller_level(),
             )
             return

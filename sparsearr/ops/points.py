@@ -79,9 +79,7 @@ def voxelize(
     checks.choice(reduce, "reduce", reductions.MODES)
     backend = backends.of(points=points, features=features, batch=batch)
     arrays, points = backend.arrays, checks.array(points, "points", backend)
-    grid, index = voxel_grid(
-        backend, points, batch, spatial_shape, batch_size, voxel_size, origin, stacklevel=5
-    )
+    grid, index = voxel_grid(backend, points, batch, spatial_shape, batch_size, voxel_size, origin)
     if features is None:
         dtype = dtypes.promote(points.dtype)
         counts = (
@@ -153,9 +151,7 @@ def group_points(
     limit = checks.INT32_MAX if max_voxels is None else checks.integer(max_voxels, "max_voxels", 1)
     backend = backends.of(points=points, features=features, batch=batch)
     arrays, segments, points = backend.arrays, backend.segments, checks.array(points, "points", backend)
-    grid, index = voxel_grid(
-        backend, points, batch, spatial_shape, batch_size, voxel_size, origin, stacklevel=4
-    )
+    grid, index = voxel_grid(backend, points, batch, spatial_shape, batch_size, voxel_size, origin)
     rows = checks.features(points if features is None else features, "features", backend, len(points))
     if len(grid) > limit:
         grid, index = _first_voxels(grid, index, limit)

@@ -243,7 +243,8 @@ def _all_sites(grids: list[Grid], subject: str) -> tuple[Grid, Array]:
     frame = internal.frame(first)._replace(batch_size=max(grid.batch_size for grid in grids))
     sites = backend.arrays.concatenate([internal.sites(grid) for grid in grids], 0, np.int32)
     merged, index = internal.merged_grid(backend, sites, None, frame)
-    return internal.reusing(first, merged), index
+    unchanged = internal.is_sorted(first) and len(merged) == len(first) and frame == internal.frame(first)
+    return first if unchanged else merged, index
 
 
 @differentiable("tensors")

@@ -201,7 +201,5 @@ def _moved(x: SparseTensor, sites: Array, keep: Array | None, frame: Frame) -> t
     backend = internal.backend(x)
     grid, index = internal.merged_grid(backend, sites, keep, frame)
     frames.fit(frame, internal.bounds(grid), len(grid), False)
-    y = internal.new_tensor(
-        internal.reusing(x.grid, grid), backend.arrays.scatter_rows(x.features, index, len(grid))
-    )
+    y = internal.new_tensor(grid, backend.arrays.scatter_rows(x.features, index, len(grid)))
     return y, lambda grad, wrt: (backend.arrays.gather_rows(grad, index),)

@@ -120,8 +120,8 @@ def test_the_demo_says_what_it_leaves_out(tmp_path, capsys):
 
 BAD_FILES = {
     "missing": (None, "No such file"),
-    "empty": (b"", "not a .npy or .npz"),
-    "text": (b"1 2 3\n", "not a .npy or .npz"),
+    "empty": (b"", "not a .npy file"),
+    "text": (b"1 2 3\n", "not a .npy file"),
     "cut npy": (npy_bytes(cloud())[:-100], "cannot read"),
     "cut npz": (npy_bytes(cloud(), np.savez)[:-100], "cannot read"),
     "bad header": (npy_bytes(cloud()).replace(b"}", b"("), "cannot read"),

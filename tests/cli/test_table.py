@@ -12,6 +12,7 @@ from tests.support.table import SAMPLES, is_differentiable, public_name
 
 # The first is spoilt within other calls, and the others take nothing.
 NO_ENTRY = {"csr.CSR", "KernelMap", "nn.Layer", "get_num_threads", "empty_cache"}
+NO_ENTRY |= {"stop_gradient"}  # it takes any value, so nothing spoils it
 
 
 def public_callables():

@@ -86,6 +86,8 @@ def test_a_step_whose_sites_have_not_changed_reuses_its_grid(device):
 
     x = device.tensor([[0], [1]], np.float32([1, 1]))
     grown = sa.correlate(x, stencil, expand=True)
+    joined = sa.union(grown, x)
+    assert sa.union(joined, x).grid is joined.grid
     assert sa.prune(grown, grown > 2).grid is x.grid
     assert device.get(sa.prune(grown, grown < 2).coords).tolist() == [[-1], [2]]
 

@@ -110,6 +110,9 @@ def test_a_borrowed_stream_waits_for_ours_and_is_waited_for(monkeypatch):
             super().__init__(self)
             self.ptr = ptr
 
+        def is_capturing(self):
+            return self.ptr == 9
+
         def record(self):
             return self.ptr
 
@@ -119,7 +122,7 @@ def test_a_borrowed_stream_waits_for_ours_and_is_waited_for(monkeypatch):
     Stream.from_external = lambda handle: Stream(handle.__cuda_stream__()[1])
     cuda = SimpleNamespace(Device=contextlib.nullcontext, get_current_stream=lambda: Stream(0), Stream=Stream)
     monkeypatch.setattr(_streams, "cupy", lambda: SimpleNamespace(cuda=cuda))
-    for pointer in 0, 7:
+    for pointer in 0, 7, 9:
         with _streams.borrowed(0, pointer):
             log.append("work")
-    assert log == ["work", "7 waits for 0", "work", "0 waits for 7"]
+    assert log == ["work", "7 waits for 0", "work", "0 waits for 7", "work"]

@@ -236,13 +236,18 @@ def test_mistakes(make, message):
 
 
 @pytest.mark.parametrize("kept", [nn.Linear(1, 1), [nn.ReLU(), nn.Linear(1, 1)]])
-def test_a_layer_with_its_own_vjp_counts_attributes_that_hold_arrays(kept):
-    layer = Own()
-    layer.alias, layer.relu = layer.children["inner"], nn.ReLU()
-    assert (layer.parameters(), layer.align) == ({}, 2)
+def test_a_layer_with_its_own_vjp_keeps_its_names_and_warns_of_layers_in_attributes(kept):
+    class Wrapper(nn.Layer):
+        def vjp(self, x):
+            return x, lambda grad: (grad, {})
+
+    layer = Wrapper()
+    layer.relu = nn.ReLU()
+    layer.vjp(np.ones((1, 1)))[1](np.ones((1, 1)))
     layer.head = kept
-    head = "head.1" if isinstance(kept, list) else "head"
-    assert list(layer.layers()) == ["", "inner", "inner.0", "inner.1", head]
+    assert (list(layer.layers()), layer.state()) == ([""], {})
+    with pytest.warns(RuntimeWarning, match=r"'head(\.1)?' are not its children"):
+        layer.vjp(np.ones((1, 1)))[1](np.ones((1, 1)))
 
 
 def test_parameters_stay_the_same_arrays():

@@ -128,7 +128,7 @@ class Scale(nn.Layer):
 class Forgetful(nn.Layer):
     def __init__(self):
         super().__init__()
-        self.inner = nn.Linear(2, 2)
+        self.inner = self.children["inner"] = nn.Linear(2, 2)
 
     def vjp(self, x):
         y, pullback = self.inner.vjp(x)

@@ -63,7 +63,8 @@ def undocumented(frameworks=False):
     """Each function or class whose own docstring has no example, or does not name a parameter before it."""
     faults = []
     for name, value in public_objects(frameworks).items():
-        if not inspect.ismodule(value):
+        mirrors_another_library = name.startswith("sparsearr.compat.") and name.count(".") > 2
+        if not inspect.ismodule(value) and not mirrors_another_library:
             prose, _, examples = inspect.cleandoc(value.__doc__ or "").partition("\nExamples\n--------\n")
             parameters = inspect.signature(value).parameters.values()
             named = [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]

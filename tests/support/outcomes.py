@@ -55,6 +55,8 @@ def contents(value):
         return [a for item in (value.values() if isinstance(value, dict) else value) for a in contents(item)]
     if is_array(value) and value.size <= LARGEST_COPY:
         return [np.array(value) if isinstance(value, np.ndarray) else value.get()]
+    if isinstance(value, np.generic):
+        return [np.array(value)]
     if hasattr(value, "tocoo"):  # its dense form may not fit
         return [np.array(value.shape), *value.tocoo().coords, value.tocoo().data]
     return []
@@ -86,6 +88,7 @@ def outcome(call, changes):
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         warnings.filterwarnings("ignore", ".*too coarse|fn needs a halo")
+        warnings.filterwarnings("ignore", "a BatchNorm kept its statistics|the optimiser skipped")
         try:
             result = call(changes)
             if call.differentiable:

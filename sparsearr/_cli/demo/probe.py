@@ -20,10 +20,6 @@ class Probe(nn.Layer):
         self.layer, self.weights, self.buffers, self._clock = layer, layer.weights, layer.buffers, clock
         self.forward_seconds = self.backward_seconds = 0.0
 
-    def layers(self) -> dict[str, nn.Layer]:
-        """It stands in its layer's place, with the same arrays."""
-        return {"": self}
-
     def vjp(self, x: Any, **options: Any) -> tuple[Any, Any]:
         start = self._clock()
         y, pullback = self.layer.vjp(x, **options)

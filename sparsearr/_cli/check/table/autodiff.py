@@ -12,7 +12,6 @@ GROUPS = [
             "gradcheck": lambda on: call(sa.gradcheck, sa.gelu, on.floats(2, 2)),
             "vjp": lambda on: call(sa.vjp, sa.gelu, on.floats(2, 2)),
             "value_and_grad": lambda on: call(sa.value_and_grad, sa.cross_entropy),
-            "stop_gradient": lambda on: call(sa.stop_gradient, on.floats(2, 2)),
         },
     ),
 ]

@@ -30,7 +30,9 @@ def _method(make: Callable[[], Any], name: str, *args: Any, **options: Any) -> C
     @functools.wraps(getattr(make(), name), updated=())
     def method(*args: Any, **options: Any) -> Any:
         owner = make()
-        return getattr(owner, name)(*args, **options), vars(owner)
+        result = getattr(owner, name)(*args, **options)
+        # Only a GPU counts skipped steps in an array.
+        return result, {key: value for key, value in vars(owner).items() if key != "_skipped"}
 
     return call(method, *args, **options)
 
