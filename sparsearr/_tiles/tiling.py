@@ -61,7 +61,7 @@ class Tiling(NamedTuple):
         """The rows of the finite points, and the int32 site of each, exactly as `voxelize` finds it."""
         points = checks.array(points, "points", backends.CPU)
         grid, index = voxel_grid(
-            backends.CPU, points, None, None, None, self.voxel_size, self.origin, 2, first_row
+            backends.CPU, points, None, None, None, self.voxel_size, self.origin, first_row
         )
         rows = np.flatnonzero(index >= 0)
         return rows, backends.CPU.arrays.gather_rows(grid.coords, index[rows])
