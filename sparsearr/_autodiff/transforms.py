@@ -35,7 +35,7 @@ def vjp(f: Callable[..., R], /, *args: Any, **options: Any) -> tuple[R, Callable
     f : callable
         It may give an array, a tensor, or lists, tuples and dictionaries of those.
     *args
-        Float arrays, tensors, numbers and `nn.Layer`s, or lists, tuples and dictionaries of those. Anything
+        Float arrays, tensors, numbers and layers, or lists, tuples and dictionaries of those. Anything
         else, integers included, is a constant.
     **options
         Constants, passed to `f` by keyword.

@@ -51,7 +51,8 @@ def conv(
         `jit` takes a map as a constant. A table like its `neighbors()` may be traced, so a new one of the
         same shape needs no new compilation.
     features : (N_in, Cin) array
-    weight : (*kernel_size, Cin // groups, Cout) or (K, Cin // groups, Cout) array
+    weight : array
+        `(*kernel_size, Cin // groups, Cout)` or `(K, Cin // groups, Cout)`.
     bias : (Cout,) array, optional
     groups, tf32
         As in `sparsearr.conv`.

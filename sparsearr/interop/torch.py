@@ -36,7 +36,8 @@ def conv(
         transposed convolution.
     features : (N_in, Cin) tensor
         A row for each of the map's input sites.
-    weight : (*kernel_size, Cin // groups, Cout) or (K, Cin // groups, Cout) tensor
+    weight : tensor
+        `(*kernel_size, Cin // groups, Cout)` or `(K, Cin // groups, Cout)`.
         A matrix for each tap. It may be a permuted view of a parameter that is stored in another order.
     bias : (Cout,) tensor, optional
         Added to every output row.

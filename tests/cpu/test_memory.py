@@ -38,6 +38,9 @@ def test_steps_leave_nothing_behind(step):
     x = sa.SparseTensor(COORDS, FEATURES)
     step(x)
     gc.disable()
+    # CPython keeps up to 2,000 freed tuples of each length, which would look like growth until it has them.
+    spare = [tuple(range(length)) for length in range(1, 21) for _ in range(2000)]
+    del spare
     tracemalloc.start()
     try:
         step(x)
