@@ -10,6 +10,7 @@ import sparsearr as sa
 
 from .._core import checks
 from .._interface.types import ArrayLike, IntPerAxis
+from ..ops._slabs import padding_sides
 from ._arrays import Seed, normal
 from ._function import Function
 from ._layer import Margin
@@ -258,10 +259,7 @@ class DenseConv(Function):
         options: dict[str, Any] = {"stride": stride, "padding": padding, "dilation": dilation}
         for name in "stride", "dilation":
             checks.per_axis(options[name], name, ndim, 1)
-        if not isinstance(padding, str):  # one number, one for each axis, or one for each side
-            checks.per_axis(padding, "padding", 2 * ndim if checks.length(padding) == 2 * ndim else ndim, 0)
-        elif padding.upper() not in ("SAME", "VALID"):
-            raise ValueError(f"padding must be 'SAME', 'VALID' or integers, not {padding!r}")
+        padding_sides(padding, list(size))
         super().__init__(sa.dense.conv, weights, groups=groups, channels_last=True, **options)
 
 

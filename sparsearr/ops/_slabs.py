@@ -64,7 +64,7 @@ def spatial_axes(
     dilation = checks.per_axis(dilation, "dilation", ndim, 1)
     extras = checks.per_axis(output_padding, "output_padding", ndim, 0)
     extents = [d * (k - 1) + 1 for k, d in zip(kernel, dilation, strict=True)]
-    sides, axes = _padding(padding, extents), []
+    sides, axes = padding_sides(padding, extents), []
     for i, (n, k, s, d, extent) in enumerate(zip(size, kernel, stride, dilation, extents, strict=True)):
         low, high = sides[i], sides[ndim + i]
         if extras[i] >= max(s, d):
@@ -84,7 +84,7 @@ def spatial_axes(
     return axes
 
 
-def _padding(padding: Padding, extents: list[int]) -> Ints:
+def padding_sides(padding: Padding, extents: list[int]) -> Ints:
     """The cells before each axis, and then the cells after each."""
     ndim = len(extents)
     if isinstance(padding, str):
