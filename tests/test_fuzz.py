@@ -30,7 +30,7 @@ GPU_BYTES = 2**31  # spoilt sizes ask for far more, which on a large or shared c
 @pytest.fixture(autouse=True)
 def _small_machine(monkeypatch, tmp_path, set_threads):
     """Little memory, a folder for whatever a spoilt path names, and an end to a hang within a kernel."""
-    monkeypatch.setattr(memory, "_host_memory", lambda: memory.ALWAYS_FITS)
+    monkeypatch.setattr(memory, "host_memory", lambda: memory.ALWAYS_FITS)
     monkeypatch.chdir(tmp_path)
     faulthandler.dump_traceback_later(600, exit=True)
     yield

@@ -1,15 +1,13 @@
 """Refusing at once a result that cannot fit in memory, where the system would end the process later."""
 
 import contextlib
-import functools
 import math
 import mmap
-import os
-from pathlib import Path
 
 import numpy as np
 
 from .._interface.types import Array
+from ..cpu.runtime.sizes import host_memory
 from .backends import CPU, Backend
 
 ALWAYS_FITS = 1 << 28
@@ -43,7 +41,7 @@ def require_rows(backend: Backend, values: Array, size: int, advice: str) -> Non
 def fits(backend: Backend, size: int) -> bool:
     if size <= ALWAYS_FITS:
         return True
-    if size >= (_host_memory() if backend is CPU else 2**62):
+    if size >= ((host_memory() if backend is CPU else None) or 2**62):
         return False
     if backend is CPU:  # asking the system leaves the pool of freed blocks as it is
         with contextlib.suppress(OSError), mmap.mmap(-1, size, access=mmap.ACCESS_COPY):
@@ -55,15 +53,3 @@ def fits(backend: Backend, size: int) -> bool:
     except MemoryError:
         return False
     return True
-
-
-@functools.cache
-def _host_memory(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
-    """The machine's memory, or a container's share. Allocation succeeds beyond either."""
-    limits = [2**62]
-    with contextlib.suppress(AttributeError, ValueError, OSError):  # Windows, which never overcommits
-        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    for name in "memory.max", "memory/memory.limit_in_bytes":
-        with contextlib.suppress(OSError, ValueError):  # no such file, or "max"
-            limits.append(int((cgroup / name).read_text()))
-    return min(limit for limit in limits if limit > 0)

@@ -52,8 +52,8 @@ class Conv(Protocol[PairsT]):
         comes as the caller holds it, with any strides, so that a back end can pack it from where it lies.
 
         With `transposed`, each group's matrix is transposed, which on the reversed map gives the input
-        gradient. `tf32` matters only on a GPU. `out` takes the result if it is given. Beside half features it
-        may be float32, and then gets the sums unrounded.
+        gradient. `tf32` matters only on a GPU. `out`, rows of a new array, takes the result if it is given.
+        Beside half features it may be float32, and then gets the sums unrounded.
         """
 
     def weight_gradient(self, pairs: PairsT, x: Array, grad: Array, groups: int, tf32: bool = False) -> Array:

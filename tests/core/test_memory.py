@@ -12,7 +12,7 @@ from tests.support.processes import run_python
 
 @pytest.fixture
 def one_gib(monkeypatch):
-    monkeypatch.setattr(memory, "_host_memory", lambda: 2**30)
+    monkeypatch.setattr(memory, "host_memory", lambda: 2**30)
 
 
 def scattered(rows, ndim):
@@ -37,9 +37,9 @@ def test_a_dense_volume_beyond_a_containers_share(one_gib):
 
 def test_a_containers_limit_is_read(tmp_path):
     (tmp_path / "memory.max").write_text("max\n")
-    assert memory._host_memory.__wrapped__(tmp_path) > 2**28
+    assert memory.host_memory.__wrapped__(tmp_path) > 2**28
     (tmp_path / "memory.max").write_text("123456789\n")
-    assert memory._host_memory.__wrapped__(tmp_path) == 123456789
+    assert memory.host_memory.__wrapped__(tmp_path) == 123456789
 
 
 def test_a_wide_kernel_that_finds_few_pairs_is_not_refused(device, monkeypatch):

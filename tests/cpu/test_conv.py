@@ -6,7 +6,8 @@ import pytest
 import sparsearr as sa
 from sparsearr.cpu.conv import gemm, gradient, zeros
 from sparsearr.cpu.conv.panels import ACROSS
-from sparsearr.cpu.runtime.cache_sizes import Caches, caches
+from sparsearr.cpu.runtime.sizes import Caches, caches
+from sparsearr.cpu.simd.streaming import STREAMED_BYTES
 from tests.references import conv as reference
 from tests.support.checks import assert_close, assert_equal, assert_same_bits
 from tests.support.inputs import normal, random_sites
@@ -83,6 +84,8 @@ def assert_all_same_bits(results, others):
         (60, 140, 86, 2),
         (1100, 47, 80, 1),
         (70, 32, 16, 2),
+        (75, 24, 24, 1),
+        (50, 100, 128, 1),
     ],
 )
 def test_runs_give_the_bits_of_tiles(ran, skip_zeros, rows, cin, cout, groups, dtype):
@@ -163,6 +166,20 @@ def test_slices_with_empty_lists_and_tiles(monkeypatch, set_threads, skip_zeros,
     set_threads(threads)
     got = sa.conv_backward(table, x, np.ones((4, 40, 48), np.float32), grad, wrt=("weight",))[1]
     assert_equal(got, [(x[rows] * (rows >= 0)[:, None]).T @ grad for rows in table.T])
+
+
+@pytest.mark.simd
+@pytest.mark.parametrize(("cout", "groups"), [(32, 1), (48, 4), (36, 1)])
+def test_a_result_large_enough_to_be_streamed(set_threads, cout, groups):
+    """Only whole, aligned vectors can be. A group's 12 channels are not, nor is a row of 36."""
+    rng, rows = np.random.default_rng(0), STREAMED_BYTES // (4 * 32) + 5
+    x, weight, bias = (
+        rng.integers(-9, 9, shape).astype(np.float32) for shape in ((50, 4), (1, 4 // groups, cout), cout)
+    )
+    table = rng.integers(0, 50, (rows, 1))
+    set_threads(2)
+    want = sa.conv_forward(np.arange(50)[:, None], x, weight, bias, groups=groups)[table[:, 0]]
+    assert_same_bits(sa.conv_forward(table, x, weight, bias, groups=groups), want)
 
 
 @pytest.mark.parametrize(("share", "want"), [(0.1, "tiles"), (0.9, "runs")])

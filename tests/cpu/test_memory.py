@@ -102,6 +102,24 @@ def test_arrays_in_use_survive_emptying_and_do_not_clog_the_pool(set_limit):
     assert all((array == i).all() for i, array in enumerate(held))
 
 
+@pytest.mark.parametrize(("memory", "want"), [(None, 512), (1 << 30, 512), (64 << 30, 8192)])
+def test_the_default_limit_follows_the_machine(monkeypatch, set_limit, memory, want):
+    monkeypatch.setattr(pool, "host_memory", lambda: memory)
+    set_limit("")
+    assert pool._limit() == want << 20
+
+
+def test_the_smallest_block_that_fits_is_lent_and_the_latest_of_its_size():
+    sa.empty_cache()
+    held = [arrays.empty(size << 20, np.uint8) for size in (2, 2, 3, 1, 9)]
+    addresses = [array.ctypes.data for array in held]
+    while held:
+        del held[0]
+    again = [arrays.empty(2 << 20, np.uint8) for _ in range(4)]
+    assert [array.ctypes.data for array in again[:3]] == [addresses[i] for i in (1, 0, 2)]
+    assert len(pool._idle) == 2
+
+
 @pytest.mark.parametrize("text", ["-1", "1.5", "1G"])
 def test_a_bad_limit_is_named(set_limit, text):
     set_limit(text)

@@ -173,6 +173,6 @@ def test_errors(device, call, error, words):
 
 
 def test_an_order_that_cannot_fit_is_refused(monkeypatch):
-    monkeypatch.setattr(memory, "_host_memory", lambda: 2**29)
+    monkeypatch.setattr(memory, "host_memory", lambda: 2**29)
     with pytest.raises(ValueError, match="does not fit in memory"):
         sa.argsort(np.zeros(2**27, np.uint8))

@@ -261,7 +261,7 @@ def test_a_crowd_and_a_far_outlier_are_not_quadratic(device, spread):
 
 def test_what_cannot_fit_is_refused(monkeypatch):
     points = np.zeros((20_000, 3), np.float32)
-    monkeypatch.setattr(memory, "_host_memory", lambda: 2**30)
+    monkeypatch.setattr(memory, "host_memory", lambda: 2**30)
     with pytest.raises(ValueError, match="does not fit in memory"):
         sa.spatial.knn(points, 20_000)
     with pytest.raises(ValueError, match="at least 81,920,000 pairs does not fit"):  # a fifth were counted

@@ -7,22 +7,24 @@ import numpy as np
 
 from ..._interface.types import ceil_div
 from ..maps.pairs import TILE
-from ..runtime.cache_sizes import Caches
+from ..runtime.sizes import Caches
 from ..runtime.target import target
 from ..simd.microkernel import MASK_BITS
 from ..simd.vectors import CACHE_LINE
-from .panels import ACROSS, Panels, for_runs, for_tiles
+from .panels import ACROSS, VECTORS, Panels, for_runs, for_tiles
 
 
 class Blocks(NamedTuple):
     """A block is `step` of a group's `depth` input channels for one panel, packed into an array of `shape`.
 
-    Before packing it touches at most so many cache `lines`.
+    The weights of `together` tiles stay in the first-level cache, so they take each input row in one pass.
+    Before packing, a block touches at most so many cache `lines`.
     """
 
     panels: Panels
     depth: int
     step: int
+    together: int
     shape: tuple[int, int]
     lines: int
 
@@ -44,7 +46,9 @@ def cut(
         # A tile reads only some of its columns, which an odd number of lines spreads over the first level.
         width = (ceil_div(panels.widest, line) | 1) * line if panels.table[0, ACROSS] > 1 else panels.widest
         step, shape = depth, (ceil_div(depth, lanes) * lanes, width)
-    return Blocks(panels, depth, step, shape, (step + 2 * line) * (panels.widest + 2 * line) // line)
+    together = max(1, caches.first // 2 // (step * int(panels.table[0, VECTORS]) * lanes * itemsize))
+    lines = (step + 2 * line) * (panels.widest + 2 * line) // line
+    return Blocks(panels, depth, step, together, shape, lines)
 
 
 @functools.lru_cache(256)

@@ -10,13 +10,15 @@ import numpy as np
 from ..._interface.conv import NO_EPILOGUE, Epilogue
 from ..._interface.types import ceil_div
 from ..arrays import astype, contiguous, empty, full, widen
-from ..maps.pairs import TILE, Pairs
-from ..runtime.cache_sizes import caches
+from ..maps.pairs import TILE, Pairs, prefetch_pairs
 from ..runtime.jit import In, Out, inline, kernel
+from ..runtime.sizes import caches
 from ..runtime.target import has_bfloat16_dot
 from ..runtime.threads import get_num_threads, parallel
-from ..simd.microkernel import MOST_ROWS, SPARE_PAIRS, pairs_by_runs, pairs_by_tiles
+from ..simd.forward_loops import SPARE_PAIRS, pairs_by_runs, pairs_by_tiles
+from ..simd.microkernel import MOST_ROWS
 from ..simd.packing import list_lines, pack, pack_transposed
+from ..simd.streaming import flush, write
 from ..simd.vectors import CACHE_LINE, lanes, load, prefetch, splat, store
 from . import zeros
 from .blocks import Blocks, cut, row_offsets
@@ -107,9 +109,9 @@ def _run(
     y: np.ndarray,
 ) -> bool:
     """Fill `y`. Runs give up on a weight that is not finite, and then this is False."""
-    panels, depth, step, shape, lines = blocks
+    panels, depth, step, together, shape, lines = blocks
     offsets = row_offsets(shape, weights.depth_step if weights.column_step == 1 else weights.column_step)
-    inputs, finished = (*pairs, x, masks, *weights, offsets, panels.table, depth, step, *ending), []
+    inputs, finished = (*pairs, x, masks, *weights, offsets, panels.table, depth, step, together, *ending), []
     lines *= (
         weights.values.nbytes > caches().second // 4
     )  # smaller weights stay there, and need no prefetching
@@ -129,6 +131,7 @@ def _run(
 def _locate(sources: In, slots: In, first: int, count: int, x: In, sums: In, lists: Out) -> None:
     """Where `count` pairs from `first` on have their rows of `x` and `sums`. Spare ones get the last sums."""
     u, known = np.uint64, min(count + SPARE_PAIRS, len(sources) - first)
+    prefetch_pairs(sources, slots, first + _PAIRS, count)
     for p in range(u(known)):  # 32-bit factors, which vector units multiply at once
         lists[0, p] = np.uint32(sources[u(first) + p]) * np.uint32(x.shape[1])
         lists[1, p] = slots[u(first) + p] * np.uint32(sums.shape[1])
@@ -142,16 +145,22 @@ def _locate(sources: In, slots: In, first: int, count: int, x: In, sums: In, lis
 def _store(sums: Out, padded: int, ending: Finish, y: Out, rows: In, channel: int, stop: int) -> None:
     """Finish the sums into `y[rows, channel:stop]`, and leave zeros in their `padded` columns."""
     u, (terms, residual, activation, slope) = np.uint64, ending
+    whole = stop - channel == padded and channel % lanes(y) == 0
     for slot in range(len(rows)):
-        row, soon = rows[u(slot)], rows[u(min(slot + 16, len(rows) - 1))] * y.shape[1]
-        for column in range(0, padded, lanes(y)):
-            total, c = load(sums, slot, column, column + lanes(y)), channel + column
+        row, soon, c = rows[u(slot)], rows[u(min(slot + 16, len(rows) - 1))], channel
+        while c < channel + padded:
+            column = c - channel
+            total = load(sums, slot, column, column + lanes(y))
             store(sums, slot, column, column + lanes(y), splat(y, 0))
-            if c < stop:
-                prefetch(y, soon + c)
-                if len(residual):
-                    prefetch(residual, soon + c)
+            if len(residual):
+                prefetch(residual, soon * y.shape[1] + c)
+            if whole:
+                total = finish(total, terms, residual, activation, slope, row, c, c + lanes(y))
+                write(y, row, c, total, soon)
+            elif c < stop:
+                prefetch(y, soon * y.shape[1] + c)
                 store(y, row, c, stop, finish(total, terms, residual, activation, slope, row, c, stop))
+            c += lanes(y)
 
 
 @kernel
@@ -174,6 +183,7 @@ def _convolve(
     panels: In,
     depth: int,
     step: int,
+    together: int,
     terms: In,
     residual: In,
     activation: int,
@@ -215,10 +225,10 @@ def _convolve(
                     if upcoming.size:  # a line more, since a caller's weights need not start on one
                         lines = list_lines(weights, offsets, following, down, along + line - 1, upcoming, 0)
                     if across:
-                        for part in range(across):
-                            fetch = upcoming, lines * part // across, lines * (part + 1) // across
-                            column = part * vectors * lanes(y)
-                            pairs_by_tiles(inputs, block, outputs, count, rows, column, vectors, fetch)
+                        for part in range(0, across, together):
+                            parts = part, min(part + together, across)
+                            fetch = upcoming, lines * part // across, lines * parts[1] // across
+                            pairs_by_tiles(inputs, block, outputs, count, rows, parts, vectors, fetch)
                     elif fit:
                         for p in range(u(count)):
                             nonzeros[p] = masks[u(group * blocks + k), u(sources[u(first) + p])]
@@ -228,4 +238,5 @@ def _convolve(
                         return False
         padded, ending = max(across, 1) * vectors * lanes(y), (terms, residual, activation, slope)
         _store(sums, padded, ending, y, order[tile * TILE : (tile + 1) * TILE], channel, channel + width)
+    flush()
     return True

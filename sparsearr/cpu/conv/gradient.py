@@ -9,11 +9,12 @@ import numpy as np
 
 from ..._interface.types import ceil_div
 from ..arrays import empty, full, widen
-from ..maps.pairs import TILE, Pairs
-from ..runtime.cache_sizes import caches
+from ..maps.pairs import TILE, Pairs, prefetch_pairs
 from ..runtime.jit import In, Out, inline, kernel
+from ..runtime.sizes import caches
 from ..runtime.threads import parallel
-from ..simd.microkernel import MASK_BITS, MOST_ROWS, channels_by_runs, channels_by_tiles
+from ..simd.gradient_loops import channels_by_runs, channels_by_tiles, packed_channels_by_tiles
+from ..simd.microkernel import MASK_BITS, MOST_ROWS, STEPS
 from ..simd.packing import list_lines, mark_columns, pack
 from ..simd.vectors import CACHE_LINE, clear, fma, lanes, load, splat, store
 from . import zeros
@@ -25,10 +26,10 @@ _PLACES = np.arange(_CHUNK)
 # A slice's partial sums cost as much as some 60 pairs a tap, so it gets at least this many.
 _PAIRS_PER_SLICE = 4096
 _MAX_SLICES = 64
-# Cycles to mark the non-zeros of a packed chunk, for each value.
-_MARKING = 0.2
+# Cycles to pack a chunk and to mark its non-zeros, for each value.
+_PACKING, _MARKING = 0.4, 0.2
 # Rows up to this long fall on enough of the cache's sets to be read where they lie.
-_NARROW_BYTES = 256
+_NARROW_BYTES = 384
 
 
 def weight_gradient(
@@ -54,7 +55,8 @@ def weight_gradient(
     if len(pairs.sources) * depth * channels >= zeros.LEAST_WORK:
         panels = for_runs(channels, groups, x.itemsize, room * 3 // 4)
         chunk = min(_CHUNK * 7 // 8, ceil_div(len(pairs.sources), pairs.tiles * taps))
-        if zeros.worth_skipping(x, panels, chunk, _MARKING) and _run(panels, *arguments):
+        preparing = _MARKING + _PACKING * (channels * x.itemsize <= _NARROW_BYTES)  # which tiles do not pack
+        if zeros.worth_skipping(x, panels, chunk, preparing) and _run(panels, *arguments):
             return result
     _run(for_tiles(channels, groups, x.itemsize, room // 2), *arguments)
     return result
@@ -144,16 +146,19 @@ def _accumulate(
                 if fresh and p == end:
                     clear(partial[s, row : row + depth])
                 for chunks in range(ceil_div(end - p, _CHUNK), 0, -1):
-                    count, group = (end - p) // chunks, -1
+                    count, group = min(end - p, ceil_div(end - p, STEPS * chunks) * STEPS), -1
                     # Locate the next chunk, and first this one unless it is `known` from the turn before.
                     for at in range(p + count if known else p, p + count + 1, count):
                         home = tile
                         if at == starts[u(tile * lists + last)] and tile + 1 < last_tile:
                             home, at = tile + 1, starts[u((tile + 1) * lists + first)]
                         side, known = side ^ 2, min(_CHUNK, starts[u(home * lists + last)] - at)
+                        prefetch_pairs(sources, slots, at + 4 * _CHUNK, _CHUNK)
                         for i in range(u(known)):
-                            offsets[u(side), i] = sources[u(at) + i] * x_width
-                            offsets[u(side + 1), i] = order[u(home * TILE + slots[u(at) + i])] * grad_width
+                            offsets[u(side), i] = np.uint32(sources[u(at) + i]) * np.uint32(x_width)
+                        rows = order[home * TILE :]
+                        for i in range(u(known)):
+                            offsets[u(side + 1), i] = rows[slots[u(at) + i]] * grad_width
                     lines = list_lines(x, offsets[side], 0, known, x_width, upcoming, 0)
                     lines = list_lines(grad, offsets[side + 1], 0, known, grad_width, upcoming, lines)
                     for k in range(len(panels)):
@@ -168,7 +173,9 @@ def _accumulate(
                                 mark_columns(inputs, count, depth, masks)
                         sums = partial[s], row, panels[k, COLUMN], depth, fresh, block
                         fetch = upcoming, lines * k // len(panels), lines * (k + 1) // len(panels)
-                        if across:
+                        if across and packs_x and packs_grad:
+                            packed_channels_by_tiles(inputs, block, sums, count, fetch, vectors, across)
+                        elif across:
                             a = _rows(x, offsets[side ^ 2], left, packs_x, inputs, offsets[4])
                             g = _rows(grad, offsets[side ^ 3], channel, packs_grad, block, offsets[5])
                             channels_by_tiles(a, g, sums, count, fetch, vectors, across)

@@ -29,7 +29,8 @@ def worth_skipping(x: np.ndarray, panels: Panels, depth: int, marking: float) ->
     sizes, groups = panels.table[:, VECTORS].tolist(), int(panels.table[-1, GROUP]) + 1
     by_tiles = sum(ceil_div(width, lanes) * (depth / 2 + 2) + 6 for width in widths)
     fixed = sum(35 / run_rows(size) + 4 * size for size in sizes) + marking * depth * groups
-    each = sum(max(run_rows(size) * (size + 1), 8) / run_rows(size) for size in sizes) / 2
+    # A step takes its loads or one multiply-add's latency. Two rows go on until the longer one ends.
+    each = sum(max(size + 1, 8 / run_rows(size)) * (1.15 if run_rows(size) > 1 else 1) for size in sizes) / 2
     if target().name == "NEON":  # its wide cores load three vectors in the time of four multiply-adds
         each *= 4 / 3
     most = (by_tiles - fixed) / (each * depth)

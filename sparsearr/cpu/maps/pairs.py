@@ -8,6 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..runtime.jit import In, inline
+from ..simd.vectors import CACHE_LINE, prefetch
+
 TILE = 1024
 
 
@@ -26,3 +29,12 @@ class Pairs(NamedTuple):
     @property
     def tiles(self) -> int:
         return (len(self.starts) - 1) // len(self.taps)
+
+
+@inline
+def prefetch_pairs(sources: In, slots: In, first: int, count: int) -> None:
+    """Start to load so many pairs. A kernel reads them in bursts too short for the processor to foresee."""
+    for p in range(first, first + count, CACHE_LINE // 2):
+        prefetch(sources, p)
+        prefetch(sources, p + CACHE_LINE // 4)
+        prefetch(slots, p)

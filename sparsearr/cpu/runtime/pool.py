@@ -17,9 +17,11 @@ import weakref
 import numpy as np
 
 from ..._interface.types import ceil_div
+from .sizes import host_memory
 
 _MIN_BLOCK = 256 << 10
-_DEFAULT_LIMIT_MB = 512
+# By default the pool may have this part of the machine's memory, since a training step can use gigabytes.
+_SHARE, _LEAST_LIMIT = 8, 512 << 20
 # Idle blocks beyond this are given up as new memory is taken. With half of it, a deep network took fresh
 # pages on every pass.
 _SPARE = 96 << 20
@@ -41,10 +43,10 @@ def borrow(size: int) -> np.ndarray:
     """At least `size` bytes with any contents, which go back when the last view of them is freed."""
     if size < _MIN_BLOCK or size > _limit():
         return np.empty(size, np.uint8)
-    block = _best_fit(size)
+    step = 1 << size.bit_length() - 4  # so that a slightly larger request fits next time
+    capacity = min(ceil_div(size, step) * step, _limit())
+    block = _best_fit(size, capacity)
     if block is None:
-        step = 1 << size.bit_length() - 4  # so that a slightly larger request fits next time
-        capacity = min(ceil_div(size, step) * step, _limit())
         _evict(_idle, max(_SPARE, _bytes(_idle) - size))
         _evict(_loans, _limit() - capacity)
         block = np.empty(capacity, np.uint8)
@@ -58,9 +60,10 @@ def borrow(size: int) -> np.ndarray:
 def empty_cache() -> None:
     """Give the memory that is kept for reuse on the CPU back to the system.
 
-    Large freed arrays are kept in a pool, because fresh pages are slow. It holds up to 512 MiB, or as many as
-    the environment variable `SPARSEARR_MEMORY_POOL_MB` says; 0 turns it off. Arrays in use, kernel maps and
-    compiled kernels stay as they are. GPU memory is in CuPy's pool, which has `free_all_blocks`.
+    Large freed arrays are kept in a pool, because fresh pages are slow. It holds about as much as was in use
+    at once, up to an eighth of the machine's memory or 512 MiB, whichever is more. The environment variable
+    `SPARSEARR_MEMORY_POOL_MB` sets another limit, and 0 turns it off. Arrays in use, kernel maps and compiled
+    kernels stay as they are. GPU memory is in CuPy's pool, which has `free_all_blocks`.
 
     See Also
     --------
@@ -84,15 +87,18 @@ def _limit() -> int:
     text = os.environ.get("SPARSEARR_MEMORY_POOL_MB", "").strip()
     if text and not text.isdecimal():
         raise ValueError(f"SPARSEARR_MEMORY_POOL_MB must be a whole number of MiB, or 0, not {text!r}")
-    return int(text or _DEFAULT_LIMIT_MB) << 20
+    return int(text) << 20 if text else max(_LEAST_LIMIT, (host_memory() or 0) // _SHARE)
 
 
-def _best_fit(size: int) -> np.ndarray | None:
-    fitting = [loan.block for loan in reversed(_idle.copy().values()) if size <= len(loan.block) <= 3 * size]
-    if not fitting:
-        return None
-    block = min(fitting, key=len)
-    if _idle.pop(id(block), None) is None:  # another thread took it
+def _best_fit(size: int, capacity: int) -> np.ndarray | None:
+    """The smallest idle block that is not far too large, and the latest of its size. `capacity` is ideal."""
+    block, most = None, 3 * size
+    for loan in reversed(_idle.copy().values()):
+        if size <= len(loan.block) <= most:
+            block, most = loan.block, len(loan.block) - 1
+            if most < capacity:
+                break
+    if block is None or _idle.pop(id(block), None) is None:  # another thread may have taken it
         return None
     _loans.pop(id(block), None)
     return block

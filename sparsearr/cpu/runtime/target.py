@@ -16,9 +16,9 @@ class Target(NamedTuple):
     rows: tuple[int, ...]
 
 
-# A tile also needs a register for each vector of weights and one for the broadcast input.
+# A tile also holds its vectors of weights and one input at a time, or its inputs and one vector.
 _AVX512 = Target("AVX-512", 64, (8, 8, 8, 6))  # 32 registers
-_AVX2 = Target("AVX2", 32, (8, 6))  # 16 registers
+_AVX2 = Target("AVX2", 32, (8, 6, 4, 3))  # 16 registers
 _NEON = Target("NEON", 16, (8, 8, 8))  # 32 registers
 _GENERIC = Target("generic", 16, (8, 4))  # 16 registers, and no fused multiply-add
 

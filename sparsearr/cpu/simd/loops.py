@@ -1,15 +1,21 @@
 """Loops that LLVM leaves as they are written."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
+import numba
 from llvmlite import ir
 
-from .emitter import I64
+from .emitter import I32, I64
+
+_Emit = Callable[[Any, ir.IRBuilder, Any, Any], None]
 
 
 @contextlib.contextmanager
-def rolled_loop(b: ir.IRBuilder, start: ir.Value, stop: ir.Value, step: int = 1) -> Iterator[ir.Value]:
+def rolled_loop(
+    b: ir.IRBuilder, start: ir.Value, stop: ir.Value, step: int = 1, hot: bool = False
+) -> Iterator[ir.Value]:
     """Over `range(start, stop, step)`, which must not be empty.
 
     Unrolling it would take long to compile, and add a prologue that short loops never earn back.
@@ -22,13 +28,19 @@ def rolled_loop(b: ir.IRBuilder, start: ir.Value, stop: ir.Value, step: int = 1)
     yield index
     following = b.add(index, I64(step), flags=["nsw"])
     index.add_incoming(following, b.block)
-    # A loop's metadata names itself first, which llvmlite has no call for.
-    node = ir.MDValue(
-        b.module, [b.module.add_metadata(["llvm.loop.unroll.disable"])], str(len(b.module.metadata))
-    )
-    node.operands = (node, *node.operands)
-    b.cbranch(b.icmp_signed("<", following, stop), body, end).set_metadata("llvm.loop", node)
+    keep_rolled(b.cbranch(b.icmp_signed("<", following, stop), body, end), hot)
     b.position_at_end(end)
+
+
+def keep_rolled(branch: ir.Instruction, hot: bool) -> None:
+    """Mark the branch that closes a loop. A `hot` one starts on a cache line, which can save a tenth."""
+    module = branch.module
+    hints = [module.add_metadata(["llvm.loop.unroll.disable"])]
+    if hot:
+        hints.append(module.add_metadata(["llvm.loop.align", I32(64)]))
+    node = ir.MDValue(module, hints, str(len(module.metadata)))
+    node.operands = (node, *node.operands)  # it names itself first, which llvmlite has no call for
+    branch.set_metadata("llvm.loop", node)
 
 
 @contextlib.contextmanager
@@ -36,3 +48,39 @@ def guarded_loop(b: ir.IRBuilder, start: ir.Value, stop: ir.Value, step: int = 1
     """The same over a range that may be empty."""
     with b.if_then(b.icmp_signed("<", start, stop)), rolled_loop(b, start, stop, step) as index:
         yield index
+
+
+def unrolled_loop(b: ir.IRBuilder, stop: ir.Value, times: int) -> Iterator[list[ir.Value]]:
+    """Over `range(stop)`, the indices of a turn: inside a loop that takes `times`, then one for the rest."""
+    whole = b.sub(stop, b.urem(stop, I64(times)))
+    with (
+        b.if_then(b.icmp_signed(">", whole, I64(0))),
+        rolled_loop(b, I64(0), whole, times, hot=True) as index,
+    ):
+        yield [b.add(index, I64(step), flags=["nsw"]) for step in range(times)]
+    with guarded_loop(b, whole, stop) as index:
+        yield [index]
+
+
+def opaque(b: ir.IRBuilder, value: ir.Value) -> ir.Value:
+    """The same integer or pointer, of which LLVM knows nothing.
+
+    LLVM would make each address that follows from it a variable of the outer loops, and run out of registers.
+    """
+    return b.asm(ir.FunctionType(value.type, [value.type]), "", "=r,0", [value], side_effect=True)
+
+
+def outlined(emit: _Emit) -> _Emit:
+    """Make an intrinsic without a result a function of its own, which has all the registers to itself."""
+
+    def emit_call(context: Any, b: ir.IRBuilder, signature: Any, args: Any) -> None:
+        kind = ir.FunctionType(ir.VoidType(), [arg.type for arg in args])
+        function = ir.Function(b.module, kind, b.module.get_unique_name("outlined"))
+        function.linkage = "internal"
+        function.attributes.add("noinline")
+        inner = ir.IRBuilder(function.append_basic_block())
+        emit(context, inner, signature, function.args)
+        inner.ret_void()
+        b.call(function, args)
+
+    return emit if numba.config.BOUNDSCHECK else emit_call  # only Numba's own functions can raise

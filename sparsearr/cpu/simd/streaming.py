@@ -10,8 +10,8 @@ from ..runtime.jit import Out, inline
 from .emitter import I32, I64, Emitter, Vector
 from .vectors import CACHE_LINE, prefetch, store
 
-# A smaller result may still be in the last cache, beside its input, when the next layer reads it.
-_STREAMED_BYTES = 16 << 20
+# A smaller result may still be in a core's share of the last cache when the next layer reads it.
+STREAMED_BYTES = 4 << 20
 _AHEAD_BYTES = 16 << 10
 
 
@@ -24,7 +24,7 @@ def rows_ahead(rows: Out) -> int:
 @inline
 def write(y: Out, row: int, column: int, vector: Any, ahead: int) -> None:
     """`store` into a result from `arrays.empty`, whose row `ahead` comes soon. End with `flush`."""
-    if y.size * y.itemsize >= _STREAMED_BYTES and y.shape[1] * y.itemsize % CACHE_LINE == 0:
+    if y.size * y.itemsize >= STREAMED_BYTES and y.shape[1] * y.itemsize % CACHE_LINE == 0:
         _stream(y, row, column, vector)
     else:
         prefetch(y, ahead * y.shape[1] + column)

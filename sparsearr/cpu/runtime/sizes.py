@@ -1,7 +1,8 @@
-"""The sizes of this machine's data caches. They choose block sizes, and never the order of a sum."""
+"""The sizes of this machine's data caches and memory. They choose block sizes, never the order of a sum."""
 
 import contextlib
 import functools
+import os
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,3 +24,15 @@ def caches(folder: Path = Path("/sys/devices/system/cpu/cpu0/cache")) -> Caches:
             if kind != "Instruction" and (kibibytes := int(size.removesuffix("K"))):
                 sizes[int(level)] = kibibytes << 10
     return Caches(sizes[1], sizes[2])
+
+
+@functools.cache
+def host_memory(cgroup: Path = Path("/sys/fs/cgroup")) -> int | None:
+    """The machine's memory, or a container's share. Allocation succeeds beyond either."""
+    limits = []
+    with contextlib.suppress(AttributeError, ValueError, OSError):  # Windows, which never overcommits
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    for name in "memory.max", "memory/memory.limit_in_bytes":
+        with contextlib.suppress(OSError, ValueError):  # no such file, or "max"
+            limits.append(int((cgroup / name).read_text()))
+    return min((limit for limit in limits if limit > 0), default=None)
