@@ -122,7 +122,7 @@ def _collect(search: Callable[..., int], order: np.ndarray, taps: int, ns: float
 
     def work(first: int, last: int) -> None:
         capacity = min(step, len(order)) * taps + 1
-        lists = np.empty(capacity, np.int32), np.empty(capacity, np.uint16)
+        lists = empty(capacity, np.int32), empty(capacity, np.uint16)
         for batch in range(first, last):
             start = batch * step
             found = search(start, min(start + step, len(order)), starts[start // TILE * taps + 1 :], *lists)

@@ -7,16 +7,21 @@ from .pairs import TILE
 
 # A cursor looks at this many keys at once. As many sentinels end the sorted keys.
 WINDOW = 4
+# Dividing a signed position by TILE would take several instructions.
+_TILE_BITS = TILE.bit_length() - 1
 
 
 @kernel
 def pack_keys(start: int, stop: int, sites: In, order: In, corner: In, scale: In, keys: Out) -> None:
     """`keys[i] = (sites[order[i]] - corner) @ scale`, in int64."""
-    for i in range(start, stop):
-        site, key = sites[order[i]], 0
-        for d in range(len(site)):
-            key += (site[d] - corner[d]) * scale[d]
-        keys[i] = key
+    for first in range(start, stop, TILE):
+        rows, block = order[first : min(first + TILE, stop)], keys[first:]
+        for i in range(len(rows)):
+            block[i] = 0
+        for d in range(len(scale)):
+            least, step = corner[d], scale[d]
+            for i in range(len(rows) if step else 0):
+                block[i] += (sites[np.uint64(rows[i]), d] - least) * step
 
 
 @inline
@@ -119,8 +124,9 @@ def mirror_half(
             )
             if not fill:
                 new_starts[own + 1] = last - first
+                counts = new_starts[taps - tap :]
                 for p in range(first, last if tap < centre else 0):
-                    new_starts[u((sources[u(p)] // TILE + 1) * taps - tap)] += 1
+                    counts[u((sources[u(p)] >> _TILE_BITS) * taps)] += 1
             elif tap == centre:
                 for slot in range(last):
                     new_sources[u(new_starts[own] + slot)], new_slots[u(new_starts[own] + slot)] = (
@@ -131,9 +137,9 @@ def mirror_half(
                 shift = new_starts[own] - first
                 for p in range(first, last):
                     source, slot = sources[u(p)], slots[u(p)]
-                    if source // TILE != opposite:
-                        opposite = source // TILE
+                    if source >> _TILE_BITS != opposite:
+                        opposite = source >> _TILE_BITS
                         place = new_starts[(opposite + 1) * taps - 1 - tap]
                     new_sources[u(p + shift)], new_slots[u(p + shift)] = order[u(source)], slot
-                    new_sources[u(place)], new_slots[u(place)] = rows[slot], source % TILE
+                    new_sources[u(place)], new_slots[u(place)] = rows[slot], source & TILE - 1
                     place += 1
