@@ -147,9 +147,8 @@ def _accumulate(grads: dict[Node, Any], node: Node, grad: Any) -> None:
         grads[node] = grad
     elif isinstance(grad, dict):  # of an operation with several results, by their positions
         grads[node] = grads[node] | grad
-    elif type(grad) is type(grads[node]) is np.ndarray and grad.ndim == 2 and grad.dtype == grads[node].dtype:
-        arrays = backends.CPU.arrays  # whose memory is aligned, and has been touched before
-        grads[node] = arrays.apply(np.add, grads[node], grad, out=arrays.empty(grad.shape, grad.dtype))
+    elif len(node.shape or ()) == 2 and grad.dtype == grads[node].dtype:
+        grads[node] = backends.of(grad=grad).arrays.add(grads[node], grad)
     else:
         with quietly_on(backends.of(grad=grad)):
             total = np.add(grads[node], grad)

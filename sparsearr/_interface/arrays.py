@@ -40,6 +40,9 @@ class Arrays(Protocol):
     def apply(self, function: Callable[..., Any], *operands: Any, **options: Any) -> Any:
         """A NumPy function on arrays of this device and Python numbers. Like a kernel, it never warns."""
 
+    def add(self, first: Array, second: Array) -> Array:
+        """The sum of two arrays of one type and shape, with at least one axis."""
+
     def concatenate(self, parts: Sequence[Array], axis: int, dtype: DTypeLike) -> Array: ...
 
     def nonzero(self, rows: Array) -> Array:

@@ -6,13 +6,15 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 from numpy.typing import DTypeLike
 
 from .runtime.jit import In, Out, kernel
 from .runtime.pool import borrow
 from .runtime.threads import parallel
 from .simd.half import narrow_bfloat16, narrow_float16, widen_bfloat16, widen_float16
-from .simd.vectors import CACHE_LINE, prefetch
+from .simd.streaming import STREAMED_BYTES, flush, write
+from .simd.vectors import CACHE_LINE, lanes, load, prefetch
 
 _SHARED_COPY_BYTES = 1 << 20
 _SINGLE = np.dtype(np.float32)
@@ -53,7 +55,7 @@ def from_dlpack(source: Any) -> np.ndarray:
 def copy(array: np.ndarray, dtype: DTypeLike | None = None) -> np.ndarray:
     result = empty(array.shape, array.dtype if dtype is None else dtype)
     if _is_worth_sharing(result, array):
-        _copy_rows(result, array)
+        _copy_rows(array, result, 0)
         return result
     if result.itemsize >= array.itemsize:
         np.copyto(result, array, casting="unsafe")
@@ -101,6 +103,16 @@ def apply(function: Callable[..., Any], *operands: Any, **options: Any) -> Any:
         return function(*operands, **options)
 
 
+def add(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    result = empty(first.shape, first.dtype)
+
+    def work(start: int, stop: int) -> None:
+        apply(np.add, first[start:stop], second[start:stop], out=result[start:stop])
+
+    parallel(work, len(result), ns=result.nbytes / 8)
+    return result
+
+
 def concatenate(parts: Sequence[np.ndarray], axis: int, dtype: DTypeLike) -> np.ndarray:
     shape = list(parts[0].shape)
     shape[axis] = sum(part.shape[axis] for part in parts)
@@ -109,7 +121,7 @@ def concatenate(parts: Sequence[np.ndarray], axis: int, dtype: DTypeLike) -> np.
         return np.concatenate(parts, axis, out=result, casting="unsafe")
     first = 0
     for part in parts:
-        _copy_rows(result[:, first : first + part.shape[1]], part)
+        _copy_rows(part, result, first)
         first += part.shape[1]
     return result
 
@@ -121,10 +133,28 @@ def _is_worth_sharing(target: np.ndarray, source: np.ndarray) -> bool:
     return source.strides[1] == source.itemsize and source[0].nbytes < _SHARED_COPY_BYTES
 
 
-def _copy_rows(target: np.ndarray, source: np.ndarray) -> None:
-    """On several threads. NumPy moves short rows much faster if each is one item."""
-    target, source = (array.view(f"V{source[0].nbytes}")[:, 0] for array in (target, source))
-    parallel(lambda a, b: np.copyto(target[a:b], source[a:b]), len(source), ns=source.nbytes / 8)
+def _copy_rows(source: np.ndarray, result: np.ndarray, column: int) -> None:
+    """To a new result's columns from this one on, with several threads. Whole cache lines are streamed."""
+    size, step, left, ns = source[0].nbytes, source.strides[0], column * result.itemsize, source.nbytes / 8
+    whole_lines = math.gcd(size, step, left, result.strides[0]) % CACHE_LINE == 0
+    if whole_lines and result.nbytes >= STREAMED_BYTES and step > 0 and source.ctypes.data % 4 == 0:
+        span = (len(source) - 1) * step + size
+        words, target = as_strided(source.view(_SINGLE), (1, span // 4), (span, 4)), result.view(_SINGLE)
+        parallel(_stream_rows, len(source), words, step // 4, size // 4, target, left // 4, ns=ns)
+    else:  # NumPy moves short rows much faster if each is one item
+        columns = result[:, column : column + source.shape[1]]
+        target, source = (array.view(f"V{size}")[:, 0] for array in (columns, source))
+        parallel(lambda a, b: np.copyto(target[a:b], source[a:b]), len(source), ns=ns)
+
+
+@kernel
+def _stream_rows(start: int, stop: int, words: In, step: int, size: int, y: Out, left: int) -> None:
+    """`y[i, left:][:size] = words[0, i * step :][:size]`, where the floats stand for any bits."""
+    n = lanes(y)
+    for i in range(start, stop):
+        for c in range(0, size, n):
+            write(y, i, left + c, load(words, 0, i * step + c, i * step + c + n), i)
+    flush()
 
 
 def nonzero(rows: np.ndarray) -> np.ndarray:

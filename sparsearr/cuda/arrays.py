@@ -135,6 +135,10 @@ def apply(function: Callable[..., Any], *operands: Any, **options: Any) -> Any:
     return getattr(cupy(), function.__name__)(*operands, **options)
 
 
+def add(first: Array, second: Array) -> Array:
+    return apply(np.add, first, second)
+
+
 def concatenate(parts: Sequence[Array], axis: int, dtype: DTypeLike) -> Array:
     shape = list(parts[0].shape)
     shape[axis] = sum(part.shape[axis] for part in parts)

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 import sparsearr as sa
+from sparsearr.cpu import arrays
+from sparsearr.cpu.simd.streaming import STREAMED_BYTES
 from tests.support.checks import assert_equal, assert_same_bits
 from tests.support.inputs import FLOATS, HALVES, normal, random_sites
 
@@ -163,3 +165,23 @@ def test_half_conversions_round_like_numpy(dtype):
         bits = np.concatenate([singles.view(np.uint32), ties, edges, anything])
         values = np.concatenate([bits - 1, bits, bits + 1]).view(np.float32)
         assert_same_numbers(converted(values, dtype), values.astype(dtype))
+
+
+@pytest.mark.simd
+@pytest.mark.parametrize("dtype", ["uint8", "float32", "float64"])
+def test_large_copies_keep_every_bit(set_threads, dtype):
+    """Rows of whole cache lines are streamed as floats, whatever they hold and wherever they lie."""
+    rows, line = STREAMED_BYTES // 128 + 3, 64 // np.dtype(dtype).itemsize
+    data = np.random.default_rng(0).integers(0, 256, (rows, 320), np.uint8).view(dtype)
+    set_threads(2)
+    columns = [data[:, first : first + 2 * line + extra] for first, extra in ((line, 0), (1, 0), (0, 1))]
+    for part in data, data[::-1], *columns:
+        assert arrays.copy(part).tobytes() == part.tobytes()
+        for parts in [part, data], [data[:, line:], part, part]:
+            assert arrays.concatenate(parts, 1, dtype).tobytes() == np.concatenate(parts, 1).tobytes()
+
+
+def test_a_sum_that_threads_share_overflows_quietly(set_threads):
+    first = np.resize(np.float32([3e38, 1, -2]), (100_001, 8))
+    set_threads(3)
+    assert np.array_equal(arrays.add(first, first), np.resize(np.float32([np.inf, 2, -4]), first.shape))
