@@ -33,7 +33,7 @@ def isosurface(x: SparseTensor, level: float) -> tuple[Array, Array]:
     x : SparseTensor
         Three axes, one batch entry, and one channel of finite values.
     level : float
-        The surface parts the values above this from the rest. For a mask, give 0.5.
+        The surface parts the sites where `x > level` from the rest. For a mask, give 0.5.
 
     Returns
     -------
@@ -59,10 +59,13 @@ def isosurface(x: SparseTensor, level: float) -> tuple[Array, Array]:
         raise ValueError(f"x must have 3 axes, not {x.ndim}")
     if x.batch_size != 1:
         raise ValueError(f"x has {x.batch_size:,} batch entries, but a mesh is of one; use sa.unstack(x)")
-    values = np.append(arrays.to_host(x.features).astype(np.float64), 0)  # row -1 is any absent site
+    stored = np.append(arrays.to_host(x.features), np.zeros(1, x.dtype))  # row -1 is any absent site
+    values = stored.astype(np.float64)
     if not np.isfinite(values).all():
         raise ValueError("x must be finite, but holds NaN or infinity; keep x[np.isfinite(x)], or clip it")
-    grid, high = internal.grid_on(x.grid, CPU).replace(), values > level  # the caller's grid keeps no index
+    with np.errstate(over="ignore"):  # in x's own type, where a stored 0.1 is not above the level 0.1
+        high = stored > level
+    grid = internal.grid_on(x.grid, CPU).replace()  # the caller's grid keeps no index
 
     # One end of a crossed edge is on the other side of the level from 0, and so is present.
     rows = np.flatnonzero(high != high[-1])

@@ -8,6 +8,7 @@ from skimage import measure
 
 import sparsearr as sa
 from tests.support.checks import assert_equal
+from tests.support.inputs import BFLOAT16
 
 
 def closed_mesh(x, level):
@@ -50,6 +51,17 @@ def test_noise_that_fills_its_shape_and_equals_the_level(level):
     high = np.pad(volume, 1) > level
     assert len(mesh.vertices) == sum(np.diff(high, axis=axis).sum() for axis in range(3))
     assert np.sign(mesh.volume) == (1 if level >= 0 else -1)  # below 0, all the space around is high
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f2", BFLOAT16])
+def test_a_plateau_at_the_level_is_low_in_any_type(dtype):
+    """Each of these types rounds 0.3 up."""
+    values = np.full(27, 0.3, dtype)
+    values[13] = 1
+    x = sa.SparseTensor(np.argwhere(np.ones((3, 3, 3))), values)
+    assert float(values[0]) > 0.3
+    assert closed_mesh(x, 0.3).volume == pytest.approx(4 / 3, 1e-4)  # the octahedron about the centre
+    assert [len(sa.ndimage.isosurface(x, level)[0]) for level in (-1e300, 1e300)] == [0, 0]
 
 
 def test_the_mesh_is_on_the_tensors_device(device):
