@@ -8,7 +8,6 @@ import numpy as np
 
 from .._core import checks, dtypes, memory
 from .._core.backends import Backend
-from .._core.grid import batch_ids
 from .._interface.spatial import Queries, Tree
 from .._interface.types import Array
 
@@ -30,19 +29,25 @@ class Search(NamedTuple):
     dtype: np.dtype
 
 
-def cloud(points: Any, batch: Any, backend: Backend, name: str = "points") -> Cloud:
+def cloud(
+    points: Any, batch: Any, backend: Backend, name: str = "points", batch_name: str = "batch"
+) -> Cloud:
     arrays, points = backend.arrays, checks.array(points, name, backend)
     if points.ndim != 2:
-        raise ValueError(
-            f"{name} must have shape (rows, axes), not {points.shape}; for one axis, add [:, None]"
+        advice = (
+            "for one point, add [None], and for one axis, [:, None]"
+            if points.ndim < 2
+            else f"for several clouds, join their rows and give each row's cloud in {batch_name}="
         )
+        raise ValueError(f"{name} must have shape (rows, axes), not {points.shape}; {advice}")
     checks.axes(points.shape[1], name)
     size = len(points) * (40 * points.shape[1] + 32)
     memory.require(backend, size, f"the index of {len(points):,} {name}", "pass a part at a time")
     if batch is None:
         batch = arrays.full(len(points), 0, np.int32)
     else:
-        batch = batch_ids(batch, len(points), backend)
+        batch = checks.signed_integers(batch, batch_name, backend)
+        batch = checks.shaped(batch, batch_name, backend, (len(points),))
         low, high = checks.extremes(batch, backend)
         if low < 0 or high > checks.INT32_MAX:
             wrong = low if low < 0 else high
@@ -63,7 +68,7 @@ def search(points: Any, queries: Any, batch: Any, query_batch: Any, backend: Bac
     if queries is None:
         tree = backend.spatial.build(data.columns, data.ids)
         return Search(tree, tree.own, tree.rows, data.columns.dtype)
-    asked = cloud(queries, query_batch, backend, "queries")
+    asked = cloud(queries, query_batch, backend, "queries", "query_batch")
     if len(asked.columns) != len(data.columns):
         raise ValueError(f"queries have {len(asked.columns)} axes, but points have {len(data.columns)}")
     tree, other = (
