@@ -5,7 +5,9 @@ from typing import Any, TypeVar
 
 from ...interop._tensors import torch
 from .._aliases import lacking
-from ._tensor import SparseTensor, Tensor, TensorField, aligned_features
+from ._field import TensorField
+from ._sparse import SparseTensor
+from ._tensor import Tensor, aligned_features
 
 __all__ = [
     "MinkowskiLinear",

@@ -11,6 +11,7 @@ from ._conv import (
     MinkowskiConvolutionTranspose,
     MinkowskiGenerativeConvolutionTranspose,
 )
+from ._field import TensorField
 from ._kernels import KernelGenerator, RegionType
 from ._manager import CoordinateManager, CoordinateMapKey, MinkowskiAlgorithm
 from ._norms import MinkowskiBatchNorm, MinkowskiInstanceNorm, MinkowskiSyncBatchNorm
@@ -23,7 +24,8 @@ from ._site_layers import (
     MinkowskiPruning,
     MinkowskiUnion,
 )
-from ._tensor import SparseTensor, SparseTensorQuantizationMode, TensorField
+from ._sparse import SparseTensor
+from ._tensor import SparseTensorQuantizationMode
 from .MinkowskiNonlinearity import (
     MinkowskiCELU,
     MinkowskiDropout,

@@ -6,7 +6,7 @@ from typing import Any
 from ...interop._tensors import eager, torch
 from .. import _features
 from ._kernels import KernelGenerator, PerAxis
-from ._tensor import SparseTensor, on_key, require_sparse
+from ._sparse import SparseTensor, on_key, require_sparse
 from ._windowed import Target, Windowed
 
 

@@ -6,7 +6,8 @@ import sparsearr as sa
 
 from ...interop._tensors import torch
 from .. import _features
-from ._tensor import SparseTensor, Tensor, require_sparse
+from ._sparse import SparseTensor, require_sparse
+from ._tensor import Tensor
 
 T = TypeVar("T", bound=Tensor)
 

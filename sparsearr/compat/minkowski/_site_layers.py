@@ -6,7 +6,8 @@ from ...interop._tensors import eager, torch
 from .. import _features
 from .._sites import coordinates_of, lookup, merge
 from ._manager import steps
-from ._tensor import SparseTensor, Tensor, on_key, require_sparse, unite
+from ._sparse import SparseTensor, on_key, require_sparse, unite
+from ._tensor import Tensor
 
 
 def entry_rows(x: Tensor, origins: sa.Grid) -> torch.Tensor:

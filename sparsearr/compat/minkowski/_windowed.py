@@ -7,7 +7,7 @@ import sparsearr as sa
 from ...interop._tensors import beside, torch
 from ._kernels import KernelGenerator, PerAxis, taps_of
 from ._manager import CoordinateMapKey, output_stride
-from ._tensor import SparseTensor, require_sparse
+from ._sparse import SparseTensor, require_sparse
 
 Target: TypeAlias = torch.Tensor | CoordinateMapKey | SparseTensor | None
 

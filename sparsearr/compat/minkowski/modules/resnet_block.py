@@ -4,7 +4,7 @@ from ....interop._tensors import torch
 from .._conv import MinkowskiConvolution
 from .._kernels import PerAxis
 from .._norms import MinkowskiBatchNorm
-from .._tensor import SparseTensor
+from .._sparse import SparseTensor
 from ..MinkowskiNonlinearity import MinkowskiReLU
 
 __all__ = ["BasicBlock", "Bottleneck"]
