@@ -60,6 +60,20 @@ def test_a_strided_tensor_gives_each_point_the_row_of_its_cell():
     assert ME.MinkowskiGlobalSumPooling()(points).F.tolist() == [[3], [1]]
 
 
+def test_integers_beyond_float32_keep_their_sites():
+    sites = torch.IntTensor([[0, 2**24 + 1], [0, 2**24 + 3], [0, 2**24]])
+    x = tensor(sites)
+    assert_close([x.slice(x).F, ME.TensorField(x.F, sites).sparse().C], [x.F, sites])
+    assert_close(ME.utils.sparse_quantize(sites, quantization_size=1), sites)
+
+
+@pytest.mark.parametrize("form", [list, np.array])
+def test_sizes_for_each_axis_divide_tensors_in_float32(form):
+    points = torch.arange(40)[:, None] / 10
+    want = (points / torch.tensor(0.1)).floor().unique().int()
+    assert_close(ME.utils.sparse_quantize(points, quantization_size=form([0.1]))[:, 0], want)
+
+
 def test_an_array_of_output_sites_gets_the_layers_stride():
     x = tensor([[0, 0], [0, 1], [0, 5]])
     y = ME.MinkowskiSumPooling(2, 2, dimension=1)(x, torch.IntTensor([[0, 8], [0, 0]]))

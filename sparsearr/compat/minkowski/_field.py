@@ -46,7 +46,8 @@ class TensorField(Tensor):
             self._F.requires_grad_(requires_grad)
 
     def _coordinates(self) -> torch.Tensor:
-        return self._manager._fields[self._key].clone()
+        points = self._manager._fields[self._key]
+        return points.clone() if points.is_floating_point() else points.float()
 
     @property
     def coordinate_field_map_key(self) -> CoordinateMapKey:
@@ -64,8 +65,8 @@ class TensorField(Tensor):
         mode, key = quantization_mode or self.quantization_mode, coordinate_map_key
         if key is None:
             step = per_axis(tensor_stride, "tensor_stride", self.D)
-            sites = self._cells(CoordinateMapKey(step))
-            sites *= sites.new_tensor((1, *step))
+            cells = self._cells(CoordinateMapKey(step))
+            sites = cells * cells.new_tensor((1, *step))
             return SparseTensor(
                 self._F, sites, step, coordinate_manager=self._manager, quantization_mode=mode
             )
@@ -81,5 +82,5 @@ class TensorField(Tensor):
 
     def _cells(self, key: CoordinateMapKey) -> torch.Tensor:
         """Each point's cell, numbered as in the grid of that key."""
-        cells, step = floored(self._manager._fields[self._key]), steps(key)
+        cells, step = floored(self._manager._fields[self._key]).long(), steps(key)
         return cells if set(step) == {1} else cells // cells.new_tensor((1, *step))

@@ -172,9 +172,7 @@ class CoordinateManager:
     def _insert_field(self, coordinates: torch.Tensor, tensor_stride: PerAxis) -> CoordinateMapKey:
         self._require_axes(coordinates)
         key = _free_key(self._fields, per_axis(tensor_stride, "tensor_stride", self.D), "")
-        self._fields[key] = (
-            coordinates.detach().clone() if coordinates.is_floating_point() else coordinates.float()
-        )
+        self._fields[key] = coordinates.detach().clone()  # integers stay, as float32 would merge large ones
         self._unseen.append(self._fields[key][:, 0])
         return key
 

@@ -59,10 +59,12 @@ def sparse_quantize(
             f"coordinates must be (P, D), with P features and labels, not {tuple(coordinates.shape)}"
         )
     is_numpy = isinstance(coordinates, np.ndarray)
-    if quantization_size is not None:  # divided in the points' own library, whose rounding decides the voxel
-        if np.ndim(quantization_size):
-            quantization_size = (np.asarray if is_numpy else torch.as_tensor)(quantization_size)
-        coordinates = coordinates / quantization_size
+    size: Any = 1 if quantization_size is None else quantization_size
+    # The rounding decides the voxel, so the division has MinkowskiEngine's library and types.
+    if np.ndim(size):
+        coordinates = coordinates / (np.asarray(size) if is_numpy else torch.as_tensor(size).float())
+    elif size != 1:
+        coordinates = coordinates / size
     cells = floored(_tensor(coordinates)).to(device)
     _, first, inverse = merge(torch.nn.functional.pad(cells, (1, 0)))
 
