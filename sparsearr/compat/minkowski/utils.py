@@ -92,7 +92,11 @@ def batched_coordinates(
         raise ValueError(
             f"coords must be a list of (N, D) arrays, not of shapes {[tuple(p.shape) for p in parts]}"
         )
-    parts = [(part if dtype.is_floating_point else floored(part)).to(device, dtype) for part in parts]
+    if not dtype.is_floating_point:
+        parts = [floored(part) for part in parts]
+        if any((part.to(dtype) != part).any() for part in parts):
+            raise ValueError(f"some coordinates do not fit in {dtype}; move the origin, or use larger voxels")
+    parts = [part.to(device, dtype) for part in parts]
     return torch.cat([torch.nn.functional.pad(part, (1, 0), value=entry) for entry, part in enumerate(parts)])
 
 
