@@ -44,6 +44,11 @@ def test_global_pools_and_broadcasts_go_in_batch_order():
     assert_close((pooled - emptied).F, want * torch.tensor([0, 0, 0, 0, 1])[:, None])
 
 
+def test_a_negative_batch_index_counts_from_the_end():
+    x = tensor([[1, 4], [0, 2], [1, 3]])
+    assert_close(x.coordinates_and_features_at(-1), (x.C[::2, 1:], x.F[::2]))
+
+
 def test_a_later_tensor_may_bring_new_batch_entries():
     x = tensor([[0, 1]])
     assert len(ME.MinkowskiGlobalMaxPooling()(x)) == 1

@@ -157,13 +157,19 @@ class Tensor:
         """Both lists."""
         return self.decomposed_coordinates, self.decomposed_features
 
+    def _rows_at(self, batch_index: int) -> torch.Tensor:
+        """A negative index counts from the last entry, as in the decomposed lists."""
+        if batch_index < 0:
+            return self.decomposition_permutations[batch_index]
+        return self._coordinates()[:, 0] == batch_index
+
     def features_at(self, batch_index: int) -> torch.Tensor:
         """The features of one batch entry."""
-        return self._F[self.C[:, 0] == batch_index]
+        return self._F[self._rows_at(batch_index)]
 
     def coordinates_at(self, batch_index: int) -> torch.Tensor:
         """The coordinates of one batch entry, without the batch index."""
-        return self.C[self.C[:, 0] == batch_index, 1:]
+        return self.C[self._rows_at(batch_index), 1:]
 
     def coordinates_and_features_at(self, batch_index: int) -> tuple[torch.Tensor, torch.Tensor]:
         """Both, for one batch entry."""
