@@ -97,6 +97,13 @@ def test_a_completion_networks_targets():
     assert (first.tolist(), inverse.tolist(), sorted(pairs[0][0].tolist())) == ([0, 2], [0, 0, 1], [0, 2])
 
 
+def test_the_map_of_a_pool_over_the_strides_cells_is_one_list():
+    x = tensor([[0, 0], [0, 1], [0, 5]])
+    manager, key = x.coordinate_manager, x.coordinate_map_key
+    pairs = manager.kernel_map(key, manager.stride(key, 2), stride=2, kernel_size=2, is_pool=True)
+    assert list(pairs) == [0] and sorted(pairs[0].T.tolist()) == [[0, 0], [1, 0], [2, 1]]
+
+
 @pytest.mark.parametrize("kind", ["pruned", "united", "given"])
 def test_new_sites_stride_from_their_own(kind):
     """Even where sites of the coarser stride were made in the same way."""

@@ -126,12 +126,17 @@ class CoordinateManager:
         is_transpose: bool = False,
         is_pool: bool = False,
     ) -> dict[int, torch.Tensor]:
-        """For each tap that has pairs, a `(2, P)` int32 tensor of input rows and output rows."""
+        """For each tap that has pairs, a `(2, P)` int32 tensor of input rows and output rows.
+
+        A pool whose size is its stride has all its pairs under tap 0.
+        """
         kernel = KernelGenerator(kernel_size, stride, dilation, region_type=region_type, dimension=self.D)
         taps = taps_of(kernel, is_pool)
         with beside(torch.empty(0, device=self._grid_of(in_key).device)):
             kmap = self._map(in_key, out_key, taps, is_transpose)
             pairs = [torch.stack(to_tensors(kmap.pairs(k))) for k in range(len(taps))]
+        if is_pool and kernel.kernel_size == kernel.kernel_stride:
+            pairs = [torch.cat(pairs, 1)]
         return {k: rows for k, rows in enumerate(pairs) if rows.numel()}
 
     def _grid_of(self, key: CoordinateMapKey) -> sa.Grid:
