@@ -175,6 +175,7 @@ def test_collation_stops_at_its_limit():
         (lambda: tensor([[0, np.nan]]), ValueError, "finite"),
         (lambda: tensor([[0, 1e30]]), ValueError, "int32"),
         (lambda: ME.utils.batched_coordinates([np.array([[2.0**32 + 5]])]), ValueError, "int32"),
+        (lambda: tensor(indices()[:0]).sparse(), ValueError, "an empty tensor"),
         (lambda: tensor([[0, -1]]).dense(), ValueError, "min_coordinate"),
         (lambda: ME.SparseTensor(np.ones((1, 1)), np.ones((1, 2))), TypeError, "torch tensors"),
         (lambda: ME.MinkowskiConvolution(3, 3, 3), ValueError, "dimension must be"),

@@ -160,6 +160,8 @@ def keyed(*layers):
         (lambda: spconv.SubMConv3d(3, 3, 3)(features(2)), TypeError, "must be a SparseConvTensor"),
         (lambda: spconv.SubMConv3d(4, 4, 3, groups=2), ValueError, "groups must be 1"),
         (lambda: spconv.SubMConv3d(4, 4, (3, 3)), ValueError, "each of 3 axes"),
+        (lambda: tensor(indices() - 1).dense(), ValueError, "outside batch_size 2"),
+        (lambda: tensor(shape=[6, 8, 6]).dense(), ValueError, "outside batch_size 2"),
         (lambda: tensor(indices().float()), TypeError, "must be integers"),
         (lambda: tensor(shape=[4, 4]), ValueError, "batch index first"),
         (lambda: setattr(tensor(), "features", None), ValueError, "replace_feature"),

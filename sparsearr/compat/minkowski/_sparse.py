@@ -142,7 +142,8 @@ class SparseTensor(Tensor):
 
         It spans the sites, or the inclusive bounds given. With `contract_coords`, a cell is a stride wide.
         """
-        sites = self._coordinates()
+        if not len(sites := self._coordinates()):
+            raise ValueError("an empty tensor has no batch size for a sparse one; use dense(shape)")
         coords, step = sites[:, 1:], sites.new_tensor(steps(self._key)) if contract_coords else 1
         low = (coords.amin(0) if min_coords is None else min_coords.flatten().to(sites)) // step
         high = (coords.amax(0) if max_coords is None else max_coords.flatten().to(sites)) // step

@@ -100,7 +100,13 @@ class SparseConvTensor:
     def dense(self, channels_first: bool = True) -> torch.Tensor:
         """The `(B, C, *spatial_shape)` tensor, or `(B, *spatial_shape, C)`, with zeros at absent sites."""
         shape, channels = [int(n) for n in self.spatial_shape], self.features.shape[1:]
-        batch, *coords = self.indices.to(self.features.device).long().unbind(1)
+        sites = self.indices.to(self.features.device).long()
+        if ((sites < 0) | (sites >= sites.new_tensor([int(self.batch_size), *shape]))).any():
+            raise ValueError(
+                f"some indices lie outside batch_size {self.batch_size} and spatial_shape {shape}, so they "
+                "have no place in a dense tensor; enlarge those, or drop the rows"
+            )
+        batch, *coords = sites.unbind(1)
         if channels_first:
             result = self.features.new_zeros(self.batch_size, *channels, *shape)
             result[batch, ..., *coords] = self.features
