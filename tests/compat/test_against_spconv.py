@@ -69,6 +69,12 @@ def test_random_geometry(kind, seed):
     compare(build, indices(shape, seed), shape)
 
 
+@pytest.mark.parametrize("size", [1, 3])
+def test_output_padding(size):
+    options = {"transposed": True, "output_padding": [1, 0, 2]}
+    compare(lambda library: library.conv.SparseConvolution(3, 3, 4, size, **options), indices(), SHAPE)
+
+
 def test_a_unet():
     compare(spconv_unet, indices(), SHAPE)
 

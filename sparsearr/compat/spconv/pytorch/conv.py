@@ -114,7 +114,11 @@ class SparseConvolution(Windowed):
     def _convolve(self, x: SparseConvTensor) -> SparseConvTensor:
         if self.conv1x1:  # spconv reads this weight's memory as (Cin, Cout), whatever its shape says
             matrix = self.weight.reshape(self.in_channels, self.out_channels)
-            return x.replace_feature(_features.matmul(x.features, matrix, self.bias))
+            y = x.replace_feature(_features.matmul(x.features, matrix, self.bias))
+            if self.transposed:
+                axes = zip(x.spatial_shape, self.output_padding, strict=True)
+                y.spatial_shape = [int(n) + extra for n, extra in axes]
+            return y
         weight = self.weight.movedim(0, -1)
         if self.inverse:
             return self._invert(x, weight)
