@@ -21,7 +21,7 @@ _list_flagged = Kernel("arrays.cu", "list_flagged")
 
 
 def empty(shape: int | tuple[int, ...], dtype: DTypeLike) -> Array:
-    return cupy().empty(shape, dtype)
+    return cupy().ndarray(shape, dtype)  # `cupy.empty` only calls this, and takes half as long again
 
 
 def full(shape: int | tuple[int, ...], value: float, dtype: DTypeLike) -> Array:
@@ -126,7 +126,9 @@ def contiguous(array: Array) -> Array:
 
 
 def astype(array: Array, dtype: DTypeLike) -> Array:
-    return array if array.dtype == dtype else copy(array, dtype)
+    if array.dtype == dtype:
+        return array
+    return array.astype(dtype) if array.flags.c_contiguous else copy(array, dtype)  # CuPy's keeps the layout
 
 
 def apply(function: Callable[..., Any], *operands: Any, **options: Any) -> Any:

@@ -87,7 +87,8 @@ def forward(
     if blocks < room and taps * depth >= 8 * _STEPS_PER_SLICE:
         slices = min(2 * room // blocks, taps * depth // (4 * _STEPS_PER_SLICE), _MAX_SLICES)
         partial, arrivals = empty(slices * blocks * TILE * width, sums), counters(room)
-    operands = (x, weight, *strides, bias, *_epilogue_arguments(epilogue, dtype), *plan(pairs))
+    finish = _NO_FINISH if epilogue is NO_EPILOGUE else _epilogue_arguments(epilogue, dtype)
+    operands = (x, weight, *strides, bias, *finish, *plan(pairs))
     rest = (taps, pairs.flipped, rows, groups, channels, columns, partial, arrivals, *_targets(x, y))
     tensor = kernel is _on_tensor_cores
     kernel.launch(
@@ -166,6 +167,9 @@ def _epilogue_arguments(epilogue: Epilogue, dtype: np.dtype) -> tuple[Any, ...]:
     """The arguments of both kernels from `affine` to `slope`, where `T` is `dtype`."""
     affine, residual, activation, slope = epilogue
     return affine, None if residual is None else astype(residual, dtype), ACTIVATIONS.index(activation), slope
+
+
+_NO_FINISH = _epilogue_arguments(NO_EPILOGUE, np.dtype(np.float32))
 
 
 def _targets(x: Array, y: Array) -> tuple[Array | None, Array | None]:

@@ -76,7 +76,7 @@ def test_the_packages_calls_pass_a_dry_run(cupy):
             y, pullback = sa.conv.vjp(x, device.put(np.ones((2, 2, 2, 4, 3), dtype)), stride=2)
             pullback((np.tanh(y) * 2).features)
             sa.stack(sa.unstack(sa.from_dense(sa.todense(x)))).to("cpu")
-    assert {"empty", "asnumpy", "copyto", "cumsum", "argsort", "tanh"} <= {call[0] for call in seen.calls}
+    assert {"ndarray", "asnumpy", "copyto", "cumsum", "argsort", "tanh"} <= {call[0] for call in seen.calls}
     for call in seen.calls:
         dry_run(*call)
     real.RawModule(code=sources.text("arrays.cu"), options=OPTIONS, name_expressions=["list_flagged"])

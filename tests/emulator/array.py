@@ -62,7 +62,14 @@ def allocate(shape, dtype):
         raise ValueError(f"Unsupported dtype {dtype}")
     shape = tuple(map(int, shape)) if np.iterable(shape) else (shape,)
     memory = Memory(max(math.prod(shape), 0) * dtype.itemsize)
-    return ndarray(np.ndarray(shape, dtype, memory.buffer, memory.start), memory)
+    return over(np.ndarray(shape, dtype, memory.buffer, memory.start), memory)
+
+
+def over(values, memory):
+    """An array of these values, which lie in that memory."""
+    result = object.__new__(ndarray)
+    result._values, result._memory = values, memory
+    return result
 
 
 def upload(values):
@@ -124,8 +131,9 @@ class ndarray:
     __slots__ = "__weakref__", "_memory", "_values"
     __hash__ = None
 
-    def __init__(self, values, memory):
-        self._values, self._memory = values, memory
+    def __init__(self, shape, dtype=float):
+        made = recorded("ndarray")(allocate)(shape, dtype)
+        self._values, self._memory = made._values, made._memory
 
     shape = property(lambda self: self._values.shape)
     dtype = property(lambda self: self._values.dtype)
@@ -181,7 +189,7 @@ class ndarray:
         key = key if isinstance(key, tuple) else (key,)
         if not all(part is None or part is ... or isinstance(part, slice | int | np.integer) for part in key):
             raise TypeError("only basic indexing is allowed, as CuPy wraps indices that are out of range")
-        return ndarray(self._values[key if ... in key else (*key, ...)], self._memory)
+        return over(self._values[key if ... in key else (*key, ...)], self._memory)
 
     @method
     def __setitem__(self, key, value):
@@ -190,9 +198,9 @@ class ndarray:
     @method
     def reshape(self, *shape):
         try:
-            return ndarray(self._values.reshape(*shape, copy=False), self._memory)
+            return over(self._values.reshape(*shape, copy=False), self._memory)
         except ValueError:
-            return ndarray((copy := self.copy())._values.reshape(*shape), copy._memory)
+            return over((copy := self.copy())._values.reshape(*shape), copy._memory)
 
     @method
     def ravel(self):
@@ -200,15 +208,15 @@ class ndarray:
 
     @method
     def view(self, dtype=None):
-        return ndarray(self._values.view(self.dtype if dtype is None else dtype), self._memory)
+        return over(self._values.view(self.dtype if dtype is None else dtype), self._memory)
 
     @method
     def transpose(self, *axes):
-        return ndarray(self._values.transpose(*axes), self._memory)
+        return over(self._values.transpose(*axes), self._memory)
 
     @method
     def swapaxes(self, first, second, /):
-        return ndarray(self._values.swapaxes(first, second), self._memory)
+        return over(self._values.swapaxes(first, second), self._memory)
 
     @method
     def astype(self, dtype, *, copy=True):

@@ -56,7 +56,7 @@ def copyto(dst, src, casting="same_kind"):
 
 
 def broadcast_to(a, shape, /):
-    return ndarray(np.broadcast_to(_array(a)._values, shape), a._memory)
+    return array.over(np.broadcast_to(_array(a)._values, shape), a._memory)
 
 
 def cumsum(a, *, axis=None, dtype=None):

@@ -180,4 +180,4 @@ def _axes(values: Any) -> np.void:
 # Python's own int, float and bool are the quickest to make, and CuPy passes them as these three types.
 _CONVERSIONS = _SCALARS | {"i64": operator.index, "double": float, "bool": bool, "Axes": _axes}
 # Finding a NumPy scalar again is several times quicker than making one.
-_CONVERSIONS["i32"] = functools.lru_cache(1024, typed=True)(np.int32)
+_CONVERSIONS["i32"] = functools.lru_cache(1024)(np.int32)
