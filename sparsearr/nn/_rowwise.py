@@ -329,14 +329,14 @@ class BatchNorm(_Norm):
                 ((1 - self._momentum) * a + (self._momentum * scale) * value).astype(a.dtype, copy=False)
                 for a, value, scale in zip(old, (mean, var), (1, rows / (rows - 1)), strict=True)
             ]
-            wide = [a.astype(dtypes.wide(a.dtype), copy=False) for a in new]
-            sound = _skips.all_within(wide, float(np.finfo(wide[0].dtype).max))
-            if sound is False:
-                _skips.warn(1, self._SKIPPED)
-                return
-            if not isinstance(sound, bool):
+            finite = [np.isfinite(a.astype(dtypes.wide(a.dtype), copy=False)) for a in new]
+            sound: Any = np.all(finite[0] & finite[1])
+            if not isinstance(sound, np.bool_):  # it is on a GPU
                 self._skipped = _skips.counted(self._skipped, sound)
                 new = [np.where(sound, a, kept) for a, kept in zip(new, old, strict=True)]
+            elif not sound:
+                _skips.warn(1, self._SKIPPED)
+                return
             for name, buffer, value in zip(("mean", "var"), old, new, strict=True):
                 if getattr(buffer.flags, "writeable", True):
                     buffer[...] = value
