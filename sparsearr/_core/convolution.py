@@ -1,6 +1,7 @@
 """One convolution along a map, forward and backward, which `conv`, `linear` and `deform_conv` all run."""
 
 import math
+from types import NoneType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,9 @@ from .rulebook import Rulebook, find_rulebook
 
 Window = tuple[Any, Any, Any, Any, Any, Any, Any]
 """A caller's unchecked `stride`, `padding`, `dilation`, `taps`, `expand`, `output_padding` and `onto`."""
+
+# Only windows of exactly these types are remembered, as 2.0 and True equal integers.
+_PLAIN_WINDOWS = {(int, padding, int, NoneType, bool, int, NoneType) for padding in (int, NoneType)}
 
 
 class Convolution(NamedTuple):
@@ -57,6 +61,18 @@ class Convolution(NamedTuple):
 
     def map_on(self, grid: Grid, window: Window, transposed: bool) -> tuple[Rulebook, Grid]:
         """The pairs and the output's sites, for the weight's kernel in a window on the features' grid."""
+        if transposed or tuple(map(type, window)) not in _PLAIN_WINDOWS:
+            return self._checked_map(grid, window, transposed)
+        key = self.weight.shape[:-2], window
+        if (known := grid._windows.get(key)) is not None:
+            return known[0], grid if known[1] is None else known[1]
+        rulebook, output = self._checked_map(grid, window, False)
+        # The grid may hold only what it owns already, and not itself.
+        if output is grid or output in grid._derived.values():
+            grid._windows[key] = rulebook, None if output is grid else output
+        return rulebook, output
+
+    def _checked_map(self, grid: Grid, window: Window, transposed: bool) -> tuple[Rulebook, Grid]:
         stride, padding, dilation, taps, expand, output_padding, onto = window
         size, ndim = self.weight.shape[:-2], grid.ndim
         if len(size) != (ndim if taps is None else 1):
@@ -91,16 +107,14 @@ class Convolution(NamedTuple):
 
     def forward(self, rulebook: Rulebook, up: bool, rows: int, epilogue: Epilogue = NO_EPILOGUE) -> Array:
         """The result's rows. `backward` knows nothing of an epilogue, so one is for inference."""
-        shape = rows, self.weight.shape[-1]
+        backend, x, weight, bias, groups, tf32, dtype = self
+        shape = rows, weight.shape[-1]
         if epilogue is not NO_EPILOGUE:
-            _require_like(epilogue.affine, "affine", (3, shape[1]), dtypes.wide(self.dtype))
-            _require_like(epilogue.residual, "residual", shape, self.dtype)
-        memory.require_array(self.backend, shape, self.dtype, "use fewer rows or output channels")
-        x = self.features
-        x = x if x.dtype == self.dtype else self.backend.arrays.astype(x, self.dtype)
-        return self.backend.conv.forward(
-            rulebook.pairs(up), x, self.weight, self.bias, self.groups, False, self.tf32, None, epilogue
-        )
+            _require_like(epilogue.affine, "affine", (3, shape[1]), dtypes.wide(dtype))
+            _require_like(epilogue.residual, "residual", shape, dtype)
+        memory.require_array(backend, shape, dtype, "use fewer rows or output channels")
+        x = x if x.dtype == dtype else backend.arrays.astype(x, dtype)
+        return backend.conv.forward(rulebook.pairs(up), x, weight, bias, groups, False, tf32, None, epilogue)
 
     def backward(
         self, rulebook: Rulebook, up: bool, grad: Array, for_input: bool, wrt: frozenset[str]

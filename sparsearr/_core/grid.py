@@ -65,6 +65,7 @@ class Grid:
         "_rulebooks",
         "_sites",
         "_table",
+        "_windows",
     )
 
     def __init__(
@@ -136,6 +137,7 @@ class Grid:
         self._derived: dict[Any, Grid | weakref.ref[Grid]] = {}
         # Keyed weakly by the coarser grid, and holding arrays only, so that there are no cycles.
         self._rulebooks = WeakCache()
+        self._windows: dict[Any, Any] = {}  # a short cut to the last two, for `Convolution.map_on`
 
     @property
     def coords(self) -> Array:

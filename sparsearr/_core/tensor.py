@@ -444,6 +444,8 @@ def _merge(
 
 def tensor(value: Any, name: str) -> SparseTensor:
     """Check that an argument is a tensor."""
+    if type(value) is SparseTensor:
+        return value
     if not isinstance(value, SparseTensor):
         raise TypeError(
             f"{name} must be a SparseTensor, not {type(value).__name__}; make one with "

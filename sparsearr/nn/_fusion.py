@@ -67,7 +67,7 @@ def chain(layers: Sequence[Layer], x: Any, tail: Tail, options: Mapping[str, Any
         if place == len(layers):
             both = own.then(tail)
             return tail(run(head, x, own, options)) if both is None else run(head, x, both, options)
-        x = run(head, x, own, {})  # which frees the activation before
+        x = head(x) if own is NO_TAIL else run(head, x, own, {})  # which frees the activation before
 
 
 def run(layer: Layer, x: Any, tail: Tail, options: Mapping[str, Any]) -> Any:

@@ -8,7 +8,9 @@ import numpy as np
 
 import sparsearr as sa
 
+from .._autodiff.trees import holds
 from .._core import checks
+from .._core.tracing import Traced
 from .._interface.types import ArrayLike, IntPerAxis
 from ..ops._slabs import padding_sides
 from ._arrays import Seed, normal
@@ -94,6 +96,12 @@ class _Convolution(_Windowed):
         function = sa.conv_transpose if transposed else sa.conv
         geometry["taps"] = window.taps if listed else None
         super().__init__(function, weights, groups=int(groups), tf32=checks.flag(tf32, "tf32"), **geometry)
+
+    def forward(self, x: Any, **options: Any) -> Any:
+        """With nothing traced, the function's search of all its arguments for traced values is skipped."""
+        if options or type(x) is not sa.SparseTensor or holds(self.weights, Traced):
+            return super().forward(x, **options)
+        return self._function.__wrapped__(x, **self.weights, **self._options)[0]
 
 
 class Conv(_Convolution):

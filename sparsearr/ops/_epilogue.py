@@ -67,7 +67,7 @@ class Pending(NamedTuple):
         convolution, affine = self.convolution, None
         if residual is not None and not is_like(residual, self.grid, self._channels, convolution.dtype):
             return None
-        if norm is not None and (affine := self._folded(**norm)) is None:
+        if norm is not None and (affine := self._folded(norm)) is None:
             return None
         epilogue = Epilogue(affine, None if residual is None else residual.features, activation, slope)
         return internal.new_tensor(
@@ -78,22 +78,21 @@ class Pending(NamedTuple):
     def _channels(self) -> int:
         return self.convolution.weight.shape[-1]
 
-    def _folded(self, eps: float, **vectors: Any) -> Array | None:
-        backend, dtype = self.convolution.backend, self.convolution.dtype
-        if not all(map(backend.owns, vectors.values())):
-            backends.of(x=backend, **vectors)
-        arrays, shape = [], (self._channels,)
-        for name in _NORM_VECTORS:
-            if vectors.get(name) is None:
+    def _folded(self, norm: Mapping[str, Any]) -> Array | None:
+        """Only the device's own arrays are folded. `batch_norm` converts or refuses anything else."""
+        backend, dtype, shape = self.convolution.backend, self.convolution.dtype, (self._channels,)
+        arrays, types = [], []
+        for vector in map(norm.get, _NORM_VECTORS):
+            if not (backend.owns(vector) and vector.shape == shape and dtypes.is_number(vector.dtype)):
                 return None
-            arrays.append(checks.shaped(vectors[name], name, backend, shape))
-        types = [array.dtype for array in arrays]
+            arrays.append(backend.arrays.contiguous(vector))
+            types.append(arrays[-1].dtype)
         if dtypes.promote(dtype, *types) != dtype:
             return None
         if set(types) != {dtype}:
             arrays = [dtypes.widened(backend, array, dtype) for array in arrays]
         mean, var, weight, bias = arrays
-        return backend.conv.fold_norm(mean, var, eps, weight, bias)
+        return backend.conv.fold_norm(mean, var, norm["eps"], weight, bias)
 
 
 _NORM_VECTORS = "mean", "var", "weight", "bias"

@@ -68,6 +68,16 @@ def test_a_field_that_keeps_growing_keeps_few_of_its_steps(device):
     assert sa.correlate(first, stencil, expand=True).grid is grids[0]()
 
 
+def test_so_does_one_that_grows_by_convolution(device):
+    x = first = device.tensor([[0]], np.float32([1]))
+    weight, grids = device.put(np.ones((3, 1, 1), np.float32)), []
+    sa.conv(x, weight, expand=True)
+    for _ in range(20):
+        x = sa.conv(x, weight, expand=True)
+        grids.append(weakref.ref(x.grid))
+    assert len(first) == 1 and sum(grid() is not None for grid in grids) <= 9
+
+
 def test_going_down_and_up_again_and_again_keeps_few_of_the_grids(device):
     x = first = device.tensor([[0], [5]], np.float32([1, 2]))
     grids = []

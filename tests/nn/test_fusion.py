@@ -189,3 +189,26 @@ def test_half_features_stay_half(device, parameters):
 def test_a_residual_on_other_sites_is_refused():
     with pytest.raises(ValueError, match="sites"):
         nn.Sequential(nn.Residual(conv(expand=True)), nn.ReLU()).eval()(on_cpu())
+
+
+def test_a_second_call_sees_changed_weights_and_another_kernel(device):
+    x = sample(device, np.float32)
+    network = randomized(nn.Sequential(conv(), conv(stride=2), norm(), nn.ReLU())).eval().to(x.device)
+    network(x)
+    network.set_state({name: 2 * device.get(array) for name, array in network.state().items()})
+    network[0].weights["weight"] = device.put(normal(np.random.default_rng(0), 5, 1, 5, 5))
+    got = device.get(network(x).features)
+    want = unfused(network.to("cpu")).to(x.device)(sample(device, np.float32))
+    assert_same_bits(got, device.get(want.features))
+
+
+def test_a_norm_with_unusual_vectors_is_converted_or_refused():
+    network = randomized(nn.Sequential(conv(), norm())).eval().astype(np.float64)
+    want, mean = network(on_cpu()).features, network[1].buffers["mean"]
+    for same in mean.tolist(), np.repeat(mean, 2)[::2], mean.astype(">f8"):
+        network[1].buffers["mean"] = same
+        assert_same_bits(network(on_cpu()).features, want)
+    for bad in mean[1:], mean.astype(complex):
+        network[1].buffers["mean"] = bad
+        with pytest.raises((TypeError, ValueError), match="mean must"):
+            network(on_cpu())

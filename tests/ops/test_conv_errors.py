@@ -119,3 +119,13 @@ def test_a_table_cannot_point_outside_the_features(device, x, entry):
         sa.conv_forward(table, x.features, weight)
     with pytest.raises(BAD):
         sa.conv_backward(table, x.features, weight, ones(device, 1, 6))
+
+
+@pytest.mark.parametrize(
+    "options", [{"stride": 1.0}, {"stride": True}, {"dilation": 1.0}, {"padding": True}, {"expand": 0.0}]
+)
+def test_a_window_that_only_equals_an_earlier_one_is_still_refused(device, x, options):
+    weight = device.put(np.ones((3, 3, 4, 6), np.float32))
+    sa.conv(x, weight, padding=1)
+    with pytest.raises(TypeError, match=next(iter(options))):
+        sa.conv(x, weight, **{"padding": 1} | options)
