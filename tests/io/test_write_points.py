@@ -115,6 +115,17 @@ def test_text_reads_back_equal(tmp_path, ending, words):
     assert (attributes["=note"].tolist(), attributes["file"].tolist()) == (words, times.tolist())
 
 
+@pytest.mark.parametrize(
+    ("first", "last", "dtype"),
+    [(0, 2**60 + 1, "i8"), (-5, -(2**53) - 1, "i8"), (2**60, 2**63 + 1, "u8"), (-(2**63), 1, "i8")],
+)
+def test_long_integers_read_back_equal_wherever_they_start(tmp_path, first, last, dtype):
+    ids = np.array([first] * 300 + [last], dtype)
+    sa.write_points(path := tmp_path / "a.csv", np.ones((len(ids), 3)), {"id": ids})
+    np.testing.assert_array_equal(sa.read_points(path)[1]["id"], ids, strict=True)
+    assert [int(row["id"]) for row in csv.DictReader(path.read_text().splitlines())] == ids.tolist()
+
+
 def test_text_stays_text_in_a_spreadsheet(tmp_path):
     sa.write_points(tmp_path / "a.csv", np.full((len(WORDS + PLAIN), 3), -1.5), {"=note": WORDS + PLAIN})
     header, *rows = csv.reader((tmp_path / "a.csv").read_text("utf-8").splitlines())

@@ -97,6 +97,8 @@ def _type(name: str, column: list[str]) -> np.dtype:
         return NUMBER
     if 2 * count_numbers(values) <= len(values):
         return TEXT
-    if dialect.is_whole(column) and 10**15 <= (most := max(abs(int(field)) for field in column)) < 2**64:
-        return np.dtype(np.int64 if most < 2**63 else np.uint64)  # such as nanoseconds, which float64 rounds
+    if dialect.is_whole(column) and (digits := max(len(field.lstrip("+-")) for field in column)) >= 16:
+        for code in ("u8", "i8") if digits == 20 else ("i8", "u8"):
+            if all(np.iinfo(code).min <= int(field) <= np.iinfo(code).max for field in column):
+                return np.dtype(code)  # such as nanoseconds, which float64 rounds
     return NUMBER

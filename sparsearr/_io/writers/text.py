@@ -28,11 +28,24 @@ def write(file: BinaryIO, points: np.ndarray, attributes: Columns) -> None:
     for start, rows in blocks(len(points)):
         cells = {name: values[start : start + rows] for name, values in columns.items()}
         lists = {name: (a.astype(np.uint8) if a.dtype == bool else a).tolist() for name, a in cells.items()}
+        for name, values in columns.items():
+            if not start and values.dtype.kind in "iu" and (digits := _digits_to_show(values)):
+                lists[name][0] = str(lists[name][0]).zfill(digits + (int(values[0]) < 0))
         for name in texts:
             lists[name] = [value and _as_text(value) for value in lists[name]]
             if rows and not start and not any(lists[name][: SAMPLE_LINES - 1]):
                 lists[name][0] = "'"  # a reader that saw only empty cells would expect numbers
         _write_lines(file, list(lists.values()), csv.QUOTE_NONNUMERIC)
+
+
+def _digits_to_show(integers: np.ndarray) -> int:
+    """The width to pad the first value to, if a reader of the first rows would choose too narrow a type."""
+
+    def needed(values: np.ndarray) -> int:
+        low, high = int(values.min(initial=0)), int(values.max(initial=0))
+        return 20 if high >= 2**63 else 16 if max(-low, high) > 2**53 else 0
+
+    return digits if (digits := needed(integers)) > needed(integers[: SAMPLE_LINES - 1]) else 0
 
 
 def _as_text(value: str) -> str:
