@@ -104,7 +104,16 @@ WORDS = [
 PLAIN = ["roof", 'a "tall", thin tree', "Bâtiment", "", "5'", "a # b // c"]
 
 
-@pytest.mark.parametrize("words", [WORDS + PLAIN, ["007", "008"], [""] * 300 + ["late"]])
+@pytest.mark.parametrize(
+    "words",
+    [
+        WORDS + PLAIN,
+        ["007", "008"],
+        [""] * 300 + ["late"],
+        ["a\u2212b", "\u22125"],
+        ["at 1 2 3 m", "a;1;2;3;b"],
+    ],
+)
 @pytest.mark.parametrize("ending", [".csv", ".npz"])
 def test_text_reads_back_equal(tmp_path, ending, words):
     times = 2**60 + 1 - 2**60 * (np.arange(len(words)) % 2)
@@ -217,6 +226,7 @@ def test_bytes_that_no_record_describes_keep_their_place(tmp_path):
         ("a.ply", {"two words": [1, 2]}, "no spaces"),
         ("a.ply", {"note": ["a", "b"]}, "note is text"),
         ("a.csv", {"note": ["a", "b\nc"]}, "one line"),
+        ("a.csv", {"x'": [1, 2]}, "an apostrophe"),
         ("a.csv", {"X": [1, 2]}, "'X' is taken"),
         ("a.csv", {"h": np.ones((2, 2)), "H_1": [1, 2]}, "'H_1' is taken"),
         ("a.npz", {"short": [1]}, r"must have shape \(2,\)"),

@@ -21,6 +21,7 @@ _GROUPED = {
     for mark, other in (".,", ",.")
 }
 _EITHER = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # 1.234 is about one, or about a thousand
+_WITH_MINUS = re.compile(r"(?i)\s*(?:[\u2212+\d.,][-\u2212+\d.,e'\u2019\s]*|\u2212(?:inf|infinity|nan)\s*)")
 
 Line = tuple[int, str]  # its number, from 1, and its text
 
@@ -40,7 +41,9 @@ def split(line: str, delimiter: str) -> list[str]:
         fields = next(csv.reader([line + "\n"], delimiter=delimiter, skipinitialspace=True)) or [""]
     except csv.Error:  # a field of over 128 KiB
         return []
-    return [] if fields[-1].endswith("\n") else [field.strip().replace("\u2212", "-") for field in fields]
+    if "\u2212" in line:
+        fields = [f.replace("\u2212", "-") if _WITH_MINUS.fullmatch(f) else f for f in fields]
+    return [] if fields[-1].endswith("\n") else [field.strip() for field in fields]
 
 
 def plain(field: str, mark: str, thousands: bool = True) -> str | None:
@@ -78,7 +81,7 @@ def find_delimiter(lines: list[str]) -> str:
 
 
 def _delimiter_of(line: str) -> str | None:
-    for delimiter in DELIMITERS:
+    for delimiter in [","] * (',"' in line) + [*DELIMITERS]:  # quoted text may hold numbers and spaces
         if count_numbers(fields := split(line, delimiter)) < 3:
             continue
         if delimiter == ", " and not any("," in field and marks_of(field) for field in fields):

@@ -17,6 +17,8 @@ _NEEDS_APOSTROPHE = re.compile(NOT_PLAIN_TEXT)
 
 def write(file: BinaryIO, points: np.ndarray, attributes: Columns) -> None:
     columns = dict(zip(AXES, points.T, strict=True)) | flattened(attributes)
+    if quoted := [name for name in columns if name.strip() != name.strip().strip("'")]:
+        raise ValueError(f"an apostrophe at either end of a CSV name reads as a quote; rename {quoted[0]!r}")
     texts = {name: values for name, values in columns.items() if values.dtype.kind == "T"}
     for name, values in texts.items():
         one_line = np.array([not re.search("[\0\r\n]", value) for value in values], bool)
