@@ -186,6 +186,19 @@ def test_raw_files_need_their_columns(tmp_path):
         sa.read_points(tmp_path / "sweep.bin", columns="x y z _ _")
 
 
+def test_pickled_objects_are_refused_but_not_called_damage(tmp_path):
+    np.savez(tmp_path / "a.npz", points=np.eye(3), notes={"site": 1})
+    np.save(tmp_path / "a.npy", {"points": np.eye(3)})
+    for name in "a.npz", "a.npy":
+        with pytest.raises(ValueError, match=f"{name}: it holds pickled Python objects"):
+            sa.read_points(tmp_path / name)
+
+
+def test_a_member_may_be_named_like_the_file_of_another(tmp_path):
+    np.savez(tmp_path / "a.npz", points=np.ones((1, 3)), **{"a": [1], "a.npy": [2]})
+    np.testing.assert_equal(sa.read_points(tmp_path / "a.npz")[1], {"a": [1], "a.npy": [2]})
+
+
 def test_an_archive_gives_the_members_that_have_a_row_for_each_point(tmp_path):
     np.savez(
         tmp_path / "a.npz", points=np.ones((5, 4), "f4"), RGB=np.ones((5, 3)), y=np.ones(5), pose=np.eye(4)

@@ -1,5 +1,7 @@
 """Plain arrays: .npy, .npz and raw float32."""
 
+import contextlib
+import re
 from collections.abc import Iterator
 from typing import BinaryIO
 
@@ -31,7 +33,7 @@ def read_raw(file: BinaryIO, names: Names | None) -> Iterator[Columns]:
 
 
 def read_npy(file: BinaryIO, names: Names | None) -> Iterator[Columns]:
-    with library_errors():
+    with _numpy_errors():
         array = np.load(file.name, mmap_mode="r")
     if not _is_cloud(array, names):
         raise ValueError(f"it holds {array.dtype} of shape {array.shape}; {_EXPECTED}")
@@ -43,8 +45,9 @@ def read_npy(file: BinaryIO, names: Names | None) -> Iterator[Columns]:
 
 def read_npz(file: BinaryIO, names: Names | None) -> Iterator[Columns]:
     """The cloud is one member, or the members x, y and z. Others with a row for each point are attributes."""
-    with library_errors(), np.load(file, allow_pickle=False) as archive:
-        members = {key: np.asarray(archive[key]) for key in archive.files}
+    with _numpy_errors(), np.load(file, allow_pickle=False) as archive:
+        # By the whole name, or NumPy would give the member `a` for `a.npy` too.
+        members = {name.removesuffix(".npy"): np.asarray(archive[name]) for name in archive.zip.namelist()}
     if "sparsearr" in members and "coords" in members:
         raise ValueError("sparsearr.save wrote it, so it holds sites, not points; use sparsearr.load")
     axes = [key for key in members if key.lower() in AXES and members[key].ndim == 1]
@@ -59,6 +62,20 @@ def read_npz(file: BinaryIO, names: Names | None) -> Iterator[Columns]:
     # Labels are often saved as `y`, beside the points.
     keys = [f"{key}_" if key.lower() in columns else key for key in others]
     yield by_name([*columns, *keys], [*columns.values(), *others.values()])
+
+
+@contextlib.contextmanager
+def _numpy_errors() -> Iterator[None]:
+    """A file of pickled objects is sound, though NumPy refuses it with the same type of error."""
+    try:
+        with library_errors():
+            yield
+    except ValueError as error:
+        if not re.search("Object arrays|Python objects", str(error)):
+            raise
+        raise ValueError(
+            "it holds pickled Python objects, which could run code; save only arrays of numbers or text"
+        ) from None
 
 
 def _cloud_key(members: Columns, names: Names | None) -> str:
