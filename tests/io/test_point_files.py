@@ -163,6 +163,17 @@ def test_a_wrong_count_in_a_las_header_is_refused(tmp_path, name, count):
         sa.read_points(path)
 
 
+def test_a_laz_header_that_leaves_out_whole_chunks_is_refused(tmp_path):
+    for count in 50_000, 50_001:  # one chunk, and then two
+        sa.write_points(path := tmp_path / "a.laz", np.zeros((count, 3)))
+        assert len(sa.read_points(path)[0]) == count
+    data = bytearray(path.read_bytes())
+    struct.pack_into("<Q", data, 247, 100)
+    path.write_bytes(data)
+    with pytest.raises(ValueError, match="counts 100 points, but it holds 2 chunks"):
+        sa.read_points(path)
+
+
 def test_a_damaged_chunk_table_does_not_end_the_process(tmp_path):
     path, _ = written(tmp_path, "new.laz", survey(20))
     data = bytearray(path.read_bytes())

@@ -70,7 +70,9 @@ def named_fields(header: Any) -> dict[str, str]:
 def _check_chunks(file: BinaryIO, header: Any) -> None:
     """lazrs allocates for as many chunks as the table claims, and ends the process if it cannot."""
     import_extra("lazrs", "io")
+    chunk_rows = 0  # or all ones, where chunks differ in length
     for record in header.vlrs.get("LasZipVlr"):
+        chunk_rows = int.from_bytes(record.record_data[12:16], "little") % (2**32 - 1)
         if record.record_data.startswith(b"\1\0"):  # an old LAZ is one chunk, but lazrs panics at a size of 0
             record.record_data = (
                 record.record_data[:12] + struct.pack("<I", 2**32 - 2) + record.record_data[16:]
@@ -84,8 +86,13 @@ def _check_chunks(file: BinaryIO, header: Any) -> None:
     start, size = header.offset_to_point_data, size_of(file)
     # A writer that could not seek gives the table's place in the file's last bytes.
     table = next((at for at in (integer(start, 8), integer(size - 8, 8)) if start < at < size), None)
-    if table and (chunks := integer(table + 4, 4)) > table - start:
+    chunks = integer(table + 4, 4) if table else 0
+    if table and chunks > table - start:
         raise damaged(f"it claims {chunks:,} chunks of points in {table - start:,} bytes")
+    if (chunks - 1) * chunk_rows > header.point_count:  # the last chunk may be empty
+        raise damaged(
+            f"its header counts {header.point_count:,} points, but it holds {chunks:,} chunks of them"
+        )
     file.seek(start)
 
 
