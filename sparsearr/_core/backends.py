@@ -50,6 +50,18 @@ class Backend(Kernels[Pairs, Cells]):
         """Whether this is one of the device's own arrays, and not a list or another framework's."""
         return type(value) is np.ndarray
 
+    def is_capturing(self) -> bool:
+        """Whether work is being recorded in a CUDA graph. Its results exist only once that is launched."""
+        return False
+
+    def require_not_capturing(self) -> None:
+        """For whatever a grid is about to make and remember, which later calls would read unfilled."""
+        if self.is_capturing():
+            raise RuntimeError(
+                "a grid cannot build its index or its maps while a CUDA graph is captured; run the same "
+                "calls once before, with their pullbacks if you capture those"
+            )
+
     def _load(self, name: str) -> Any:
         return uninterrupted(lambda: importlib.import_module(f"sparsearr.cpu.{name}"))
 
@@ -59,13 +71,16 @@ class _Cuda(Backend):
 
     def __init__(self, number: int) -> None:
         super().__init__(f"cuda:{number}")
-        self._number = number
+        self._number, self._is_capturing = number, gpu.on_device(number, gpu.is_capturing)
 
     def has_free(self, size: int) -> bool:
         return gpu.on_device(self._number, gpu.has_free)(size)
 
     def owns(self, value: Any) -> bool:
         return gpu.is_array(value) and value.__dlpack_device__()[1] == self._number
+
+    def is_capturing(self) -> bool:
+        return self._is_capturing()
 
     def _load(self, name: str) -> Any:
         members = vars(importlib.import_module(f"sparsearr.cuda.{name}"))

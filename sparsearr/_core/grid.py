@@ -292,6 +292,7 @@ class Grid:
     def _sorted(self) -> Array:
         """The int32 rows in order of `(batch, axis 0, axis 1, ...)`."""
         if self._order is None:
+            self._backend.require_not_capturing()
             self._order = self._backend.sites.sort_order(self._sites, self._box)
         return self._order
 
@@ -299,6 +300,7 @@ class Grid:
         """The hash table of the sites."""
         table = self._table
         if table is None:
+            self._backend.require_not_capturing()
             table = self._table = self._backend.hashing.index(self._sites)
         return table
 

@@ -37,6 +37,7 @@ def output_grid(
     if (known := grid._child(key)) is not None:
         return known
     backend, frame = grid._backend, _scaled(grid._frame, geometry, transposed)._replace(spatial_shape=shape)
+    backend.require_not_capturing()
     stride, taps = geometry.with_batch
     if by_taps:
         if shape is None and len(grid):

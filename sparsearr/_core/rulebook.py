@@ -28,12 +28,14 @@ class Rulebook:
         if not up:
             return self._down
         if self._up is None:
+            self._backend.require_not_capturing()
             self._up = self._backend.maps.reverse(self._down, self._fine_order)
         return self._up
 
     def segments(self, up: bool) -> Segments:
         """For each output row, its input rows in tap order."""
         if up not in self._segments:
+            self._backend.require_not_capturing()
             self._segments[up] = self._backend.maps.to_segments(self.pairs(up))[0]
         return self._segments[up]
 
@@ -46,6 +48,7 @@ def find_rulebook(fine: Grid, coarse: Grid, geometry: Geometry) -> Rulebook:
     known = fine._rulebooks.of(coarse)
     if (rulebook := known.get(geometry.key)) is not None:
         return rulebook
+    fine._backend.require_not_capturing()
     _require_memory(fine, coarse, geometry)
     backend, down = fine._backend, _search(fine, coarse, geometry)
     up = backend.maps.mirror(down) if fine is coarse and geometry.symmetric else None

@@ -7,6 +7,7 @@ import numpy as np
 from .._interface.sites import OrderedSites
 from .._interface.types import Array, Segments, ceil_div
 from .arrays import arange, argsort, constant, copy, cumsum, empty, full, to_host
+from .runtime.gpu import is_capturing
 from .runtime.launch import Kernel
 from .runtime.tree import FAN, ShortSegments
 
@@ -146,27 +147,35 @@ def to_segments(pairs: Pairs, with_taps: bool = False) -> tuple[Segments, Array 
 
 def plan(pairs: Pairs) -> Plan:
     """Rows that have the same taps are brought together, so that a tile can skip the taps that all lack."""
-    if "plan" not in pairs.forms:
-        table, (taps, rows), order = pairs.table, pairs.table.shape, None
-        if rows >= _ROWS_TO_SORT and taps >= _TAPS_TO_SORT and not pairs.alike:
-            keys = empty(rows, np.int32)
-            _mask_keys.over(rows, table, taps, keys)
-            order = argsort(keys)
-        tiles = ceil_div(rows, TILE)
-        shapes = (tiles,), (tiles, taps), (tiles, taps, 32, TILE // 32)
-        made = Plan(order, *(empty(shape, np.int32) for shape in shapes))
-        _list_tiles.launch(tiles, 32, table, taps, rows, *made)
-        pairs.forms["plan"] = made
-    return pairs.forms["plan"]
+    if (made := pairs.forms.get("plan")) is not None:
+        return made
+    table, (taps, rows), order = pairs.table, pairs.table.shape, None
+    if rows >= _ROWS_TO_SORT and taps >= _TAPS_TO_SORT and not pairs.alike:
+        keys = empty(rows, np.int32)
+        _mask_keys.over(rows, table, taps, keys)
+        order = argsort(keys)
+    tiles = ceil_div(rows, TILE)
+    shapes = (tiles,), (tiles, taps), (tiles, taps, 32, TILE // 32)
+    made = Plan(order, *(empty(shape, np.int32) for shape in shapes))
+    _list_tiles.launch(tiles, 32, table, taps, rows, *made)
+    _keep(pairs, "plan", made)
+    return made
 
 
 def lists(pairs: Pairs) -> Lists:
-    if "lists" not in pairs.forms:
-        table = pairs.table
-        flags = empty(table.size, np.int32)
-        _flag_pairs.over(table.size, table, flags)
-        starts = empty(len(table) + 1, np.int64) if table.size else full(len(table) + 1, 0, np.int64)
-        made = Lists(starts, empty(table.size, np.int32), empty(table.size, np.int32))
-        _list_pairs.over(table.size, table, table.shape[1], cumsum(flags), *made)
-        pairs.forms["lists"] = made
-    return pairs.forms["lists"]
+    if (made := pairs.forms.get("lists")) is not None:
+        return made
+    table = pairs.table
+    flags = empty(table.size, np.int32)
+    _flag_pairs.over(table.size, table, flags)
+    starts = empty(len(table) + 1, np.int64) if table.size else full(len(table) + 1, 0, np.int64)
+    made = Lists(starts, empty(table.size, np.int32), empty(table.size, np.int32))
+    _list_pairs.over(table.size, table, table.shape[1], cumsum(flags), *made)
+    _keep(pairs, "lists", made)
+    return made
+
+
+def _keep(pairs: Pairs, name: str, form: Plan | Lists) -> None:
+    """A form made in a graph's capture is filled only by that graph, so no other call may get it."""
+    if not is_capturing():
+        pairs.forms[name] = form

@@ -332,7 +332,8 @@ class BatchNorm(_Norm):
             finite = [np.isfinite(a.astype(dtypes.wide(a.dtype), copy=False)) for a in new]
             sound: Any = np.all(finite[0] & finite[1])
             if not isinstance(sound, np.bool_):  # it is on a GPU
-                self._skipped = _skips.counted(self._skipped, sound)
+                if not backends.of(flag=sound).is_capturing():  # a graph would outlive the count's memory
+                    self._skipped = _skips.counted(self._skipped, sound)
                 new = [np.where(sound, a, kept) for a, kept in zip(new, old, strict=True)]
             elif not sound:
                 _skips.warn(1, self._SKIPPED)

@@ -74,6 +74,11 @@ def on_device(number: int, function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
+def is_capturing() -> bool:
+    """Whether work on the current stream goes into a CUDA graph, and so is not done yet."""
+    return cupy().cuda.get_current_stream().is_capturing()
+
+
 def has_free(size: int) -> bool:
     """Whether the current device and CuPy's pool have so many bytes free. Nothing is allocated to find out.
 
@@ -82,7 +87,7 @@ def has_free(size: int) -> bool:
     pool = cupy().get_default_memory_pool()
     if 0 < pool.get_limit() < pool.used_bytes() + size:
         return False
-    if cupy().cuda.get_current_stream().is_capturing():
+    if is_capturing():
         return True
     return size <= pool.free_bytes() + cupy().cuda.runtime.memGetInfo()[0]
 
