@@ -13,6 +13,7 @@ from .._core import checks
 from .._core.tracing import Traced
 from .._interface.types import ArrayLike, IntPerAxis
 from ..ops._slabs import padding_sides
+from ..ops.conv import untraced_conv
 from ._arrays import Seed, normal
 from ._function import Function
 from ._layer import Margin
@@ -98,10 +99,10 @@ class _Convolution(_Windowed):
         super().__init__(function, weights, groups=int(groups), tf32=checks.flag(tf32, "tf32"), **geometry)
 
     def forward(self, x: Any, **options: Any) -> Any:
-        """With nothing traced, the function's search of all its arguments for traced values is skipped."""
         if options or type(x) is not sa.SparseTensor or holds(self.weights, Traced):
             return super().forward(x, **options)
-        return self._function.__wrapped__(x, **self.weights, **self._options)[0]
+        # Nothing is traced, so the function need not search its arguments or make a pullback.
+        return untraced_conv(x, self._window.transposed, self._options, **self.weights)
 
 
 class Conv(_Convolution):

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from typing import Any
 
 from .._autodiff.rules import Backward, differentiable
 from .._core import backends, checks, internal
@@ -307,6 +308,17 @@ def _on_tensor(
     rulebook, grid = convolution.map_on(x.grid, window, up)
     y = internal.new_tensor(grid, convolution.forward(rulebook, up, len(grid)))
     return y, lambda grad, wrt: convolution.backward(rulebook, up, grad, "x" in wrt, wrt)
+
+
+def untraced_conv(
+    x: SparseTensor, up: bool, options: Mapping[str, Any], /, weight: ArrayLike, bias: ArrayLike | None = None
+) -> SparseTensor:
+    """`conv`, or if `up` `conv_transpose`, with all the options that its layer holds."""
+    convolution = checked(x, weight, bias, options["groups"], options["tf32"])
+    extent = (False, options["output_padding"]) if up else (options["expand"], 0)
+    window = options["stride"], options["padding"], options["dilation"], options["taps"], *extent, None
+    rulebook, grid = convolution.map_on(x.grid, window, up)
+    return internal.new_tensor(grid, convolution.forward(rulebook, up, len(grid)))
 
 
 def checked(
