@@ -178,28 +178,34 @@ __device__ inline bool join_slices(Outputs<F, 8, QUADS, STEP>& outputs, volatile
   return true;
 }
 
-// x is (inputs, groups, depth) in pieces, which hold a group's `channels`. The weight is read where it lies.
-// Each group and tap has a matrix from `channels` to `columns`. If ROW_MAJOR its rows are contiguous, else
-// its columns. Those lie `pitch` pieces apart, and the other two strides count pieces too. order, counts,
-// tile_taps and sources are a Plan. y is (rows, groups, columns). If wide_y is given, the sums go there
-// instead, unrounded.
+// The weight is read where it lies. Each group and tap has a matrix from `channels` to `columns`. If
+// ROW_MAJOR its rows are contiguous, else its columns. Those lie `pitch` pieces apart, and the other two
+// strides count pieces too. launch.py packs these as one argument, since each costs the host time.
+struct WeightLayout {
+  i64 group_stride, tap_stride, pitch;
+  i32 groups, taps, channels, columns;
+  bool flipped;  // whether the map's taps are the weight's, backwards
+};
+
+// x is (inputs, groups, depth) in pieces, which hold a group's `channels`. order, counts, tile_taps and
+// sources are a Plan. y is (rows, groups, columns). If wide_y is given, the sums go there instead, unrounded.
 //
 // blockIdx.x counts tiles, groups and blocks of columns, the last fastest, so blocks that read the same rows
 // run together. With gridDim.y above 1 the loop is split, and `partial` and `arrivals` are for `join_slices`.
 template <typename T, int WIDTH, bool TENSOR, bool ROW_MAJOR>
 __global__ void __launch_bounds__(THREADS)
-convolve(const T* __restrict__ x, const T* __restrict__ weight, i64 group_stride, i64 tap_stride, i64 pitch,
+convolve(const T* __restrict__ x, const T* __restrict__ weight, WeightLayout layout,
          const Wide<T>* __restrict__ bias, const Wide<T>* __restrict__ affine, const T* __restrict__ residual,
          i32 activation, double slope, const i64* __restrict__ order, const i32* __restrict__ counts,
-         const i32* __restrict__ tile_taps, const i32* __restrict__ sources, i32 taps, bool flipped, i64 rows,
-         i32 groups, i32 channels, i32 columns, Wide<T>* partial, u32* arrivals, T* __restrict__ y,
-         Wide<T>* __restrict__ wide_y) {
+         const i32* __restrict__ tile_taps, const i32* __restrict__ sources, i64 rows, Wide<T>* partial,
+         u32* arrivals, T* __restrict__ y, Wide<T>* __restrict__ wide_y) {
   constexpr int SIZE = Piece<T>::SIZE;
   constexpr int STAGES = WIDTH <= 64 ? 4 : 3;  // as many as fit in 48 KB
   __shared__ Panel<T, TILE> inputs[STAGES];
   __shared__ Panel<T, WIDTH> weights[STAGES];
   Sums<T, WIDTH, TENSOR, ROW_MAJOR> sums;
 
+  const int groups = layout.groups, taps = layout.taps, channels = layout.channels, columns = layout.columns;
   const int depth = (channels - 1) / SIZE + 1, across = (columns + WIDTH - 1) / WIDTH;
   const int left = blockIdx.x % across * WIDTH, group = blockIdx.x / across % groups;
   const i64 tile = blockIdx.x / across / groups;
@@ -224,19 +230,19 @@ convolve(const T* __restrict__ x, const T* __restrict__ weight, i64 group_stride
       const i64 source = valid ? from.values[i] : 0;
       copy_async(&inputs[stage].at(top + 32 * i, slot), row + source * groups * depth, valid);
     }
-    const auto* matrix = reinterpret_cast<const Piece<T>*>(weight) + group * group_stride +
-                         (flipped ? taps - 1 - tap : tap) * tap_stride;
+    const auto* matrix = reinterpret_cast<const Piece<T>*>(weight) + group * layout.group_stride +
+                         (layout.flipped ? taps - 1 - tap : tap) * layout.tap_stride;
 #pragma unroll
     for (int i = 0; i < WIDTH / 32; ++i) {
       if constexpr (ROW_MAJOR) {
         const int k = (top + 32 * i) / (WIDTH / SIZE), run = (top + 32 * i) % (WIDTH / SIZE);
         const bool valid = j < count && piece * SIZE + k < channels && left + run * SIZE < columns;
-        const i64 at = valid ? (piece * SIZE + k) * pitch + left / SIZE + run : 0;
+        const i64 at = valid ? (piece * SIZE + k) * layout.pitch + left / SIZE + run : 0;
         copy_async(&weights[stage].across(slot, k, run), matrix + at, valid);
       } else {
         const int column = left + sums.channel_of(top + 32 * i);
         const bool valid = j < count && column < columns;
-        const i64 at = valid ? column * pitch + piece : 0;
+        const i64 at = valid ? column * layout.pitch + piece : 0;
         copy_async(&weights[stage].at(top + 32 * i, slot), matrix + at, valid);
       }
     }

@@ -88,12 +88,10 @@ def forward(
         slices = min(2 * room // blocks, taps * depth // (4 * _STEPS_PER_SLICE), _MAX_SLICES)
         partial, arrivals = empty(slices * blocks * TILE * width, sums), counters(room)
     finish = _NO_FINISH if epilogue is NO_EPILOGUE else _epilogue_arguments(epilogue, dtype)
-    operands = (x, weight, *strides, bias, *finish, *plan(pairs))
-    rest = (taps, pairs.flipped, rows, groups, channels, columns, partial, arrivals, *_targets(x, y))
+    stored = (*strides, groups, taps, channels, columns, pairs.flipped)
+    arguments = (x, weight, stored, bias, *finish, *plan(pairs), rows, partial, arrivals, *_targets(x, y))
     tensor = kernel is _on_tensor_cores
-    kernel.launch(
-        (blocks, slices), _THREADS, *operands, *rest, WIDTH=width, TENSOR=tensor, ROW_MAJOR=row_major
-    )
+    kernel.launch((blocks, slices), _THREADS, *arguments, WIDTH=width, TENSOR=tensor, ROW_MAJOR=row_major)
     if y is not out:
         assign(out, y)
     return out

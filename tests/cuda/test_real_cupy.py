@@ -65,6 +65,13 @@ def launch_with_every_kind_of_argument():
     assert got == (5, True, -2, keys.data.ptr, -3, 2**40, *[0] * 15, 7, *[0] * 16, ints.data.ptr, 0)
     got = received(["q", "Q", "Q", "d"], lambda: conv._fold_norm.over(9, x, x[1:], 2, x, x, x))
     assert got == (9, x.data.ptr, x.data.ptr + 4, 2.0)
+    layout = 2**40, 2, 3, 4, 5, 6, 7, True
+    arguments = x, x, layout, x[1:], None, None, 0, 0.0, None, ints, ints, ints, 9, None, None, x, None
+    got = received(
+        ["Q", "Q", "3q4i?7x", "Q"],
+        lambda: conv._on_plain_cores.launch(1, 128, *arguments, WIDTH=32, TENSOR=False, ROW_MAJOR=True),
+    )
+    assert got == (x.data.ptr, x.data.ptr, *layout, x.data.ptr + 4)
 
 
 def test_the_driver_gets_the_bytes_that_a_kernel_declares(run):

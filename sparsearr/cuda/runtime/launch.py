@@ -75,8 +75,8 @@ class Kernel:
     capability that it compiles for.
 
     At a launch, a type parameter comes from the first array declared with it, and the others by keyword. A
-    pointer takes a contiguous array of its type, or `None`. `Wide<T>` is float for the half types, and `Axes`
-    takes up to 17 integers.
+    pointer takes a contiguous array of its type, or `None`. `Wide<T>` is float for the half types, `Axes`
+    takes up to 17 integers, and `WeightLayout` a tuple of its fields.
     """
 
     def __init__(
@@ -177,7 +177,14 @@ def _axes(values: Any) -> np.void:
     return np.void(_AXES[len(values)].pack(*values))
 
 
+@functools.lru_cache(1024)
+def _weight_layout(fields: tuple[int, ...]) -> np.void:
+    """The struct of conv.cu. A number beyond its field's type is refused."""
+    return np.void(struct.pack("3q4i?7x", *fields))
+
+
 # Python's own int, float and bool are the quickest to make, and CuPy passes them as these three types.
-_CONVERSIONS = _SCALARS | {"i64": operator.index, "double": float, "bool": bool, "Axes": _axes}
+_CONVERSIONS = _SCALARS | {"i64": operator.index, "double": float, "bool": bool}
+_CONVERSIONS |= {"Axes": _axes, "WeightLayout": _weight_layout}
 # Finding a NumPy scalar again is several times quicker than making one.
 _CONVERSIONS["i32"] = functools.lru_cache(1024)(np.int32)
