@@ -82,7 +82,8 @@ class Pending(NamedTuple):
         """Only the device's own arrays are folded. `batch_norm` converts or refuses anything else."""
         backend, dtype, shape = self.convolution.backend, self.convolution.dtype, (self._channels,)
         arrays, types = [], []
-        for vector in map(norm.get, _NORM_VECTORS):
+        for name in _NORM_VECTORS:
+            vector: Any = norm.get(name)
             if not (backend.owns(vector) and vector.shape == shape and dtypes.is_number(vector.dtype)):
                 return None
             arrays.append(backend.arrays.contiguous(vector))

@@ -315,8 +315,8 @@ def untraced_conv(
 ) -> SparseTensor:
     """`conv`, or if `up` `conv_transpose`, with all the options that its layer holds."""
     convolution = checked(x, weight, bias, options["groups"], options["tf32"])
-    extent = (False, options["output_padding"]) if up else (options["expand"], 0)
-    window = options["stride"], options["padding"], options["dilation"], options["taps"], *extent, None
+    expand, extra = (False, options["output_padding"]) if up else (options["expand"], 0)
+    window = options["stride"], options["padding"], options["dilation"], options["taps"], expand, extra, None
     rulebook, grid = convolution.map_on(x.grid, window, up)
     return internal.new_tensor(grid, convolution.forward(rulebook, up, len(grid)))
 
