@@ -42,7 +42,7 @@ def write_points(
         become extra fields. Only CSV and ``.npz`` hold text.
     like : str or path-like, optional
         A LAS or LAZ file whose coordinate system, scales, point format and records the new one keeps. Its
-        points are not copied, and fields that `attributes` lacks are zero.
+        points are not copied, and fields that `attributes` lacks are zero, but for returns, which are 1 of 1.
 
     See Also
     --------
