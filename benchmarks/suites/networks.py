@@ -4,7 +4,6 @@ Weights are random. For inference the norms hold the sweep's own statistics, so 
 leaves each ReLU is zero, as in training.
 """
 
-import dataclasses
 from collections.abc import Iterator
 
 import numpy as np
@@ -13,7 +12,6 @@ from .. import workloads
 from ..both_networks import BothNetworks
 from ..harness import LIMIT, ONE_THREAD, Options, Row
 
-_WIDE_ROUNDS = 2  # one takes over half a minute
 _CLOSELY_CHECKED_SITES = 2000
 
 
@@ -39,7 +37,6 @@ def narrow_unet(options: Options) -> Iterator[Row]:
 
 def wide_unet(options: Options) -> Iterator[Row]:
     inference, training = {LIMIT: 1.10, ONE_THREAD: 1.8}, {LIMIT: 0.95, ONE_THREAD: 1.8}
-    options = dataclasses.replace(options, rounds=min(options.rounds, _WIDE_ROUNDS))
     return _unet(options, (32, 64, 128, 256), inference, training)
 
 
