@@ -5,8 +5,7 @@ from typing import Any, TypeVar
 
 from ...interop._tensors import torch
 from .._aliases import lacking
-from ._field import TensorField
-from ._sparse import SparseTensor
+from ._sparse import SparseTensor, TensorField
 from ._tensor import Tensor, aligned_features
 
 __all__ = [

@@ -7,10 +7,9 @@ import sparsearr as sa
 from ...interop._tensors import eager, torch
 from .. import _features
 from .._aliases import lacking
-from ._field import TensorField
 from ._kernels import KernelGenerator, PerAxis
 from ._site_layers import entry_rows
-from ._sparse import SparseTensor, on_key
+from ._sparse import SparseTensor, TensorField, on_key
 from ._windowed import Target, Windowed
 
 __all__ = [

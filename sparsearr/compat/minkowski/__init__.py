@@ -11,7 +11,6 @@ from ._conv import (
     MinkowskiConvolutionTranspose,
     MinkowskiGenerativeConvolutionTranspose,
 )
-from ._field import TensorField
 from ._kernels import KernelGenerator, RegionType
 from ._manager import CoordinateManager, CoordinateMapKey, MinkowskiAlgorithm
 from ._norms import MinkowskiBatchNorm, MinkowskiInstanceNorm, MinkowskiSyncBatchNorm
@@ -24,7 +23,7 @@ from ._site_layers import (
     MinkowskiPruning,
     MinkowskiUnion,
 )
-from ._sparse import SparseTensor
+from ._sparse import SparseTensor, TensorField
 from ._tensor import SparseTensorQuantizationMode
 from .MinkowskiNonlinearity import (
     MinkowskiCELU,
