@@ -1,9 +1,11 @@
 """The CPU's convolution gives the same bits by tiles and by runs, on any caches and any number of threads."""
 
+import numba
 import numpy as np
 import pytest
 
 import sparsearr as sa
+from sparsearr.cpu import maps
 from sparsearr.cpu.conv import gemm, gradient, zeros
 from sparsearr.cpu.conv.panels import ACROSS
 from sparsearr.cpu.runtime.sizes import Caches, caches
@@ -180,6 +182,16 @@ def test_a_result_large_enough_to_be_streamed(set_threads, cout, groups):
     set_threads(2)
     want = sa.conv_forward(np.arange(50)[:, None], x, weight, bias, groups=groups)[table[:, 0]]
     assert_same_bits(sa.conv_forward(table, x, weight, bias, groups=groups), want)
+
+
+@pytest.mark.kernels
+@pytest.mark.skipif(not numba.config.BOUNDSCHECK, reason="without bounds checking this reads past the array")
+def test_bounds_checking_reaches_the_inner_loops():
+    pairs, x = maps.from_table(np.int32([[5]])), np.ones((5, 8), np.float32)
+    with pytest.raises(IndexError):
+        gemm.forward(pairs, x, np.ones((1, 8, 8), np.float32), None, 1, False)
+    with pytest.raises(IndexError):
+        gradient.weight_gradient(pairs, x, x[:1], 1)
 
 
 @pytest.mark.parametrize(("share", "want"), [(0.1, "tiles"), (0.9, "runs")])

@@ -34,6 +34,8 @@ def run_marked_tests(marks, expected_target, **variables):
 def test_haswell():
     if target().name not in ("AVX2", "AVX-512"):
         pytest.skip("this processor cannot run AVX2 code")
+    if target().name == "AVX2" and not os.environ.get("SPARSEARR_ALL_VARIANTS"):
+        pytest.skip("every other test runs these tiles")
     run_marked_tests("simd", "AVX2", NUMBA_CPU_NAME="haswell", NUMBA_CPU_FEATURES="")
 
 

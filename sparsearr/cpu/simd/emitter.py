@@ -51,11 +51,21 @@ class Emitter:
     def address(self, array: Any, row: ir.Value, column: ir.Value, count: ir.Value) -> ir.Value:
         """The address of `array[row, column]`, from which `count` elements will be used."""
         b = self.builder
-        if numba.config.BOUNDSCHECK:
-            cgutils.do_boundscheck(self.context, b, row, b.extract_value(array.shape, 0))
-            for edge in (column, b.add(column, b.sub(count, I64(1)))):
-                cgutils.do_boundscheck(self.context, b, edge, self.width(array))
+        self.check_bounds((row, I64(1), b.extract_value(array.shape, 0)), (column, count, self.width(array)))
         return b.gep(array.data, [b.add(b.mul(row, self.width(array)), column)])
+
+    def check_bounds(self, *spans: tuple[ir.Value, ir.Value, ir.Value]) -> None:
+        """Under `NUMBA_BOUNDSCHECK=1`, raise unless each `(first, count, size)` lies within its size.
+
+        One branch serves them all, as the compiler's time goes by the branches.
+        """
+        if numba.config.BOUNDSCHECK:
+            b, outside = self.builder, ir.IntType(1)(0)
+            for first, count, size in spans:
+                for edge in first, b.add(first, b.sub(count, I64(1))):
+                    outside = b.or_(outside, b.icmp_unsigned(">=", edge, size))
+            with b.if_then(outside, likely=False):
+                self.context.call_conv.return_user_exc(b, IndexError, ("index is out of bounds",))
 
     def call(self, name: str, result: ir.Type, *args: ir.Value) -> ir.Value:
         signature = ir.FunctionType(result, [arg.type for arg in args])

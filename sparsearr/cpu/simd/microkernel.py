@@ -14,7 +14,6 @@ There are no ragged edges here: callers pad `block` and `c` to the width. A run'
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numba
 from llvmlite import ir
 from llvmlite.ir import Value
 from numba.core import cgutils
@@ -158,10 +157,7 @@ class Rows:
         """That of a column in row `i`, from which `count` values will be used."""
         e, b = self._e, self._e.builder
         offset, column = b.load(b.gep(self._offsets.data, [i])), b.add(self._left, column)
-        if numba.config.BOUNDSCHECK:
-            cgutils.do_boundscheck(e.context, b, i, self._offsets.nitems)
-            for edge in column, b.add(column, b.sub(count, I64(1))):
-                cgutils.do_boundscheck(e.context, b, b.add(offset, edge), self._array.nitems)
+        e.check_bounds((i, I64(1), self._offsets.nitems), (b.add(offset, column), count, self._array.nitems))
         return b.gep(b.gep(self._array.data, [column]), [offset])
 
     def addresses(self, first: Value, rows: int, column: Value, count: Value) -> Iterator[Value]:
