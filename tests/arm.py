@@ -16,7 +16,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 FOLDER = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "sparsearr-arm")
-TEST_LIBRARIES = ["pytest", "hypothesis", "ml_dtypes"]
+TEST_LIBRARIES = ["pytest", "hypothesis", "ml_dtypes", "scikit-image", "scikit-learn", "trimesh"]
 SAMPLE = ["-p", "tests.arm", "tests/core", "tests/cpu/test_arrays.py", "tests/ops"]
 
 
