@@ -4,15 +4,18 @@ An entry's rows are summed in blocks of a fixed size, and the blocks' sums are a
 columns stay accurate, and the thread count cannot change a bit.
 """
 
+import functools
+import math
 from typing import Any
 
 import numpy as np
 
 from .._interface.norms import NormTerms
 from .._interface.types import Segments
-from . import activations
+from . import activations, norm_coefficients
 from .activations import rectified, where_positive
 from .arrays import apply, astype, copy, empty, full, widen
+from .norm_coefficients import GRAD_CENTRE, GRAD_SCALE, OFFSET, X_CENTRE, X_SCALE
 from .runtime.jit import In, Out, inline, kernel
 from .runtime.threads import parallel
 from .simd.four_vectors import load_four, minus, plus, prefetch_four, splat_four, store_four, times
@@ -21,28 +24,22 @@ from .simd.vectors import fma, lanes, load, prefetch, splat, store
 
 _BLOCK = 128
 _SAMPLE_STEP = 4
-# The gradient's slope is about `1 / var`, so beyond this it would lose digits in float32, and then be 0.
-_HUGE_VARIANCE = 2.0**100
-_IN_ORDER = np.empty(0, np.int32)
-# An entry's coefficients in `(x - X_CENTRE) * X_SCALE + OFFSET + (grad - GRAD_CENTRE) * GRAD_SCALE`.
-_X_CENTRE, _X_SCALE, _GRAD_CENTRE, _GRAD_SCALE, _OFFSET = range(5)
 
 
 def column_sums(x: np.ndarray) -> np.ndarray:
     x = widen(x)
-    centre, absent = full((1, x.shape[1]), 0, x.dtype), x[:0]
-    return _weighted_sums(x, _as_segments(x, None), x, centre, absent, absent)[0][0]
+    return copy(_weighted_sums(x, _as_segments(x, None), x, full((1, 1, x.shape[1]), 0, x.dtype))[0][0, 0])
 
 
 def moments(x: np.ndarray, entries: Segments | None = None) -> tuple[np.ndarray, np.ndarray]:
     x, entries = widen(x), _as_segments(x, entries)
-    partial = empty((_blocks(entries), 3, x.shape[1]), x.dtype)
+    partial, shape = empty((_blocks(entries), 3, x.shape[1]), x.dtype), (len(entries.starts) - 1, x.shape[1])
     parallel(_block_moments, len(partial), *entries, x, partial, ns=x.size / 3)
-    mean, var = (full((len(entries.starts) - 1, x.shape[1]), 0, np.float64) for _ in range(2))
-    _join_moments(entries.starts, partial, mean, var)
-    if x.itemsize < 8 and not (finite := np.isfinite(var)).all():  # a block's sums may have overflowed
+    mean, var = full(shape, 0, np.float64), full(shape, 0, np.float64)
+    if not _join_moments(entries.starts, partial, mean, var) and x.itemsize < 8:
+        overflowed = ~np.isfinite(var)  # or so a block's sums may have
         for first, again in zip((mean, var), moments(astype(x, np.float64), entries), strict=True):
-            np.copyto(first, again, where=~finite)
+            np.copyto(first, again, where=overflowed)
     return mean, var
 
 
@@ -55,9 +52,7 @@ def normalize(
     weight: np.ndarray,
     bias: np.ndarray,
 ) -> np.ndarray:
-    mean, var, weight, bias = (astype(vector, np.float64) for vector in (mean, var, weight, bias))
-    source = _in_working_type(x, var)
-    coefficients = _forward_coefficients(source, NormTerms(mean, var, eps, weight, bias))
+    source, coefficients = _in_working_type(x, NormTerms(mean, var, eps, weight, bias))
     return astype(_affine(_as_segments(x, entries), coefficients, source), x.dtype)
 
 
@@ -73,47 +68,39 @@ def normalize_backward(
     for_x: bool,
     for_parameters: bool,
 ) -> tuple[np.ndarray | None, np.ndarray | None, np.ndarray | None]:
-    dtype, x, entries = x.dtype, _in_working_type(x, var), _as_segments(x, entries)
-    grad, absent = astype(grad, x.dtype), x[:0]
-    d_x = d_weight = d_bias = None
-    with np.errstate(all="ignore"):
-        inverse = 1 / np.sqrt(var + eps)
-        if for_parameters or own:
-            sums = _weighted_sums(x, entries, grad, astype(mean, x.dtype), absent, absent)
-            coefficients, d_weight, d_bias = _backward_coefficients(
-                x, entries, mean, inverse, weight, *sums[:2]
-            )
-            if for_x and own:
-                d_x = _affine(entries, coefficients, x, grad=grad)
-        if for_x and not own:
-            d_x = _affine(entries, _coefficients(x, 0.0, (np.zeros_like(mean), weight * inverse)), grad)
+    dtype, terms = x.dtype, NormTerms(mean, var, eps, weight, np.zeros_like(weight))
+    (x, forward), entries = _in_working_type(x, terms), _as_segments(x, entries)
+    grad, d_x, d_weight, d_bias = astype(grad, x.dtype), None, None, None
+    if for_parameters or own:
+        sums, _ = _weighted_sums(x, entries, grad, forward)
+        coefficients, d_weight, d_bias = norm_coefficients.backward(entries.starts, terms, sums, x.dtype)
+        if for_x and own:
+            d_x = _affine(entries, coefficients, x, grad=grad)
+    if for_x and not own:
+        forward[:, X_CENTRE] = forward[:, OFFSET] = 0
+        d_x = _affine(entries, forward, grad)
     return None if d_x is None else astype(d_x, dtype), d_weight, d_bias
 
 
 def norm_relu(x: np.ndarray, terms: NormTerms, residual: np.ndarray | None) -> np.ndarray:
-    if _needs_float64(x, terms.var):
+    coefficients, too_narrow = norm_coefficients.forward(terms, x.dtype)
+    if too_narrow:
         return activations.relu(_before_relu(x, terms, residual))
-    return _affine(_as_segments(x, None), _forward_coefficients(x, terms), x, residual=residual, relu=True)
+    return _affine(_as_segments(x, None), coefficients, x, residual=residual, relu=True)
 
 
 def norm_relu_backward(
     x: np.ndarray, terms: NormTerms, residual: np.ndarray | None, grad: np.ndarray
 ) -> tuple[np.ndarray | None, np.ndarray | None, np.ndarray | None, np.ndarray | None]:
-    mean, var, eps, weight, _ = terms
-    if _needs_float64(x, var):
+    (forward, too_narrow), entries = norm_coefficients.forward(terms, x.dtype), _as_segments(x, None)
+    if too_narrow:
         grad = activations.relu_backward(_before_relu(x, terms, residual), grad)
-        gradients = normalize_backward(x, None, grad, mean, var, eps, weight, True, True, True)
+        gradients = normalize_backward(x, None, grad, *terms[:4], True, True, True)
         return *gradients, None if residual is None else grad
-    entries, gate = _as_segments(x, None), _forward_coefficients(x, terms)[0]
-    *sums, d_residual = _weighted_sums(
-        x, entries, grad, astype(mean, x.dtype), gate, x[:0] if residual is None else residual
-    )
-    with np.errstate(all="ignore"):
-        coefficients, d_weight, d_bias = _backward_coefficients(
-            x, entries, mean, 1 / np.sqrt(var + eps), weight, *sums
-        )
+    sums, d_residual = _weighted_sums(x, entries, grad, forward, True, residual)
+    coefficients, d_weight, d_bias = norm_coefficients.backward(entries.starts, terms, sums, x.dtype)
     if residual is None:
-        return _affine(entries, coefficients, x, grad=grad, gate=gate), d_weight, d_bias, None
+        return _affine(entries, coefficients, x, grad=grad, gate=forward[0]), d_weight, d_bias, None
     return _affine(entries, coefficients, x, grad=d_residual), d_weight, d_bias, d_residual
 
 
@@ -122,17 +109,19 @@ def _before_relu(x: np.ndarray, terms: NormTerms, residual: np.ndarray | None) -
     return y if residual is None else apply(np.add, y, residual)
 
 
-def _needs_float64(x: np.ndarray, var: np.ndarray) -> bool:
-    return x.itemsize < 8 and bool((var > _HUGE_VARIANCE).any())
-
-
-def _in_working_type(x: np.ndarray, var: np.ndarray) -> np.ndarray:
-    """`x` in the type that it is normalised in."""
-    return astype(x, np.float64) if _needs_float64(x, var) else widen(x)
+def _in_working_type(x: np.ndarray, terms: NormTerms) -> tuple[np.ndarray, np.ndarray]:
+    """`x` and the forward pass's coefficients, in the type that it is normalised in."""
+    coefficients, too_narrow = norm_coefficients.forward(terms, (x := widen(x)).dtype)
+    return _in_working_type(astype(x, np.float64), terms) if too_narrow else (x, coefficients)
 
 
 def _as_segments(x: np.ndarray, entries: Segments | None) -> Segments:
-    return entries or Segments(np.array([0, len(x)], np.int64), _IN_ORDER)
+    return entries or _in_order(len(x))
+
+
+@functools.lru_cache(64)
+def _in_order(rows: int) -> Segments:
+    return Segments(np.array([0, rows], np.int64), np.empty(0, np.int32))
 
 
 def _blocks(entries: Segments) -> int:
@@ -143,50 +132,17 @@ def _weighted_sums(
     x: np.ndarray,
     entries: Segments,
     grad: np.ndarray,
-    centre: np.ndarray,
-    gate: np.ndarray,
-    residual: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each entry's column sums of `grad` and of `grad * (x - centre)`, and `passed` of `_block_sums`."""
-    partial, passed = empty((_blocks(entries), 2, x.shape[1]), x.dtype), empty(residual.shape, x.dtype)
-    arrays = x, grad, centre, gate, residual, passed, partial
-    parallel(_block_sums, len(partial), *entries, *arrays, ns=x.size / 3)
-    grad_sums, product_sums = full(centre.shape, 0, np.float64), full(centre.shape, 0, np.float64)
-    _join_sums(entries.starts, partial, grad_sums, product_sums)
-    return grad_sums, product_sums, passed
-
-
-def _backward_coefficients(
-    x: np.ndarray,
-    entries: Segments,
-    mean: np.ndarray,
-    inverse: np.ndarray,
-    weight: np.ndarray,
-    sums: np.ndarray,
-    products: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The coefficients of the gradient through `x`'s own statistics, and the gradients of weight and bias."""
-    counts, scale = np.diff(entries.starts)[:, None], weight * inverse
-    products = np.where(counts, (products + (mean.astype(x.dtype) - mean) * sums) * inverse, 0)
-    coefficients = _coefficients(x, 0.0, (mean, -scale * inverse * products / counts), (sums / counts, scale))
-    return coefficients, copy(products.sum(0)), copy(sums.sum(0))
-
-
-def _forward_coefficients(x: np.ndarray, terms: NormTerms) -> np.ndarray:
-    with np.errstate(all="ignore"):
-        return _coefficients(x, terms.bias, (terms.mean, terms.weight / np.sqrt(terms.var + terms.eps)))
-
-
-def _coefficients(
-    x: np.ndarray, offset: np.ndarray | float, *pairs: tuple[np.ndarray, np.ndarray]
-) -> np.ndarray:
-    """Each entry's coefficients in `x`'s type, from a centre and a scale for `x`, and perhaps for `grad`."""
-    result = empty((len(pairs[0][0]), 5, x.shape[1]), x.dtype)
-    for row, (centre, scale) in zip((_X_CENTRE, _GRAD_CENTRE), pairs, strict=False):
-        result[:, row], result[:, row + 1] = centre, scale
-        offset = offset + (result[:, row] - centre) * scale  # what rounding took from the centre
-    result[:, _OFFSET] = offset
-    return result
+    forward: np.ndarray,
+    gated: bool = False,
+    residual: np.ndarray | None = None,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each entry's two sums of `_block_sums` in float64, and `passed`."""
+    partial, sums = empty((_blocks(entries), 2, x.shape[1]), x.dtype), np.zeros((len(forward), 2, x.shape[1]))
+    residual, passed = (x[:0], partial[:0, 0]) if residual is None else (residual, empty(x.shape, x.dtype))
+    arguments = x, grad, forward, gated, residual, passed, partial
+    parallel(_block_sums, len(partial), *entries, *arguments, ns=x.size / 3)
+    _join_sums(entries.starts, partial, sums)
+    return sums, passed
 
 
 def _affine(
@@ -238,12 +194,15 @@ def _block_moments(start: int, stop: int, starts: In, members: In, x: In, partia
     for block in range(start, stop):
         _, first, last = _block(starts, block)
         sums, part = partial[block], splat_four(x, 1 / max(-((first - last) // _SAMPLE_STEP), 1))
+        ahead, column = first + _BLOCK, 0  # the next block is fetched row by row, which memory serves best
         for c in range(0, channels, 4 * lanes(x)):
             centre = offsets = squares = splat_four(x, 0)
             for p in range(first, last, _SAMPLE_STEP):
                 centre = plus(centre, times(load_four(x, _row(members, p), c, channels), part))
             for p in range(first, last):
-                prefetch_four(x, _row(members, p + _BLOCK) * channels + c)
+                prefetch_four(x, _row(members, ahead) * channels + column)
+                column += 4 * lanes(x)
+                ahead, column = (ahead, column) if column < channels else (ahead + 1, 0)
                 offset = minus(load_four(x, _row(members, p), c, channels), centre)
                 offsets, squares = plus(offsets, offset), plus(squares, times(offset, offset))
             store_four(sums, 0, c, channels, centre)
@@ -252,8 +211,8 @@ def _block_moments(start: int, stop: int, starts: In, members: In, x: In, partia
 
 
 @kernel
-def _join_moments(starts: In, partial: In, mean: Out, var: Out) -> None:
-    """Merge the blocks one by one, by the update of Chan, Golub and LeVeque."""
+def _join_moments(starts: In, partial: In, mean: Out, var: Out) -> bool:
+    """Merge the blocks one by one, by the update of Chan, Golub and LeVeque. Tells if `var` is finite."""
     for block in range(len(partial)):
         e, first, last = _block(starts, block)
         seen, new, rows = first - starts[e], last - first, starts[e + 1] - starts[e]
@@ -263,13 +222,17 @@ def _join_moments(starts: In, partial: In, mean: Out, var: Out) -> None:
             mean[e, c] += step * (new / (seen + new))
             inner = partial[block, 2, c] - shift * shift * new
             var[e, c] += ((0.0 if inner < 0 else inner) + step * (step * (seen * new / (seen + new)))) / rows
+    finite = True
+    for value in var.flat:
+        finite &= math.isfinite(value)
+    return finite
 
 
 @inline
 def _scaled(value: Any, coefficients: In, c: int, stop: int) -> Any:
     """The terms of the formula that do not hold `grad`, for a vector of `x`."""
-    centred = value - load(coefficients, _X_CENTRE, c, stop)
-    return fma(centred, load(coefficients, _X_SCALE, c, stop), load(coefficients, _OFFSET, c, stop))
+    centred = value - load(coefficients, X_CENTRE, c, stop)
+    return fma(centred, load(coefficients, X_SCALE, c, stop), load(coefficients, OFFSET, c, stop))
 
 
 @kernel
@@ -280,20 +243,21 @@ def _block_sums(
     members: In,
     x: In,
     grad: In,
-    centre: In,
-    gate: In,
+    forward: In,
+    gated: bool,
     residual: In,
     passed: Out,
     partial: Out,
 ) -> None:
     """For each block, in order of its rows: the sums of `grad` and of `grad * (x - centre)`.
 
-    If `gate` has a forward pass's coefficients, `grad` first goes back through the ReLU after that pass. If
-    that ReLU's input also had a `residual`, what gets through is kept in `passed`.
+    The centre is that of the `forward` coefficients. If `gated`, `grad` first goes back through the ReLU
+    after that pass. If that ReLU's input also had a `residual`, what gets through is kept in `passed`.
     """
     channels, prefetch_rows = x.shape[1], rows_ahead(x)
     for block in range(start, stop):
         (e, first, last), sums = _block(starts, block), partial[block]
+        gate = forward[e]
         for k in range(2):
             for c in range(0, channels, lanes(x)):
                 store(sums, k, c, channels, splat(x, 0))
@@ -307,22 +271,22 @@ def _block_sums(
                     prefetch(residual, ahead * channels + c)
                     g = where_positive(_scaled(value, gate, c, channels) + load(residual, i, c, channels), g)
                     write(passed, i, c, g, ahead)
-                elif len(gate):
+                elif gated:
                     g = where_positive(_scaled(value, gate, c, channels), g)
-                offset = value - load(centre, e, c, channels)
+                offset = value - load(gate, X_CENTRE, c, channels)
                 store(sums, 0, c, channels, load(sums, 0, c, channels) + g)
                 store(sums, 1, c, channels, fma(g, offset, load(sums, 1, c, channels)))
     flush()
 
 
 @kernel
-def _join_sums(starts: In, partial: In, grad_sums: Out, product_sums: Out) -> None:
+def _join_sums(starts: In, partial: In, sums: Out) -> None:
     """Add each entry's blocks, in order, to float64 zeros."""
-    for e in range(len(grad_sums)):
+    for e in range(len(sums)):
         for block in range(_first_block(starts, e), _first_block(starts, e + 1)):
-            for c in range(grad_sums.shape[1]):
-                grad_sums[e, c] += partial[block, 0, c]
-                product_sums[e, c] += partial[block, 1, c]
+            for k in range(2):
+                for c in range(sums.shape[2]):
+                    sums[e, k, c] += partial[block, k, c]
 
 
 @kernel
@@ -341,7 +305,7 @@ def _apply(
 ) -> None:
     """Fill these blocks' rows of `y` by their entries' coefficients, add `residual`, and apply any ReLU.
 
-    `gate` is as in `_block_sums`. An array without rows is left out.
+    `gate` has the `forward` coefficients of `_block_sums`. An array without rows is left out.
     """
     channels, prefetch_rows = x.shape[1], rows_ahead(x)
     for block in range(start, stop):
@@ -358,8 +322,8 @@ def _apply(
                     g = load(grad, i, c, channels)
                     if len(gate):
                         g = where_positive(_scaled(source, gate, c, channels), g)
-                    centred = g - load(coefficients, _GRAD_CENTRE, c, channels)
-                    value = fma(centred, load(coefficients, _GRAD_SCALE, c, channels), value)
+                    centred = g - load(coefficients, GRAD_CENTRE, c, channels)
+                    value = fma(centred, load(coefficients, GRAD_SCALE, c, channels), value)
                 elif len(residual):
                     prefetch(residual, ahead * channels + c)
                     value = value + load(residual, i, c, channels)
