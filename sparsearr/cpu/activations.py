@@ -65,7 +65,7 @@ def _relu_backward(start: int, stop: int, x: In, grad: In, d_x: Out) -> None:
 
 @formula
 def rectified(x: Lanes) -> Lanes:
-    return (x > 0).choose(x, (x < 1).choose(0, x))  # NaN stays, and -0 does not
+    return x.relu()
 
 
 @formula
@@ -75,7 +75,7 @@ def where_positive(x: Lanes, grad: Lanes) -> Lanes:
 
 @formula
 def _leaky_relu(x: Lanes, slope: Lanes) -> Lanes:
-    return (x > 0).choose(x, x * slope)
+    return x.leaky_relu(slope)
 
 
 @formula

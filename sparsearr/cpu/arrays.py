@@ -13,7 +13,7 @@ from .runtime.jit import In, Out, kernel
 from .runtime.pool import borrow
 from .runtime.threads import parallel
 from .simd.half import narrow_bfloat16, narrow_float16, widen_bfloat16, widen_float16
-from .simd.streaming import STREAMED_BYTES, flush, write
+from .simd.streaming import STREAMED_BYTES, flush, rows_ahead, write
 from .simd.vectors import CACHE_LINE, lanes, load, prefetch
 
 _SHARED_COPY_BYTES = 1 << 20
@@ -150,9 +150,10 @@ def _copy_rows(source: np.ndarray, result: np.ndarray, column: int) -> None:
 @kernel
 def _stream_rows(start: int, stop: int, words: In, step: int, size: int, y: Out, left: int) -> None:
     """`y[i, left:][:size] = words[0, i * step :][:size]`, where the floats stand for any bits."""
-    n = lanes(y)
+    n, ahead = lanes(y), rows_ahead(y)
     for i in range(start, stop):
         for c in range(0, size, n):
+            prefetch(words, (i + ahead) * step + c)
             write(y, i, left + c, load(words, 0, i * step + c, i * step + c + n), i)
     flush()
 

@@ -11,9 +11,10 @@ from ..arrays import empty
 from ..maps.pairs import TILE, Pairs
 from ..runtime.jit import In, Out, inline, kernel
 from ..runtime.threads import parallel
+from ..simd.finishing import finish
 from ..simd.streaming import flush, write
 from ..simd.vectors import CACHE_LINE, fma, lanes, load, prefetch, splat, store
-from .epilogue import Finish, finish
+from .epilogue import Finish
 
 # Input rows are fetched this many pairs before they are used.
 _AHEAD = 64
@@ -78,7 +79,7 @@ def _forward(
 
     Each output row is summed in registers, four vectors at a time.
     """
-    u, n, channels = np.uint64, lanes(x), x.shape[1]
+    u, n, channels, ending = np.uint64, lanes(x), x.shape[1], (terms, residual, activation, slope)
     for tile in range(start, stop):
         _by_row(starts[tile * len(taps) :], taps, sources, slots, ends, listed)
         rows, first, final = order[tile * TILE : (tile + 1) * TILE], 0, ends[TILE - 1] - 1
@@ -94,16 +95,14 @@ def _forward(
                     s0, s1 = _add(s0, x, i, weight, tap, c), _add(s1, x, i, weight, tap, c + n)
                     s2, s3 = _add(s2, x, i, weight, tap, c + 2 * n), _add(s3, x, i, weight, tap, c + 3 * n)
                 for total in s0, s1, s2, s3:
-                    write(y, row, c, finish(total, terms, residual, activation, slope, row, c, c + n), soon)
+                    write(y, row, c, finish(total, ending, row, c, c + n), soon)
                     c += n
             while c < channels:
                 total = splat(x, 0)
                 for p in range(first, last):
                     i, tap = listed[u(p), 0], listed[u(p), 1]
                     total = fma(load(x, i, c, channels), load(weight, tap, c, channels), total)
-                store(
-                    y, row, c, channels, finish(total, terms, residual, activation, slope, row, c, channels)
-                )
+                store(y, row, c, channels, finish(total, ending, row, c, channels))
                 c += n
             first = last
     flush()

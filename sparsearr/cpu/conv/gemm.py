@@ -10,20 +10,21 @@ import numpy as np
 from ..._interface.conv import NO_EPILOGUE, Epilogue
 from ..._interface.types import ceil_div
 from ..arrays import astype, contiguous, empty, full, widen
-from ..maps.pairs import TILE, Pairs, prefetch_pairs
-from ..runtime.jit import In, Out, inline, kernel
+from ..maps.pairs import TILE, Pairs, prefetch_order, prefetch_pairs
+from ..runtime.jit import In, Out, kernel
 from ..runtime.sizes import caches
 from ..runtime.target import has_bfloat16_dot
-from ..runtime.threads import get_num_threads, parallel
-from ..simd.forward_loops import SPARE_PAIRS, pairs_by_runs, pairs_by_tiles
-from ..simd.microkernel import MOST_ROWS
+from ..runtime.threads import get_num_threads, parallel, per_thread
+from ..simd.finishing import finish_rows
+from ..simd.forward_loops import pairs_by_runs, pairs_by_tiles
+from ..simd.microkernel import MASK_BITS
 from ..simd.packing import list_lines, pack, pack_transposed
-from ..simd.streaming import flush, write
-from ..simd.vectors import CACHE_LINE, lanes, load, prefetch, splat, store
+from ..simd.streaming import flush, is_streamed
+from ..simd.vectors import CACHE_LINE, lanes
 from . import zeros
 from .blocks import Blocks, cut, row_offsets
 from .depthwise import convolve_depthwise
-from .epilogue import Finish, finish, finishing
+from .epilogue import Finish, finishing
 from .panels import ACROSS, CHANNEL, GROUP, VECTORS, WIDTH
 from .weights import Matrices, matrices
 
@@ -31,6 +32,8 @@ from .weights import Matrices, matrices
 _PAIRS = TILE
 # Cycles to mark the non-zeros of `x`, for each value. It is read from memory once more.
 _MARKING = 1.5
+# With so many tiles, a thread keeps the weights that it packs. With fewer, writing them out costs more.
+_TILES_TO_KEEP = 4
 _NO_MASKS = np.empty((0, 0), np.int64)
 
 
@@ -83,13 +86,8 @@ def _multiply(
     """By runs if enough of `x` is zero and all is finite, as zero times infinity is NaN. Else by tiles."""
     depth, channels, threads = x.shape[1] // groups, y.shape[1], get_num_threads()
     # A small level gets narrow panels, so that all threads have work.
-    layer = (
-        depth,
-        channels,
-        groups,
-        y.itemsize,
-        1 if threads == 1 else ceil_div(4 * threads, pairs.tiles or 1),
-    )
+    least_panels = 1 if threads == 1 else ceil_div(4 * threads, pairs.tiles or 1)
+    layer = depth, channels, groups, y.itemsize, least_panels
     if x.dtype == y.dtype and len(pairs.sources) * depth * channels >= zeros.LEAST_WORK:
         blocks, marking = cut(*layer, True, caches()), _MARKING * len(x) / len(pairs.sources)
         if zeros.worth_skipping(x, blocks.panels, min(blocks.step, depth), marking):
@@ -109,58 +107,30 @@ def _run(
     y: np.ndarray,
 ) -> bool:
     """Fill `y`. Runs give up on a weight that is not finite, and then this is False."""
-    panels, depth, step, together, shape, lines = blocks
-    offsets = row_offsets(shape, weights.depth_step if weights.column_step == 1 else weights.column_step)
-    inputs, finished = (*pairs, x, masks, *weights, offsets, panels.table, depth, step, together, *ending), []
-    lines *= (
-        weights.values.nbytes > caches().second // 4
-    )  # smaller weights stay there, and need no prefetching
+    panels, depth, step, size, lines = blocks
+    apart = weights.depth_step if weights.column_step == 1 else weights.column_step
+    offsets = row_offsets(max(step, panels.widest), apart)
+    inputs = *pairs, x, masks, *weights, offsets, panels.table, depth, step, *ending
+    finished: list[bool] = []
+    # Small weights stay in the cache. Runs read large ones in an order that only prefetching keeps up with.
+    by_tiles, small = masks is _NO_MASKS, weights.values.nbytes <= caches().second // 4
+    keeps = (by_tiles or small) and pairs.tiles >= _TILES_TO_KEEP * get_num_threads()
+    kept = len(pairs.taps) * len(panels.table) * ceil_div(depth, step) if keeps else 0
+    shape, lines = (max(kept, 1), size), 0 if keeps or small else lines
+
+    @per_thread
+    def scratch() -> tuple[np.ndarray, ...]:
+        lists = np.empty(_PAIRS + 1, np.int64), np.empty((1, lines), np.int64), np.zeros(kept, bool)
+        sums = full((min(TILE, len(y)) + 1, panels.widest), 0, y.dtype)
+        waiting = empty((_PAIRS + 1, panels.widest), y.dtype) if depth > step else sums
+        return *lists, empty(shape, y.dtype) if by_tiles else full(shape, 0, y.dtype), waiting, sums
 
     def work(start: int, stop: int) -> None:
-        lists = np.empty((3, _PAIRS + SPARE_PAIRS), np.int64), np.empty((1, lines), np.int64)
-        block, sums = full(shape, 0, y.dtype), full((min(TILE, len(y)) + 1, panels.widest), 0, y.dtype)
-        waiting = empty((_PAIRS + 1, panels.widest), y.dtype) if depth > step else block
-        finished.append(_convolve(start, stop, *inputs, *lists, block, waiting, sums, y))
+        finished.append(all(finished) and _convolve(start, stop, *inputs, *scratch(), y))
 
     ns = len(pairs.sources) * depth * panels.columns / 50 + y.size / 4
     parallel(work, pairs.tiles * len(panels.table), ns=ns)
     return all(finished)
-
-
-@inline
-def _locate(sources: In, slots: In, first: int, count: int, x: In, sums: In, lists: Out) -> None:
-    """Where `count` pairs from `first` on have their rows of `x` and `sums`. Spare ones get the last sums."""
-    u, known = np.uint64, min(count + SPARE_PAIRS, len(sources) - first)
-    prefetch_pairs(sources, slots, first + _PAIRS, count)
-    for p in range(u(known)):  # 32-bit factors, which vector units multiply at once
-        lists[0, p] = np.uint32(sources[u(first) + p]) * np.uint32(x.shape[1])
-        lists[1, p] = slots[u(first) + p] * np.uint32(sums.shape[1])
-    for p in range(u(known), u(count + SPARE_PAIRS)):
-        lists[0, p] = 0
-    for p in range(u(MOST_ROWS)):
-        lists[1, u(count) + p] = sums.size - sums.shape[1]
-
-
-@inline
-def _store(sums: Out, padded: int, ending: Finish, y: Out, rows: In, channel: int, stop: int) -> None:
-    """Finish the sums into `y[rows, channel:stop]`, and leave zeros in their `padded` columns."""
-    u, (terms, residual, activation, slope) = np.uint64, ending
-    whole = stop - channel == padded and channel % lanes(y) == 0
-    for slot in range(len(rows)):
-        row, soon, c = rows[u(slot)], rows[u(min(slot + 16, len(rows) - 1))], channel
-        while c < channel + padded:
-            column = c - channel
-            total = load(sums, slot, column, column + lanes(y))
-            store(sums, slot, column, column + lanes(y), splat(y, 0))
-            if len(residual):
-                prefetch(residual, soon * y.shape[1] + c)
-            if whole:
-                total = finish(total, terms, residual, activation, slope, row, c, c + lanes(y))
-                write(y, row, c, total, soon)
-            elif c < stop:
-                prefetch(y, soon * y.shape[1] + c)
-                store(y, row, c, stop, finish(total, terms, residual, activation, slope, row, c, stop))
-            c += lanes(y)
 
 
 @kernel
@@ -183,60 +153,75 @@ def _convolve(
     panels: In,
     depth: int,
     step: int,
-    together: int,
     terms: In,
     residual: In,
     activation: int,
     slope: float,
-    lists: Out,
+    nonzeros: Out,
     upcoming: Out,
-    block: Out,
+    packed: Out,
+    blocks: Out,
     waiting: Out,
     sums: Out,
     y: Out,
 ) -> bool:
     """A task owns one tile's rows of `y` in one panel. It adds into its own `sums`, list by list.
 
-    A `block` of weights is `step` input channels of the panel, which for tiles is all of them. It is packed
-    just before a list uses it, so that no packed copy of all the weights is ever written, and meanwhile the
-    next is listed in `upcoming`, if that has room. `sums` comes as zeros. Gives False if runs gave up.
+    A block of weights is `step` input channels of the panel, which for tiles is all of them. It is packed
+    just before a list first uses it. Either `blocks` has room to keep each, and `packed` says which it has,
+    or it holds one at a time, and meanwhile the next is listed in `upcoming`, if that has room. `sums` comes
+    as zeros. Gives False if runs gave up.
     """
-    u, blocks, line = np.uint64, ceil_div(depth, step), CACHE_LINE // y.itemsize
-    outputs, nonzeros, per_group = (sums, lists[1], 0), lists[2], y.shape[1] // (x.shape[1] // depth)
+    u, deep, line, keeps = np.uint64, ceil_div(depth, step), CACHE_LINE // y.itemsize, len(packed) > 0
+    ending, per_group = (terms, residual, activation, slope), y.shape[1] // (x.shape[1] // depth)
     for task in range(start, stop):
         tile, i = divmod(task, len(panels))
         group, channel, width = panels[i, GROUP], panels[i, CHANNEL], panels[i, WIDTH]
         vectors, across = panels[i, VECTORS], panels[i, ACROSS]
-        left = group * group_step + (channel - group * per_group) * column_step
+        left, strip = group * group_step + (channel - group * per_group) * column_step, vectors * lanes(y)
+        prefetch_order(order, tile)
         for j in range(len(taps)):
-            end, next_tap = starts[u(tile * len(taps) + j + 1)], taps[u((j + 1) % len(taps))]
+            end, next_tap = starts[u(tile * len(taps) + j + 1)], taps[u(j + 1 if j + 1 < len(taps) else 0)]
             for first in range(starts[u(tile * len(taps) + j)], end, _PAIRS):
                 count, following = min(end - first, _PAIRS), corners[u(taps[u(j)])] + left
-                _locate(sources, slots, first, count, x, sums, lists)
-                for k in range(blocks):
-                    corner, rows, final = following, min(step, depth - k * step), k == blocks - 1
+                prefetch_pairs(sources, slots, first + _PAIRS, count)
+                for k in range(deep):
+                    corner, rows, final = following, min(step, depth - k * step), k == deep - 1
                     following = corners[u(next_tap)] + left if final else corner + step * depth_step
-                    down, along = (rows, width) if column_step == 1 else (width, rows)
-                    if column_step == 1:
-                        fit = pack(weights, offsets, corner, down, along, block)
-                    else:
-                        fit = pack_transposed(weights, offsets, corner, down, along, block)
-                    lines, inputs = 0, (x, lists[0], group * depth + k * step)
+                    home = u((i * len(taps) + j) * deep + k if keeps else 0)
+                    block, inputs = blocks[home], (x, sources[first:], group * depth + k * step)
+                    if not (keeps and packed[home]):
+                        for c in range(0 if across else strip):
+                            block[u(MASK_BITS * strip + c)] = 0
+                        for c in range(0, width, strip):
+                            at, columns = corner + c * column_step, min(strip, width - c)
+                            target = block, c * depth, strip
+                            if column_step == 1:
+                                fit = pack(weights, offsets, at, rows, columns, target)
+                            else:
+                                fit = pack_transposed(weights, offsets, at, columns, rows, target)
+                            if not (fit or across):
+                                return False
+                        if keeps:
+                            packed[home] = True
+                    lines = 0
                     if upcoming.size:  # a line more, since a caller's weights need not start on one
+                        down, along = (rows, width) if column_step == 1 else (width, rows)
                         lines = list_lines(weights, offsets, following, down, along + line - 1, upcoming, 0)
                     if across:
-                        for part in range(0, across, together):
-                            parts = part, min(part + together, across)
-                            fetch = upcoming, lines * part // across, lines * parts[1] // across
-                            pairs_by_tiles(inputs, block, outputs, count, rows, parts, vectors, fetch)
-                    elif fit:
-                        for p in range(u(count)):
-                            nonzeros[p] = masks[u(group * blocks + k), u(sources[u(first) + p])]
-                        nonzeros[u(count)], carry, fetch = 0, (waiting, k > 0, final), (upcoming, 0, lines)
-                        pairs_by_runs(inputs, block, outputs, count, rows, nonzeros, vectors, carry, fetch)
+                        each = ceil_div(lines, across) if lines else 0
+                        for part in range(across):
+                            fetch = upcoming, min(each * part, lines), min(each * (part + 1), lines)
+                            matrix = block[part * strip * depth :]
+                            outputs = sums, slots[first:], part * strip
+                            pairs_by_tiles(inputs, matrix, outputs, count, rows, vectors, fetch)
                     else:
-                        return False
-        padded, ending = max(across, 1) * vectors * lanes(y), (terms, residual, activation, slope)
-        _store(sums, padded, ending, y, order[tile * TILE : (tile + 1) * TILE], channel, channel + width)
+                        for p in range(u(count)):
+                            nonzeros[p] = masks[u(group * deep + k), u(sources[u(first) + p])]
+                        nonzeros[u(count)], carry, fetch = 0, (waiting, k > 0, final), (upcoming, 0, lines)
+                        outputs = sums, slots[first:], 0
+                        pairs_by_runs(inputs, block, outputs, count, rows, nonzeros, vectors, carry, fetch)
+        own = order[tile * TILE : (tile + 1) * TILE]
+        finish_rows(sums, max(across, 1) * strip, ending, y, own, channel, width, is_streamed(y))
     flush()
     return True

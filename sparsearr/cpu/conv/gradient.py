@@ -9,7 +9,7 @@ import numpy as np
 
 from ..._interface.types import ceil_div
 from ..arrays import empty, full, widen
-from ..maps.pairs import TILE, Pairs, prefetch_pairs
+from ..maps.pairs import TILE, Pairs, prefetch_order, prefetch_pairs
 from ..runtime.jit import In, Out, inline, kernel
 from ..runtime.sizes import caches
 from ..runtime.threads import parallel
@@ -101,6 +101,20 @@ def _share(s: int, start: int, stop: int, slices: int, tiles: int, taps: int) ->
 
 
 @inline
+def _is_in_order(order: In, start: int, stop: int) -> bool:
+    """Whether these rows are their own places, as on sorted sites. Then they need no looking up."""
+    differ = np.int32(0)
+    for i in range(np.uint64(start), np.uint64(stop)):
+        differ = np.int32(differ | np.int32(order[i] ^ np.int32(i)))
+    return differ == 0
+
+
+@inline
+def _whole(block: Out) -> tuple[Out, int, int]:
+    return block, 0, block.shape[1]
+
+
+@inline
 def _rows(array: In, offsets: In, left: int, packed: bool, copy: In, its_offsets: In) -> tuple[In, In, int]:
     """A chunk's rows as the inner loop takes them: where they lie, or in their packed copy."""
     return copy if packed else array, its_offsets if packed else offsets, 0 if packed else left
@@ -140,16 +154,21 @@ def _accumulate(
     for s in range(start // lists, ceil_div(stop, lists)):
         (first_tile, last_tile, first, last), known = _share(s, start, stop, len(partial), tiles, lists), 0
         for tile in range(first_tile, last_tile):
+            prefetch_order(order, tile + 2)
+            in_order = _is_in_order(order, tile * TILE, min((tile + 2) * TILE, len(order)))
             for j in range(first, last):
                 p, end = starts[u(tile * lists + j)], starts[u(tile * lists + j + 1)]
                 row, fresh = taps[u(j)] * depth, tile == first_tile
                 if fresh and p == end:
                     clear(partial[s, row : row + depth])
                 for chunks in range(ceil_div(end - p, _CHUNK), 0, -1):
-                    count, group = min(end - p, ceil_div(end - p, STEPS * chunks) * STEPS), -1
+                    count, group = (
+                        min(end - p, np.int64(u(end - p + STEPS * chunks - 1) // u(STEPS * chunks)) * STEPS),
+                        -1,
+                    )
                     # Locate the next chunk, and first this one unless it is `known` from the turn before.
-                    for at in range(p + count if known else p, p + count + 1, count):
-                        home = tile
+                    for turn in range(int(known > 0), 2):
+                        at, home = p + turn * count, tile
                         if at == starts[u(tile * lists + last)] and tile + 1 < last_tile:
                             home, at = tile + 1, starts[u((tile + 1) * lists + first)]
                         side, known = side ^ 2, min(_CHUNK, starts[u(home * lists + last)] - at)
@@ -157,22 +176,36 @@ def _accumulate(
                         for i in range(u(known)):
                             offsets[u(side), i] = np.uint32(sources[u(at) + i]) * np.uint32(x_width)
                         rows = order[home * TILE :]
-                        for i in range(u(known)):
-                            offsets[u(side + 1), i] = rows[slots[u(at) + i]] * grad_width
+                        if in_order:
+                            for i in range(u(known)):
+                                offsets[u(side + 1), i] = np.uint32(
+                                    home * TILE + slots[u(at) + i]
+                                ) * np.uint32(grad_width)
+                        else:
+                            for i in range(u(known)):
+                                offsets[u(side + 1), i] = rows[slots[u(at) + i]] * grad_width
                     lines = list_lines(x, offsets[side], 0, known, x_width, upcoming, 0)
                     lines = list_lines(grad, offsets[side + 1], 0, known, grad_width, upcoming, lines)
+                    each = ceil_div(lines, len(panels)) if len(panels) > 1 else lines
                     for k in range(len(panels)):
                         vectors, across = panels[k, VECTORS], panels[k, ACROSS]
                         left, channel, fit = panels[k, GROUP] * depth, panels[k, CHANNEL], True
                         if packs_grad:
-                            fit = pack(grad, offsets[side ^ 3], channel, count, panels[k, WIDTH], block)
+                            fit = pack(
+                                grad,
+                                offsets[side ^ 3],
+                                channel,
+                                count,
+                                panels[k, WIDTH],
+                                (block, 0, block.shape[1] if across else vectors * lanes(x)),
+                            )
                         if packs_x and group != panels[k, GROUP]:
                             group = panels[k, GROUP]
-                            fit &= pack(x, offsets[side ^ 2], left, count, depth, inputs)
+                            fit &= pack(x, offsets[side ^ 2], left, count, depth, _whole(inputs))
                             if not across:
                                 mark_columns(inputs, count, depth, masks)
                         sums = partial[s], row, panels[k, COLUMN], depth, fresh, block
-                        fetch = upcoming, lines * k // len(panels), lines * (k + 1) // len(panels)
+                        fetch = upcoming, min(each * k, lines), min(each * (k + 1), lines)
                         if across and packs_x and packs_grad:
                             packed_channels_by_tiles(inputs, block, sums, count, fetch, vectors, across)
                         elif across:

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,7 +14,8 @@ from ..simd.microkernel import run_vectors
 GROUP, CHANNEL, WIDTH, COLUMN, VECTORS, ACROSS = range(6)
 
 
-class Panels(NamedTuple):
+@dataclass(frozen=True, eq=False, slots=True)
+class Panels:
     """Each panel is `WIDTH` output channels from `CHANNEL` on, all of one `GROUP`.
 
     It is summed by `ACROSS` tiles of `VECTORS` each, or, where `ACROSS` is 0, by one run of `VECTORS`. So
@@ -22,6 +23,7 @@ class Panels(NamedTuple):
     """
 
     table: np.ndarray
+    groups: int
     columns: int
     widest: int
 
@@ -62,4 +64,4 @@ def _laid_out(shapes: list[tuple[int, int]], channels: int, groups: int, itemsiz
         for group in range(groups)
         for left, width, shape in zip(lefts, widths, shapes, strict=True)
     ]
-    return Panels(np.array(table, np.int64), groups * padded, max(widths))
+    return Panels(np.array(table, np.int64), groups, groups * padded, max(widths))

@@ -3,6 +3,8 @@
 The choice decides only the time. Both ways give the same bits.
 """
 
+import functools
+
 import numpy as np
 
 from ..._interface.types import ceil_div
@@ -13,7 +15,7 @@ from ..runtime.threads import parallel
 from ..simd.microkernel import run_rows
 from ..simd.packing import mark_row
 from ..simd.vectors import prefetch_row
-from .panels import GROUP, VECTORS, WIDTH, Panels
+from .panels import VECTORS, WIDTH, Panels
 
 _SAMPLED_ROWS = 48
 # Fewer multiply-adds than this take so little time that looking for zeros would show.
@@ -25,17 +27,26 @@ def worth_skipping(x: np.ndarray, panels: Panels, depth: int, marking: float) ->
 
     `marking` is the cost of finding a run's non-zeros, for each value. Costs are cycles on a Zen 3.
     """
-    widths, lanes = panels.table[:, WIDTH].tolist(), target().vector_bytes // x.itemsize
-    sizes, groups = panels.table[:, VECTORS].tolist(), int(panels.table[-1, GROUP]) + 1
-    by_tiles = sum(ceil_div(width, lanes) * (depth / 2 + 2) + 6 for width in widths)
-    fixed = sum(35 / run_rows(size) + 4 * size for size in sizes) + marking * depth * groups
+    spare, each = _costs(panels, x.itemsize, depth)
+    most = (spare / depth - marking * panels.groups) / each
+    if most <= 0.05:
+        return False
+    sample = x[:: ceil_div(len(x), _SAMPLED_ROWS)]
+    return int(np.count_nonzero(sample != 0)) < most * sample.size
+
+
+@functools.lru_cache(256)
+def _costs(panels: Panels, itemsize: int, depth: int) -> tuple[float, float]:
+    """How much less than tiles a run costs if all is zero, and what each non-zero adds to it."""
+    widths, sizes = panels.table[:, WIDTH].tolist(), panels.table[:, VECTORS].tolist()
+    by_tiles = sum(
+        ceil_div(width * itemsize, target().vector_bytes) * (depth / 2 + 2) + 6 for width in widths
+    )
+    fixed = sum(35 / run_rows(size) + 4 * size for size in sizes)
     # A step takes its loads or one multiply-add's latency. Two rows go on until the longer one ends.
     each = sum(max(size + 1, 8 / run_rows(size)) * (1.15 if run_rows(size) > 1 else 1) for size in sizes) / 2
-    if target().name == "NEON":  # its wide cores load three vectors in the time of four multiply-adds
-        each *= 4 / 3
-    most = (by_tiles - fixed) / (each * depth)
-    sample = x[:: ceil_div(len(x), _SAMPLED_ROWS)]
-    return most > 0.05 and int(np.count_nonzero(sample != 0)) < most * sample.size
+    # The wide cores that have NEON load three vectors in the time of four multiply-adds.
+    return by_tiles - fixed, each * 4 / 3 if target().name == "NEON" else each
 
 
 def row_masks(x: np.ndarray, groups: int, step: int) -> np.ndarray | None:

@@ -32,6 +32,13 @@ class Pairs(NamedTuple):
 
 
 @inline
+def prefetch_order(order: In, tile: int) -> None:
+    """Start to load a tile's output rows' numbers."""
+    for slot in range(0, TILE, CACHE_LINE // 4):
+        prefetch(order, tile * TILE + slot)
+
+
+@inline
 def prefetch_pairs(sources: In, slots: In, first: int, count: int) -> None:
     """Start to load so many pairs. A kernel reads them in bursts too short for the processor to foresee."""
     for p in range(first, first + count, CACHE_LINE // 2):

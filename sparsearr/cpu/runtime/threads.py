@@ -15,9 +15,11 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from pathlib import Path
 from queue import SimpleQueue
-from typing import Any
+from typing import Any, TypeVar
 
 from .interrupts import start_thread
+
+T = TypeVar("T")
 
 # Waking a thread takes 20 to 100 microseconds, so a chunk must be worth more than that.
 _CHUNK_NS = 100_000
@@ -174,6 +176,18 @@ def _usable_cpus(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
             if quota > 0:
                 cpus = min(cpus, math.ceil(quota / period))
     return cpus
+
+
+def per_thread(make: Callable[[], T]) -> Callable[[], T]:
+    """A function that calls `make` once in each thread, so that a thread's ranges share their scratch."""
+    made: dict[int, T] = {}
+
+    def own() -> T:
+        if (thread := threading.get_ident()) not in made:
+            made[thread] = make()
+        return made[thread]
+
+    return own
 
 
 def parallel(work: Callable[..., Any], count: int, *args: Any, ns: float) -> None:

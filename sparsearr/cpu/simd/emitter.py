@@ -45,13 +45,16 @@ class Emitter:
     def array(self, numba_type: Any, value: ir.Value) -> Any:
         return self.context.make_array(numba_type)(self.context, self.builder, value)
 
+    def height(self, array: Any) -> ir.Value:
+        return self.builder.extract_value(array.shape, 0)
+
     def width(self, array: Any) -> ir.Value:
         return self.builder.extract_value(array.shape, 1)
 
     def address(self, array: Any, row: ir.Value, column: ir.Value, count: ir.Value) -> ir.Value:
         """The address of `array[row, column]`, from which `count` elements will be used."""
         b = self.builder
-        self.check_bounds((row, I64(1), b.extract_value(array.shape, 0)), (column, count, self.width(array)))
+        self.check_bounds((row, I64(1), self.height(array)), (column, count, self.width(array)))
         return b.gep(array.data, [b.add(b.mul(row, self.width(array)), column)])
 
     def check_bounds(self, *spans: tuple[ir.Value, ir.Value, ir.Value]) -> None:
@@ -117,6 +120,27 @@ class Emitter:
             whole,
         )
 
+    def stream(self, value: ir.Value, address: ir.Value, vector: int = 0) -> None:
+        """`store` past the caches, to an aligned address."""
+        instruction = self.builder.store(value, self.pointer(address, vector), align=self.lanes * self.align)
+        instruction.set_metadata("nontemporal", self.builder.module.add_metadata([I32(1)]))
+
+    def store_part(
+        self, value: ir.Value, array: Any, row: ir.Value, column: ir.Value, stop: ir.Value
+    ) -> None:
+        address, count, whole = self.span(array, row, column, stop)
+        with self.builder.if_else(whole, likely=True) as (plain, masked):
+            with plain:
+                self.store(value, address)
+            with masked:
+                operands = value, self.pointer(address), I32(self.align), self.mask(count)
+                self.call(f"llvm.masked.store.{self.suffix}.p0", ir.VoidType(), *operands)
+
+    def load_masked(self, address: ir.Value, count: ir.Value) -> ir.Value:
+        """So many lanes, and then zeros."""
+        operands = self.pointer(address), I32(self.align), self.mask(count), self.zero
+        return self.call(f"llvm.masked.load.{self.suffix}.p0", self.type, *operands)
+
     def load_padded(self, array: Any, row: ir.Value, column: ir.Value, stop: ir.Value) -> ir.Value:
         address, count, whole = self.span(array, row, column, stop)
         result = cgutils.alloca_once(self.builder, self.type)
@@ -124,8 +148,5 @@ class Emitter:
             with plain:
                 self.builder.store(self.load(address), result)
             with masked:
-                operands = self.pointer(address), I32(self.align), self.mask(count), self.zero
-                self.builder.store(
-                    self.call(f"llvm.masked.load.{self.suffix}.p0", self.type, *operands), result
-                )
+                self.builder.store(self.load_masked(address, count), result)
         return self.builder.load(result)

@@ -69,6 +69,13 @@ class Lanes:
         """The maximum. NaN in `self` stays."""
         return (self < bound).choose(bound, self)
 
+    def relu(self) -> "Lanes":
+        """NaN stays, and -0 does not."""
+        return self._each(functools.partial(self._builder.fcmp_ordered, "<="), self, 0).choose(0, self)
+
+    def leaky_relu(self, slope: "Lanes | float") -> "Lanes":
+        return (self > 0).choose(self, self * slope)
+
     def fma(self, factor: "Lanes | float", term: "Lanes | float") -> "Lanes":
         """`self * factor + term`, fused where the hardware can."""
         return self._each(self._emitter.fma, self, factor, term)

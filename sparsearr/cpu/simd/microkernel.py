@@ -118,7 +118,10 @@ def emit_step(e: Emitter, tile: list[Sums], a: list[Value], block_row: Value, pa
 def emit_run(
     e: Emitter, run: list[Sums], block: Any, masks: list[Value], rows: list[Value], step: Value
 ) -> None:
-    """`a[r][d]` is at `rows[r] + d * step`. A row whose mask ends early multiplies by the row of zeros."""
+    """`a[r][d]` is at `rows[r] + d * step`. The flat `block` has rows as wide as the run.
+
+    A row whose mask ends early multiplies by the block's row of zeros.
+    """
     b, alone = e.builder, len(run) == 1
     left = [cgutils.alloca_once_value(b, mask) for mask in masks]
     body, end = b.append_basic_block("run"), b.append_basic_block("run.end")
@@ -126,6 +129,7 @@ def emit_run(
     def go_on() -> ir.Instruction:
         return b.cbranch(b.icmp_unsigned("!=", b.or_(b.load(left[0]), b.load(left[-1])), I64(0)), body, end)
 
+    e.check_bounds((FIRST, b.mul(I64(MASK_BITS + 1), run[0].width), block.nitems))
     go_on()
     b.position_at_end(body)
     for sums, mask, row in zip(run, left, rows, strict=True):
@@ -133,7 +137,7 @@ def emit_run(
         d = b.cttz(bits, ir.IntType(1)(alone))
         place = d if alone else b.and_(d, I64(MASK_BITS - 1))
         value = _broadcast(e, b.gep(row, [b.mul(place, step)]))
-        factors = e.address(block, d, FIRST, sums.width)
+        factors = b.gep(block.data, [b.mul(d, sums.width)])
         for v in range(sums.vectors):
             sums.multiply_add(v, value, e.load(factors, v))
         b.store(b.and_(bits, b.sub(bits, I64(1))), mask)

@@ -13,7 +13,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from .emitter import I32, I64, Emitter
+from .emitter import I64, Emitter
 from .loops import guarded_loop, rolled_loop
 from .vectors import CACHE_LINE
 
@@ -33,8 +33,7 @@ class _Reader:
         if count is None:
             vector = e.load(e.address(self._array, row, column, I64(e.lanes)))
         else:
-            operands = e.pointer(e.address(self._array, row, column, count)), I32(e.align), e.mask(count)
-            vector = e.call(f"llvm.masked.load.{e.suffix}.p0", e.type, *operands, e.zero)
+            vector = e.load_masked(e.address(self._array, row, column, count), count)
         b.store(b.or_(b.load(self._seen), b.bitcast(b.fsub(vector, vector), e.bits)), self._seen)
         return vector
 
@@ -42,6 +41,20 @@ class _Reader:
         e, b = self._e, self._e.builder
         flags = b.fcmp_unordered("!=", b.bitcast(b.load(self._seen), e.type), e.zero)
         return b.icmp_unsigned("==", _as_word(e, flags), I64(0))
+
+
+class _Block:
+    """From a tuple `(array, start, width)`: a matrix whose row `r` is at `array.flat[start + r * width]`."""
+
+    def __init__(self, e: Emitter, kind: Any, value: Value) -> None:
+        array, self._start, self._width = cgutils.unpack_tuple(e.builder, value)
+        self._e, self._array = e, e.array(kind[0], array)
+
+    def store(self, vector: Value, row: Value, column: Value) -> None:
+        e, b = self._e, self._e.builder
+        place = b.add(b.add(self._start, b.mul(row, self._width)), column)
+        e.check_bounds((column, I64(e.lanes), self._width), (place, I64(e.lanes), self._array.nitems))
+        e.store(vector, b.gep(self._array.data, [place]))
 
 
 def _as_word(e: Emitter, flags: Value) -> Value:
@@ -69,19 +82,19 @@ def _transposed(e: Emitter, rows: list[Value]) -> list[Value]:
 
 @intrinsic
 def pack(typing: Any, source: Any, offsets: Any, start: Any, rows: Any, columns: Any, block: Any) -> Any:
-    """Copy the source's first `rows` by `columns` to `block`, padding each row with zeros to a vector."""
+    """Copy the source's first `rows` by `columns` to a `_Block`, padding each row with zeros to a vector."""
 
     def emit(context: Any, b: ir.IRBuilder, signature: Any, args: Any) -> Value:
-        e, (start, rows, columns) = Emitter(context, b, block.dtype), args[2:5]
+        e, (start, rows, columns) = Emitter(context, b, source.dtype), args[2:5]
         reader = _Reader(e, e.array(source, args[0]))
-        places, result = e.array(offsets, args[1]), e.array(block, args[5])
+        places, result = e.array(offsets, args[1]), _Block(e, block, args[5])
 
         def copy(left: Value, count: Value | None, vectors: int) -> None:
             with rolled_loop(b, _FIRST, rows) as row:
                 corner = b.add(start, b.load(b.gep(places.data, [row])))
                 for column in (b.add(left, I64(v * e.lanes)) for v in range(vectors)):
                     vector = reader.load(_FIRST, b.add(corner, column), count)
-                    e.store(vector, e.address(result, row, column, I64(e.lanes)))
+                    result.store(vector, row, column)
 
         # Wide strips read memory in order, and narrow ones keep the inner loop long.
         done = _FIRST
@@ -103,9 +116,9 @@ def pack_transposed(
     """Likewise to `block.T`, padding both ways to whole vectors: with zeros, and with the last row again."""
 
     def emit(context: Any, b: ir.IRBuilder, signature: Any, args: Any) -> Value:
-        e, (start, rows, columns) = Emitter(context, b, block.dtype), args[2:5]
+        e, (start, rows, columns) = Emitter(context, b, source.dtype), args[2:5]
         reader, last = _Reader(e, e.array(source, args[0])), b.sub(rows, I64(1))
-        places, result = e.array(offsets, args[1]), e.array(block, args[5])
+        places, result = e.array(offsets, args[1]), _Block(e, block, args[5])
         with rolled_loop(b, _FIRST, rows, e.lanes) as top:
             numbers = [b.add(top, I64(r)) for r in range(e.lanes)]
             numbers = [b.select(b.icmp_signed("<", row, last), row, last) for row in numbers]
@@ -113,7 +126,7 @@ def pack_transposed(
             for left, count in _vectors(e, _FIRST, columns):
                 square = [reader.load(_FIRST, b.add(corner, left), count) for corner in corners]
                 for c, vector in enumerate(_transposed(e, square)):
-                    e.store(vector, e.address(result, b.add(left, I64(c)), top, I64(e.lanes)))
+                    result.store(vector, b.add(left, I64(c)), top)
         return reader.all_finite()
 
     return types.boolean(source, offsets, *[types.int64] * 3, block), emit

@@ -7,7 +7,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from ..runtime.jit import Out, inline
-from .emitter import I32, I64, Emitter, Vector
+from .emitter import I64, Emitter, Vector
 from .vectors import CACHE_LINE, prefetch, store
 
 # A smaller result may still be in a core's share of the last cache when the next layer reads it.
@@ -22,9 +22,14 @@ def rows_ahead(rows: Out) -> int:
 
 
 @inline
+def is_streamed(y: Out) -> bool:
+    return y.size * y.itemsize >= STREAMED_BYTES and y.shape[1] * y.itemsize % CACHE_LINE == 0
+
+
+@inline
 def write(y: Out, row: int, column: int, vector: Any, ahead: int) -> None:
     """`store` into a result from `arrays.empty`, whose row `ahead` comes soon. End with `flush`."""
-    if y.size * y.itemsize >= STREAMED_BYTES and y.shape[1] * y.itemsize % CACHE_LINE == 0:
+    if is_streamed(y):
         _stream(y, row, column, vector)
     else:
         prefetch(y, ahead * y.shape[1] + column)
@@ -35,9 +40,7 @@ def write(y: Out, row: int, column: int, vector: Any, ahead: int) -> None:
 def _stream(typing: Any, array: Any, row: Any, column: Any, vector: Any) -> Any:
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
         e = Emitter(context, builder, array.dtype)
-        address = e.address(e.array(array, args[0]), args[1], args[2], I64(e.lanes))
-        instruction = builder.store(args[3], e.pointer(address), align=e.lanes * e.align)
-        instruction.set_metadata("nontemporal", builder.module.add_metadata([I32(1)]))
+        e.stream(args[3], e.address(e.array(array, args[0]), args[1], args[2], I64(e.lanes)))
 
     return types.void(array, types.int64, types.int64, Vector(array.dtype)), emit
 

@@ -14,7 +14,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, overload
 
 from ..runtime.jit import In, Out, inline
-from .emitter import I32, I64, Emitter, Vector
+from .emitter import I64, Emitter, Vector
 
 CACHE_LINE = 64
 
@@ -42,13 +42,7 @@ def store(typing: Any, array: Any, row: Any, column: Any, stop: Any, value: Any)
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
         e = Emitter(context, builder, array.dtype)
-        address, count, whole = e.span(e.array(array, args[0]), *args[1:4])
-        with builder.if_else(whole, likely=True) as (plain, masked):
-            with plain:
-                e.store(args[4], address)
-            with masked:
-                operands = args[4], e.pointer(address), I32(e.align), e.mask(count)
-                e.call(f"llvm.masked.store.{e.suffix}.p0", ir.VoidType(), *operands)
+        e.store_part(args[4], e.array(array, args[0]), *args[1:4])
 
     return types.void(array, types.int64, types.int64, types.int64, Vector(array.dtype)), emit
 
