@@ -4,6 +4,7 @@ There is no tape. A value's node points to the nodes of its inputs, so whatever 
 at once, and calls in other threads share nothing.
 """
 
+import functools
 import itertools
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
@@ -21,6 +22,13 @@ NO_SECOND_DERIVATIVES = (
     "there are no second derivatives, so a traced value cannot enter another sa.vjp, sa.value_and_grad or "
     ".vjp; call the function or layer itself, or make the value a constant with sa.stop_gradient"
 )
+
+
+class Adding(functools.partial[Any]):
+    """A backward function that takes a third argument, an array like its first gradient, to add to that.
+
+    A convolution adds as it stores its sums, which saves a pass over a value that has several uses.
+    """
 
 
 class Trace:
@@ -90,9 +98,11 @@ def backpropagate(
     grads: dict[Node, Any] = {}
     withheld: dict[Node, str] = {}
 
-    def step(node: Node, backward: NodeBackward) -> None:
+    def step(node: Node, backward: Callable[..., Sequence[Any]]) -> None:
         asked = [parent in needed for parent in node.parents]
-        for parent, grad, used in zip(node.parents, backward(grads.pop(node), asked), asked, strict=True):
+        adds = isinstance(backward, Adding) and node.parents[0] in grads
+        gradients = backward(grads.pop(node), asked, *[grads.pop(node.parents[0])] if adds else ())
+        for parent, grad, used in zip(node.parents, gradients, asked, strict=True):
             if used and grad is not None:
                 _accumulate(grads, parent, _checked(grad, parent, node.name))
             elif used and parent.parents:

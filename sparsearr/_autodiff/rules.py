@@ -13,7 +13,7 @@ from .._core.tensor import SparseTensor
 from .._core.tracing import Traced
 from .._interface.types import Array
 from . import calls
-from .graph import NO_SECOND_DERIVATIVES
+from .graph import NO_SECOND_DERIVATIVES, Adding
 from .traced import untraced
 from .trees import NESTS, PLAIN, holds
 
@@ -92,12 +92,12 @@ def differentiable(*names: str) -> Callable[[Callable[P, tuple[R, Backward]]], D
                 raise TypeError(NO_SECOND_DERIVATIVES)
             return plain_vjp(*args, **options)
 
-        def plain_vjp(*args: P.args, **options: P.kwargs) -> tuple[R, Pullback]:
+        def plain_vjp(*args: P.args, **options: P.kwargs) -> tuple[R, _Pullback]:
             result, backward = rule(*args, **options)
             lengths = {
                 name: max(0, len(args) - kinds.index(inspect.Parameter.VAR_POSITIONAL)) for name in variadic
             }
-            return result, _pullback(result, backward, names, lengths)
+            return result, _Pullback(result, backward, names, lengths)
 
         vjp.__module__, vjp.__qualname__ = rule.__module__, f"{rule.__qualname__}.vjp"
         vjp.__doc__ = f"`{rule.__name__}`'s result, and a pullback to the gradients of {', '.join(names)}."
@@ -135,7 +135,7 @@ def _all_plain(*types: type) -> bool:
 
 def _traced_call(
     title: str,
-    vjp: Callable[..., tuple[Any, Pullback]],
+    vjp: Callable[..., tuple[Any, "_Pullback"]],
     names: tuple[str, ...],
     positional: list[str],
     variadic: list[str],
@@ -153,11 +153,12 @@ def _traced_call(
         return result
     owners = [name for (name, _), mask in zip(entries, masks, strict=True) for _ in range(calls.count(mask))]
 
-    def backward(grad: Array, asked: Sequence[bool]) -> list[Any]:
-        gradients = pullback(grad, set(itertools.compress(owners, asked)))
+    def backward(grad: Array, asked: Sequence[bool], *addend: Array) -> list[Any]:
+        gradients = pullback._gradients(grad, frozenset(itertools.compress(owners, asked)), *addend)
         return [part for pair in zip(masks, gradients, strict=True) for part in calls.gradients_of(*pair)]
 
-    return calls.record_first(title, result, inputs, backward)
+    adds = isinstance(pullback._backward, Adding) and masks[0] is True
+    return calls.record_first(title, result, inputs, Adding(backward) if adds else backward)
 
 
 def result_array(result: Any) -> Array:
@@ -166,32 +167,37 @@ def result_array(result: Any) -> Array:
     return result.features if isinstance(result, SparseTensor) else result
 
 
-def _pullback(result: Any, backward: Backward, names: tuple[str, ...], variadic: dict[str, int]) -> Pullback:
+class _Pullback:
     """It remembers the result's shape, type and device, but not the result, which the caller may free."""
-    rows = result_array(result)
-    backend = backends.of(result=rows)
-    rows = rows if hasattr(rows, "dtype") else checks.host(rows, "the result")
-    shape, dtype = rows.shape, rows.dtype if dtypes.is_float(rows.dtype) else dtypes.FLOAT64
 
-    def pullback(grad: Any = None, wrt: Collection[str] | None = None) -> tuple[Any, ...]:
-        chosen = checks.wrt_names(wrt, names)
+    __slots__ = "_backend", "_backward", "_dtype", "_names", "_shape", "_variadic"
+
+    def __init__(self, result: Any, backward: Any, names: tuple[str, ...], variadic: dict[str, int]) -> None:
+        rows = result_array(result)
+        self._backend = backends.of(result=rows)
+        rows = rows if hasattr(rows, "dtype") else checks.host(rows, "the result")
+        self._shape, self._dtype = rows.shape, rows.dtype if dtypes.is_float(rows.dtype) else dtypes.FLOAT64
+        self._backward, self._names, self._variadic = backward, names, variadic
+
+    def __call__(self, grad: Any = None, wrt: Collection[str] | None = None) -> tuple[Any, ...]:
+        return self._gradients(grad, checks.wrt_names(wrt, self._names))
+
+    def _gradients(self, grad: Any, chosen: frozenset[str], *addend: Array) -> tuple[Any, ...]:
+        backend, shape, names = self._backend, self._shape, self._names
         if grad is None and shape:
             raise TypeError(f"the pullback needs grad, an array of the result's shape {shape}")
         if isinstance(grad, SparseTensor):
             raise TypeError("grad must be a plain array on the result's rows; pass its .features")
-        backends.of(result=backend, grad=grad)
-        grad = backend.arrays.astype(
-            checks.shaped(1.0 if grad is None else grad, "grad", backend, shape), dtype
-        )
-        gradients = backward(grad, chosen)
+        if not backend.owns(grad):
+            backends.of(result=backend, grad=grad)
+        grad = checks.shaped(1.0 if grad is None else grad, "grad", backend, shape)
+        gradients = self._backward(backend.arrays.astype(grad, self._dtype), chosen, *addend)
         if not isinstance(gradients, tuple | list) or len(gradients) != len(names):
             raise TypeError(f"backward must return a tuple with one gradient for each of {names}")
         flat: list[Any] = []
         for name, gradient in zip(names, gradients, strict=True):
-            if name in variadic:
-                flat += gradient if name in chosen else [None] * variadic[name]
+            if name in self._variadic:
+                flat += gradient if name in chosen else [None] * self._variadic[name]
             else:
                 flat.append(gradient if name in chosen else None)
         return tuple(flat)
-
-    return pullback

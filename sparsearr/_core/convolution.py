@@ -117,15 +117,18 @@ class Convolution(NamedTuple):
         return backend.conv.forward(rulebook.pairs(up), x, weight, bias, groups, False, tf32, None, epilogue)
 
     def backward(
-        self, rulebook: Rulebook, up: bool, grad: Array, for_input: bool, wrt: frozenset[str]
+        self,
+        rulebook: Rulebook,
+        up: bool,
+        grad: Array,
+        for_input: bool,
+        wrt: frozenset[str],
+        addend: Array | None = None,
     ) -> tuple[Any, ...]:
+        """The gradients of the features, plus any `addend`, of the weight and of the bias."""
         backend, astype = self.backend, self.backend.arrays.astype
-        d_x = d_weight = d_bias = None
-        if for_input:
-            d_x = backend.conv.forward(
-                rulebook.pairs(not up), grad, self.weight, None, self.groups, True, self.tf32
-            )
-            d_x = astype(d_x, dtypes.of_gradient(self.features.dtype, self.dtype))
+        d_weight = d_bias = None
+        d_x = self._input_gradient(rulebook.pairs(not up), grad, addend) if for_input else None
         if "weight" in wrt:
             d_weight = backend.conv.weight_gradient(
                 rulebook.pairs(up), astype(self.features, self.dtype), grad, self.groups, self.tf32
@@ -135,6 +138,18 @@ class Convolution(NamedTuple):
         if "bias" in wrt and self.bias is not None:
             d_bias = self.bias_gradient(grad, self.bias.dtype)
         return d_x, d_weight, d_bias
+
+    def _input_gradient(self, pairs: Any, grad: Array, addend: Array | None) -> Array:
+        """The addend goes into the epilogue, unless the gradient would be rounded before it is added."""
+        arrays, dtype = self.backend.arrays, dtypes.of_gradient(self.features.dtype, self.dtype)
+        epilogue = NO_EPILOGUE
+        if addend is not None and addend.dtype == dtype == self.dtype == dtypes.wide(dtype):
+            epilogue, addend = Epilogue(residual=arrays.contiguous(addend)), None
+        d_x = self.backend.conv.forward(
+            pairs, grad, self.weight, None, self.groups, True, self.tf32, None, epilogue
+        )
+        d_x = arrays.astype(d_x, dtype)
+        return d_x if addend is None else arrays.apply(np.add, addend, d_x)
 
     def bias_gradient(self, grad: Array, like: np.dtype) -> Array:
         sums = self.backend.norms.column_sums(grad)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from .._autodiff.graph import Adding
 from .._autodiff.rules import Backward, differentiable
 from .._core import backends, checks, internal
 from .._core.convolution import Convolution, Window
@@ -307,7 +308,11 @@ def _on_tensor(
     convolution = checked(x, weight, bias, groups, tf32)
     rulebook, grid = convolution.map_on(x.grid, window, up)
     y = internal.new_tensor(grid, convolution.forward(rulebook, up, len(grid)))
-    return y, lambda grad, wrt: convolution.backward(rulebook, up, grad, "x" in wrt, wrt)
+
+    def backward(grad: Array, wrt: frozenset[str], addend: Array | None = None) -> tuple[Any, ...]:
+        return convolution.backward(rulebook, up, grad, "x" in wrt, wrt, addend)
+
+    return y, Adding(backward)
 
 
 def untraced_conv(
