@@ -20,6 +20,7 @@ from sparsearr._cli.check.inputs import Inputs
 from tests import emulator
 from tests.support.checks import assert_equal, assert_same_bits
 from tests.support.devices import Emulated
+from tests.support.inputs import normal, random_tensor
 from tests.support.table import SAMPLES, is_differentiable
 
 X = sa.SparseTensor([[0], [1]], [[1.0, 2.0], [3.0, 4.0]], spatial_shape=2)
@@ -265,6 +266,26 @@ def test_only_needed_gradients_are_computed():
 
     assert grad(lambda a: (product(a, a), product(3.0, a))[1], 2.0) == 3
     assert asked == [{"b"}]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("groups", [1, 8])
+def test_a_convolution_adds_the_gradients_of_its_inputs_other_uses(device, dtype, groups):
+    rng = np.random.default_rng(0)
+    x = random_tensor(device, rng, 60, 8, dtype=dtype)
+    weight = device.put(normal(rng, 3, 3, 3, 8 // groups, 8, dtype=dtype))
+    values = normal(rng, 8, 60, dtype=dtype).T
+    given = device.put(values.T).T
+    d_x, d_weight, _ = sa.conv.vjp(x, weight, groups=groups)[1](given)
+    got = sa.vjp(lambda x, w: sa.conv(x, w, groups=groups) + x, x, weight)[1](given)
+    assert_same_bits(device.get(got[0]), device.get(d_x) + values)
+    assert_same_bits(device.get(got[1]), device.get(d_weight))
+    assert_same_bits(device.get(given), values)
+
+
+def test_a_convolution_of_a_constant_leaves_its_weights_other_gradients():
+    weight = np.ones((1, 2, 2))
+    assert_equal(grad(lambda w: np.sum(sa.conv(X, w)) + np.sum(w), weight), [[[5, 5], [7, 7]]])
 
 
 def test_values_are_freed_as_soon_as_they_can_be():

@@ -141,6 +141,32 @@ def test_caches_and_threads_change_no_bit(monkeypatch, set_threads, skip_zeros, 
         assert_all_same_bits(layer.results(), want)
 
 
+@pytest.mark.simd
+@pytest.mark.parametrize("skip", [False, True])
+@pytest.mark.parametrize(("cin", "cout", "groups"), [(16, 20, 1), (140, 86, 2)])
+def test_keeping_packed_weights_changes_no_bit(monkeypatch, set_threads, skip_zeros, skip, cin, cout, groups):
+    layer = Layer(2100, cin, cout, groups)
+    skip_zeros(skip)
+    monkeypatch.setattr(gemm, "caches", lambda: Caches(second=16 << 20))  # runs keep only what fits
+    monkeypatch.setattr(gemm, "_TILES_TO_KEEP", 9)
+    want = layer.results()
+    monkeypatch.setattr(gemm, "_TILES_TO_KEEP", 0)
+    for threads in 1, 3:
+        set_threads(threads)
+        assert_all_same_bits(layer.results(), want)
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("shuffled", [slice(0), slice(2040, 2050), slice(3072, None), slice(None)])
+def test_the_weight_gradient_is_the_same_whichever_rows_are_in_order(shuffled):
+    rng, rows = np.random.default_rng(0), np.arange(4200)
+    coords = np.unique(random_sites(rng, len(rows), (90, 90))[:, 1:], axis=0)
+    x, grad, weight = normal(rng, len(rows), 8), normal(rng, len(rows), 16), normal(rng, 3, 3, 8, 16)
+    want = sa.conv.vjp(sa.SparseTensor(coords, x), weight)[1](grad)[1]
+    rng.shuffle(rows[shuffled])
+    assert_same_bits(sa.conv.vjp(sa.SparseTensor(coords[rows], x[rows]), weight)[1](grad[rows])[1], want)
+
+
 @pytest.mark.kernels
 @pytest.mark.parametrize("skip", [False, True])
 def test_a_table_whose_rows_all_read_the_same_few(skip_zeros, skip):

@@ -58,6 +58,19 @@ def test_several_python_threads_share_one_new_grid(set_threads):
             assert list(pool.map(work, [cloud(5000)] * 4)) == [want] * 4
 
 
+def test_each_thread_makes_its_own_scratch_once():
+    own, meeting = threads.per_thread(list), threading.Barrier(3)
+
+    def twice(_):
+        meeting.wait()
+        return own(), own()
+
+    with ThreadPoolExecutor(3) as pool:
+        made = list(pool.map(twice, range(3)))
+    assert all(first is second for first, second in made)
+    assert len({id(first) for first, _ in made}) == 3
+
+
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
 def test_fork_after_use_and_during_it():
     fingerprints(cloud(5000))  # fills the disk cache
