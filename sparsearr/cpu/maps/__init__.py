@@ -12,8 +12,9 @@ from ..arrays import arange, concatenate, empty, full, gather_rows
 from ..hashing import find_slot, home_slot, index
 from ..runtime.jit import In, Out, kernel
 from ..runtime.threads import parallel
+from ..simd.searching import WINDOW
 from .pairs import TILE, Pairs
-from .sweep import WINDOW, mirror_half, pack_keys, sweep
+from .sweep import mirror_half, pack_keys, sweep
 
 # Tiles are searched in batches of about this many (row, tap) candidates, which bounds the scratch memory.
 _BATCH = 1 << 17

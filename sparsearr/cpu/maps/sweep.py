@@ -1,12 +1,11 @@
-"""The kernels that find neighbours among sorted keys."""
+"""The kernels that find neighbours among sorted keys, which end in `WINDOW` sentinels."""
 
 import numpy as np
 
 from ..runtime.jit import In, Out, inline, kernel
+from ..simd.searching import WINDOW, count_below
 from .pairs import TILE
 
-# A cursor looks at this many keys at once. As many sentinels end the sorted keys.
-WINDOW = 4
 # Dividing a signed position by TILE would take several instructions.
 _TILE_BITS = TILE.bit_length() - 1
 
@@ -39,10 +38,22 @@ def _gallop(keys: In, low: int, wanted: int) -> int:
 @inline
 def _advance(keys: In, cursor: int, wanted: int) -> int:
     """Like `_gallop`, and without a branch for the usual short way."""
-    skipped = 0
-    for ahead in range(WINDOW):
-        skipped += keys[np.uint64(cursor + ahead)] < wanted
+    skipped = count_below(keys, cursor, wanted)
     return cursor + skipped if skipped < WINDOW else _gallop(keys, cursor + skipped, wanted)
+
+
+@inline
+def _locate(keys: In, tile: In, offset: int, cursors: Out) -> None:
+    """`_gallop` for each of `tile + offset`. A step waits for the last, so four parts go side by side."""
+    u, part = np.uint64, len(tile) // 4
+    a = b = c = d = _gallop(keys, 0, tile[0] + offset)
+    for i in range(part):
+        cursors[u(i)] = a = _advance(keys, a, tile[u(i)] + offset)
+        cursors[u(i + part)] = b = _advance(keys, b, tile[u(i + part)] + offset)
+        cursors[u(i + 2 * part)] = c = _advance(keys, c, tile[u(i + 2 * part)] + offset)
+        cursors[u(i + 3 * part)] = d = _advance(keys, d, tile[u(i + 3 * part)] + offset)
+    for i in range(4 * part, len(tile)):
+        cursors[u(i)] = d = _gallop(keys, d, tile[u(i)] + offset)
 
 
 @kernel
@@ -67,15 +78,8 @@ def sweep(
         tile = out_keys[first : first + TILE]
         for run in range(len(runs) - 1):
             first_offset, length = offsets[runs[run]], runs[run + 1] - runs[run]
-            # Each step waits for the one before, so two halves of the tile advance side by side.
-            half, one, other, rows = len(tile) // 2, 0, 0, 0
-            for slot in range(half):
-                one, other = (
-                    _advance(keys, one, tile[slot] + first_offset),
-                    _advance(keys, other, tile[u(half + slot)] + first_offset),
-                )
-                candidates[1, slot], candidates[1, u(half + slot)] = one, other
-            candidates[1, len(tile) - 1] = _advance(keys, other, tile[len(tile) - 1] + first_offset)
+            _locate(keys, tile, first_offset, candidates[1])
+            rows = 0
             for slot in range(len(tile)):
                 cursor = candidates[1, slot]
                 candidates[0, u(rows)], candidates[1, u(rows)] = slot, cursor
