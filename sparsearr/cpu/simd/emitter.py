@@ -133,8 +133,25 @@ class Emitter:
             with plain:
                 self.store(value, address)
             with masked:
-                operands = value, self.pointer(address), I32(self.align), self.mask(count)
-                self.call(f"llvm.masked.store.{self.suffix}.p0", ir.VoidType(), *operands)
+                self._store_some(value, address, count)
+
+    def _store_some(self, value: ir.Value, address: ir.Value, count: ir.Value) -> None:
+        """Fewer than all lanes. AMD's masked store for AVX2 is very slow, so that stores halves instead."""
+        b, size = self.builder, self.lanes
+        if target().name == "AVX-512":
+            operands = value, self.pointer(address), I32(self.align), self.mask(count)
+            self.call(f"llvm.masked.store.{self.suffix}.p0", ir.VoidType(), *operands)
+            return
+        while size := size // 2:
+            low, high = (
+                b.shuffle_vector(value, value, ir.Constant(ir.VectorType(I32, size), [*range(i, i + size)]))
+                for i in (0, size)
+            )
+            wanted = b.icmp_signed(">=", count, I64(size))
+            with b.if_then(wanted):
+                b.store(low, b.bitcast(address, low.type.as_pointer()), align=self.align)
+            taken = b.select(wanted, I64(size), I64(0))
+            value, address, count = b.select(wanted, high, low), b.gep(address, [taken]), b.sub(count, taken)
 
     def load_masked(self, address: ir.Value, count: ir.Value) -> ir.Value:
         """So many lanes, and then zeros."""
