@@ -5,6 +5,8 @@ slice's chunks in order for one tap, and the slices are added in order. So neith
 caches, nor the skipping of zeros can change a bit.
 """
 
+from typing import Any
+
 import numpy as np
 
 from ..._interface.types import ceil_div
@@ -110,6 +112,19 @@ def _is_in_order(order: In, start: int, stop: int) -> bool:
 
 
 @inline
+def _even_share(pairs: int, chunks: int) -> int:
+    """How many of these pairs the first of so many chunks takes: its share, rounded up to whole `STEPS`."""
+    turns = np.uint64(pairs + STEPS * chunks - 1) // np.uint64(STEPS * chunks)
+    return min(pairs, int(np.int64(turns)) * STEPS)
+
+
+@inline
+def _times(row: int, width: int) -> Any:
+    """Vector units multiply two 32-bit numbers into 64 bits, and most cannot multiply wider ones."""
+    return np.uint32(row) * np.uint32(width)
+
+
+@inline
 def _whole(block: Out) -> tuple[Out, int, int]:
     return block, 0, block.shape[1]
 
@@ -162,10 +177,7 @@ def _accumulate(
                 if fresh and p == end:
                     clear(partial[s, row : row + depth])
                 for chunks in range(ceil_div(end - p, _CHUNK), 0, -1):
-                    count, group = (
-                        min(end - p, np.int64(u(end - p + STEPS * chunks - 1) // u(STEPS * chunks)) * STEPS),
-                        -1,
-                    )
+                    count, group = _even_share(end - p, chunks), -1
                     # Locate the next chunk, and first this one unless it is `known` from the turn before.
                     for turn in range(int(known > 0), 2):
                         at, home = p + turn * count, tile
@@ -174,13 +186,11 @@ def _accumulate(
                         side, known = side ^ 2, min(_CHUNK, starts[u(home * lists + last)] - at)
                         prefetch_pairs(sources, slots, at + 4 * _CHUNK, _CHUNK)
                         for i in range(u(known)):
-                            offsets[u(side), i] = np.uint32(sources[u(at) + i]) * np.uint32(x_width)
+                            offsets[u(side), i] = _times(sources[u(at) + i], x_width)
                         rows = order[home * TILE :]
                         if in_order:
                             for i in range(u(known)):
-                                offsets[u(side + 1), i] = np.uint32(
-                                    home * TILE + slots[u(at) + i]
-                                ) * np.uint32(grad_width)
+                                offsets[u(side + 1), i] = _times(home * TILE + slots[u(at) + i], grad_width)
                         else:
                             for i in range(u(known)):
                                 offsets[u(side + 1), i] = rows[slots[u(at) + i]] * grad_width
@@ -191,14 +201,8 @@ def _accumulate(
                         vectors, across = panels[k, VECTORS], panels[k, ACROSS]
                         left, channel, fit = panels[k, GROUP] * depth, panels[k, CHANNEL], True
                         if packs_grad:
-                            fit = pack(
-                                grad,
-                                offsets[side ^ 3],
-                                channel,
-                                count,
-                                panels[k, WIDTH],
-                                (block, 0, block.shape[1] if across else vectors * lanes(x)),
-                            )
+                            target = block, 0, block.shape[1] if across else vectors * lanes(x)
+                            fit = pack(grad, offsets[side ^ 3], channel, count, panels[k, WIDTH], target)
                         if packs_x and group != panels[k, GROUP]:
                             group = panels[k, GROUP]
                             fit &= pack(x, offsets[side ^ 2], left, count, depth, _whole(inputs))

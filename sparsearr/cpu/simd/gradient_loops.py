@@ -15,7 +15,6 @@ from .microkernel import (
     FIRST,
     MASK_BITS,
     STEPS,
-    Rows,
     Sums,
     Upcoming,
     emit_run,
@@ -29,6 +28,25 @@ from .microkernel import (
 
 # For each height of tile, the channels that are left to tiles of two thirds of it, by the division's rest.
 _TAILS = {6: [0, 7, 8, 3, 4, 0], 3: [0, 4, 2]}
+
+
+class _Rows:
+    """From a tuple `(array, offsets, left)`: rows that start at `array.flat[offsets[i] + left]`."""
+
+    def __init__(self, e: Emitter, kind: Any, value: Value) -> None:
+        *arrays, self._left = cgutils.unpack_tuple(e.builder, value)
+        self._e, (self._array, self._offsets) = e, map(e.array, kind, arrays)
+
+    def address(self, i: Value, column: Value, count: Value) -> Value:
+        """That of a column in row `i`, from which `count` values will be used."""
+        e, b = self._e, self._e.builder
+        offset, column = b.load(b.gep(self._offsets.data, [i])), b.add(self._left, column)
+        e.check_bounds((i, I64(1), self._offsets.nitems), (b.add(offset, column), count, self._array.nitems))
+        return b.gep(b.gep(self._array.data, [column]), [offset])
+
+    def addresses(self, first: Value, rows: int, column: Value, count: Value) -> Iterator[Value]:
+        """The same for so many rows. Each is found only when it is asked for, which spares registers."""
+        return (self.address(i, column, count) for i in following(self._e.builder, first, rows))
 
 
 class _Channels:
@@ -100,13 +118,13 @@ def channels_by_tiles(
 ) -> Any:
     """`sums[k][:width] += x[p][k] * grad[p][:width]` over `p < count`, for `across` tiles of `vectors`.
 
-    `x` and `grad` are `Rows` and `sums` is `_Channels`. `x[p]` is read up to a multiple of `MOST_ROWS`, and
+    `x` and `grad` are `_Rows` and `sums` is `_Channels`. `x[p]` is read up to a multiple of `MOST_ROWS`, and
     the `Upcoming` addresses have `count` spare ones.
     """
 
     def emit(context: Any, b: ir.IRBuilder, signature: Any, args: Any) -> None:
         e, count = Emitter(context, b, sums[0].dtype), args[3]
-        inputs, grads = Rows(e, x, args[0]), Rows(e, grad, args[1])
+        inputs, grads = _Rows(e, x, args[0]), _Rows(e, grad, args[1])
         lines, half = Upcoming(e, upcoming, args[4]), b.lshr(count, I64(1))
         for tile, first, column, share in _tiles(_Channels(e, sums, args[2]), lines, args[5], args[6]):
             # Every other step fetches a line. More would fill the queue of misses, and stall the loads.

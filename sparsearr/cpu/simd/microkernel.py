@@ -150,25 +150,6 @@ def prefetch_values(e: Emitter, address: Value, count: int) -> None:
         e.prefetch(e.builder.gep(address, [I64(offset)]))
 
 
-class Rows:
-    """From a tuple `(array, offsets, left)`: rows that start at `array.flat[offsets[i] + left]`."""
-
-    def __init__(self, e: Emitter, kind: Any, value: Value) -> None:
-        *arrays, self._left = cgutils.unpack_tuple(e.builder, value)
-        self._e, (self._array, self._offsets) = e, map(e.array, kind, arrays)
-
-    def address(self, i: Value, column: Value, count: Value) -> Value:
-        """That of a column in row `i`, from which `count` values will be used."""
-        e, b = self._e, self._e.builder
-        offset, column = b.load(b.gep(self._offsets.data, [i])), b.add(self._left, column)
-        e.check_bounds((i, I64(1), self._offsets.nitems), (b.add(offset, column), count, self._array.nitems))
-        return b.gep(b.gep(self._array.data, [column]), [offset])
-
-    def addresses(self, first: Value, rows: int, column: Value, count: Value) -> Iterator[Value]:
-        """The same for so many rows. Each is found only when it is asked for, which spares registers."""
-        return (self.address(i, column, count) for i in following(self._e.builder, first, rows))
-
-
 class Upcoming:
     """From a tuple `(addresses, first, last)`: the cache lines `addresses[0, first:last]`, which come next.
 
