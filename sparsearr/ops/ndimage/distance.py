@@ -12,6 +12,9 @@ from ..._interface.types import Array, FloatPerAxis
 from .. import _runs
 from ._masks import foreground
 
+# Within these, the passes' squares and their products with run lengths neither overflow nor underflow.
+_FINEST, _COARSEST = 1e-100, 1e100
+
 
 def distance_transform_edt(x: SparseTensor, sampling: FloatPerAxis | None = None) -> SparseTensor:
     """Find the exact Euclidean distance from each foreground site to the nearest background site.
@@ -24,7 +27,8 @@ def distance_transform_edt(x: SparseTensor, sampling: FloatPerAxis | None = None
     x : SparseTensor
         Each channel is a mask: whatever is not zero is foreground.
     sampling : float or sequence of float, optional
-        The spacing of the sites along each axis: 1 by default. Pass `x.voxel_size` for distances in space.
+        The spacing of the sites along each axis, from 1e-100 to 1e100: 1 by default. Pass `x.voxel_size` for
+        distances in space.
 
     Returns
     -------
@@ -43,6 +47,8 @@ def distance_transform_edt(x: SparseTensor, sampling: FloatPerAxis | None = None
     """
     arrays = backends.of(x=tensor(x, "x")).arrays
     spacings = checks.reals_per_axis(1.0 if sampling is None else sampling, "sampling", x.ndim, positive=True)
+    if not all(_FINEST <= spacing <= _COARSEST for spacing in spacings):
+        raise ValueError(f"sampling must be from {_FINEST} to {_COARSEST}, not {sampling!r}; use other units")
     columns = [_distances(x, channel, spacings) for channel in range(x.features.shape[1])]
     return internal.new_tensor(x.grid, arrays.concatenate(columns, 1, np.float64))
 

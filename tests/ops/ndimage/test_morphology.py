@@ -117,6 +117,14 @@ def test_distances_in_a_thick_solid():
     assert_equal(sa.ndimage.distance_transform_edt(x, (200_000, 1)).features[:, 0], np.tile(want, 2))
 
 
+@pytest.mark.parametrize("unit", [2.0**-330, 2.0**330])
+def test_distances_scale_exactly_up_to_the_limits_of_sampling(device, unit):
+    rng = np.random.default_rng(0)
+    x, sampling = sparse(device, rng, blobs(rng, (12, 13, 14), 2, 0.7), None), np.array([1, 2, 3])
+    plain, scaled = (sa.ndimage.distance_transform_edt(x, sampling * scale).features for scale in (1, unit))
+    assert_equal(device.get(scaled), device.get(plain) * unit)
+
+
 def test_bad_arguments():
     x = sa.SparseTensor([[0, 0, 0]], [True])
     huge = sa.SparseTensor(x.grid.replace(spatial_shape=10**5), x.features)
@@ -129,6 +137,8 @@ def test_bad_arguments():
         (ValueError, "fewer iterations", lambda: sa.ndimage.binary_dilation(x, iterations=10**5)),
         (ValueError, "fewer iterations", lambda: sa.ndimage.binary_dilation(huge, iterations=0)),
         (ValueError, "sampling must be", lambda: sa.ndimage.distance_transform_edt(x, (1, 0, 1))),
+        (ValueError, "other units", lambda: sa.ndimage.distance_transform_edt(x, (1, 1e160, 1))),
+        (ValueError, "other units", lambda: sa.ndimage.distance_transform_edt(x, 1e-170)),
     ]:
         with pytest.raises(error, match=message):
             call()
