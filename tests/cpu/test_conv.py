@@ -101,6 +101,20 @@ def test_runs_give_the_bits_of_tiles(ran, skip_zeros, rows, cin, cout, groups, d
 
 
 @pytest.mark.simd
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_runs_over_panels_of_unequal_width(monkeypatch, skip_zeros, dtype):
+    """Small caches give the narrowest panels, in which two rows run together and one is padded with zeros."""
+    for module in gemm, gradient:
+        monkeypatch.setattr(module, "caches", lambda: Caches(1 << 10, 16 << 10))
+    for cout in range(8, 300, 8):
+        layer = Layer(130, 70, cout, dtype=dtype)
+        skip_zeros(True)
+        by_runs = layer.results()
+        skip_zeros(False)
+        assert_all_same_bits(layer.results(), by_runs)
+
+
+@pytest.mark.simd
 def test_sums_that_underflow_or_overflow_agree(skip_zeros):
     for scale in 1e-30, 1e19:
         layer = Layer(80, 70, 40)

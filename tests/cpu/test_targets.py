@@ -14,14 +14,15 @@ from tests.support.processes import run_python
 CONVOLUTION = ["tests/ops/test_conv.py", "tests/cpu/test_conv.py"]
 
 
-def run_marked_tests(marks, expected_target, **variables):
+def run_marked_tests(marks, expected_target, setup="", **variables):
     files = ["tests"] if os.environ.get("SPARSEARR_ALL_VARIANTS") else CONVOLUTION
     output = run_python(
         f"""
         import sys, pytest
-        from sparsearr.cpu.runtime.target import target
+        from sparsearr.cpu.runtime import target
 
-        assert target().name == {expected_target!r}, target()
+        {setup}
+        assert target.target().name == {expected_target!r}, target.target()
         sys.exit(pytest.main(["-qx", "-m", {marks!r}, "-k", "cpu", "-p", "no:cacheprovider", *{files!r}]))
         """,
         PYTEST_ADDOPTS=None,
@@ -37,6 +38,15 @@ def test_haswell():
     if target().name == "AVX2" and not os.environ.get("SPARSEARR_ALL_VARIANTS"):
         pytest.skip("every other test runs these tiles")
     run_marked_tests("simd", "AVX2", NUMBA_CPU_NAME="haswell", NUMBA_CPU_FEATURES="")
+
+
+def test_the_shapes_of_avx512(tmp_path):
+    """LLVM splits vectors that are too wide, so these tiles and panels run on any processor."""
+    if target().name == "AVX-512":
+        pytest.skip("every other test runs these tiles")
+    run_marked_tests(
+        "simd", "AVX-512", "target.identify = lambda *_: target._AVX512", NUMBA_CACHE_DIR=tmp_path
+    )
 
 
 def test_bounds_checking():

@@ -17,7 +17,7 @@ from ..runtime.target import has_bfloat16_dot
 from ..runtime.threads import get_num_threads, parallel, per_thread
 from ..simd.finishing import finish_rows
 from ..simd.forward_loops import pairs_by_runs, pairs_by_tiles
-from ..simd.microkernel import MASK_BITS
+from ..simd.microkernel import run_start
 from ..simd.packing import list_lines, pack, pack_transposed
 from ..simd.streaming import flush, is_streamed
 from ..simd.vectors import CACHE_LINE, lanes
@@ -116,17 +116,19 @@ def _run(
     by_tiles, small = masks is _NO_MASKS, weights.values.nbytes <= caches().second // 4
     keeps = (by_tiles or small) and pairs.tiles >= _TILES_TO_KEEP * get_num_threads()
     kept = len(pairs.taps) * len(panels.table) * ceil_div(depth, step) if keeps else 0
-    shape, lines = (max(kept, 1), size), 0 if keeps or small else lines
+    lines = 0 if keeps or small else lines
 
     @per_thread
     def scratch() -> tuple[np.ndarray, ...]:
         lists = np.empty(_PAIRS + 1, np.int64), np.empty((1, lines), np.int64), np.zeros(kept, bool)
         sums = full((min(TILE, len(y)) + 1, panels.widest), 0, y.dtype)
         waiting = empty((_PAIRS + 1, panels.widest), y.dtype) if depth > step else sums
+        shape = max(kept, 1), size
         return *lists, empty(shape, y.dtype) if by_tiles else full(shape, 0, y.dtype), waiting, sums
 
     def work(start: int, stop: int) -> None:
-        finished.append(all(finished) and _convolve(start, stop, *inputs, *scratch(), y))
+        if all(finished):
+            finished.append(_convolve(start, stop, *inputs, *scratch(), y))
 
     ns = len(pairs.sources) * depth * panels.columns / 50 + y.size / 4
     parallel(work, pairs.tiles * len(panels.table), ns=ns)
@@ -170,7 +172,7 @@ def _convolve(
     A block of weights is `step` input channels of the panel, which for tiles is all of them. It is packed
     just before a list first uses it. Either `blocks` has room to keep each, and `packed` says which it has,
     or it holds one at a time, and meanwhile the next is listed in `upcoming`, if that has room. `sums` comes
-    as zeros. Gives False if runs gave up.
+    as zeros, and for runs so do `blocks`. Gives False if runs gave up.
     """
     u, deep, line, keeps = np.uint64, ceil_div(depth, step), CACHE_LINE // y.itemsize, len(packed) > 0
     ending, per_group = (terms, residual, activation, slope), y.shape[1] // (x.shape[1] // depth)
@@ -179,6 +181,7 @@ def _convolve(
         group, channel, width = panels[i, GROUP], panels[i, CHANNEL], panels[i, WIDTH]
         vectors, across = panels[i, VECTORS], panels[i, ACROSS]
         left, strip = group * group_step + (channel - group * per_group) * column_step, vectors * lanes(y)
+        unused = 0 if across else run_start(strip, sums.shape[1])
         prefetch_order(order, tile)
         for j in range(len(taps)):
             end, next_tap = starts[u(tile * len(taps) + j + 1)], taps[u(j + 1 if j + 1 < len(taps) else 0)]
@@ -189,10 +192,8 @@ def _convolve(
                     corner, rows, final = following, min(step, depth - k * step), k == deep - 1
                     following = corners[u(next_tap)] + left if final else corner + step * depth_step
                     home = u((i * len(taps) + j) * deep + k if keeps else 0)
-                    block, inputs = blocks[home], (x, sources[first:], group * depth + k * step)
+                    block, inputs = blocks[home][unused:], (x, sources[first:], group * depth + k * step)
                     if not (keeps and packed[home]):
-                        for c in range(0 if across else strip):
-                            block[u(MASK_BITS * strip + c)] = 0
                         for c in range(0, width, strip):
                             at, columns = corner + c * column_step, min(strip, width - c)
                             target = block, c * depth, strip

@@ -16,7 +16,7 @@ from ..runtime.jit import In, Out, inline, kernel
 from ..runtime.sizes import caches
 from ..runtime.threads import parallel
 from ..simd.gradient_loops import channels_by_runs, channels_by_tiles, packed_channels_by_tiles
-from ..simd.microkernel import MASK_BITS, MOST_ROWS, STEPS
+from ..simd.microkernel import MASK_BITS, MOST_ROWS, STEPS, run_start
 from ..simd.packing import list_lines, mark_columns, pack
 from ..simd.vectors import CACHE_LINE, clear, fma, lanes, load, splat, store
 from . import zeros
@@ -162,7 +162,7 @@ def _accumulate(
 
     `x` and `grad` have all their rows in one. Two rows of `offsets` say where a chunk's are, and two where
     the next chunk's are, whose cache lines `upcoming` lists. A chunk's may be packed into `inputs` and, panel
-    by panel, into `block`, whose rows are at the last two `offsets`. Gives False if runs gave up.
+    by panel, into `block`. Tiles find rows there by the last two `offsets`. Gives False if runs gave up.
     """
     u, lists = np.uint64, len(taps)
     depth, tiles, side = partial.shape[1] // lists, (len(starts) - 1) // lists, 0
@@ -200,8 +200,9 @@ def _accumulate(
                     for k in range(len(panels)):
                         vectors, across = panels[k, VECTORS], panels[k, ACROSS]
                         left, channel, fit = panels[k, GROUP] * depth, panels[k, CHANNEL], True
+                        pitch = block.shape[1] if across else vectors * lanes(x)
+                        target = block, run_start(pitch, block.shape[1]), pitch
                         if packs_grad:
-                            target = block, 0, block.shape[1] if across else vectors * lanes(x)
                             fit = pack(grad, offsets[side ^ 3], channel, count, panels[k, WIDTH], target)
                         if packs_x and group != panels[k, GROUP]:
                             group = panels[k, GROUP]
@@ -217,7 +218,7 @@ def _accumulate(
                             g = _rows(grad, offsets[side ^ 3], channel, packs_grad, block, offsets[5])
                             channels_by_tiles(a, g, sums, count, fetch, vectors, across)
                         elif fit:
-                            channels_by_runs(inputs, block, sums, masks, fetch, vectors)
+                            channels_by_runs(inputs, block, sums, masks, fetch, vectors, target[1])
                         else:
                             return False
                     p, fresh = p + count, False

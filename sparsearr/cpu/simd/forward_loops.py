@@ -194,7 +194,7 @@ def pairs_by_runs(
                         row.load(e.address(waiting, p, FIRST, width))
                 bits = [b.load(b.gep(words.data, [p])) for p in pairs]
                 listed = [first, *(lesser(b, p, last) for p in pairs[1:])]  # a spare pair adds zeros
-                emit_run(e, run, weights, bits, [inputs.row(p, depth) for p in listed], I64(1))
+                emit_run(e, run, weights, FIRST, bits, [inputs.row(p, depth) for p in listed], I64(1))
                 for p, i, row in zip(pairs, listed, run, strict=True):
                     with b.if_else(final) as (finished, unfinished):
                         with finished:

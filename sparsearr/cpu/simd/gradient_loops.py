@@ -161,9 +161,9 @@ def packed_channels_by_tiles(
 
 @intrinsic
 def channels_by_runs(
-    typing: Any, x: Any, block: Any, sums: Any, masks: Any, upcoming: Any, vectors: Any
+    typing: Any, x: Any, block: Any, sums: Any, masks: Any, upcoming: Any, vectors: Any, start: Any
 ) -> Any:
-    """The same by runs, where `masks[0, k]` marks the non-zeros of `x[:, k]`."""
+    """The same by runs, where `masks[0, k]` marks the non-zeros of `x[:, k]`. `start` is a `run_start`."""
 
     def emit(context: Any, b: ir.IRBuilder, signature: Any, args: Any) -> None:
         e = Emitter(context, b, block.dtype)
@@ -177,7 +177,7 @@ def channels_by_runs(
                 outputs.prefetch_sums(following(b, b.add(first, I64(2)), rows), FIRST, size)
                 bits = [b.load(e.address(words, FIRST, k, I64(1))) for k in channels]
                 columns = [e.address(inputs, FIRST, k, I64(1)) for k in channels]
-                emit_run(e, run, grads, bits, columns, e.width(inputs))
+                emit_run(e, run, grads, args[6], bits, columns, e.width(inputs))
                 outputs.add(run, first, FIRST)
 
-    return types.void(x, block, sums, masks, upcoming, types.int64), emit
+    return types.void(x, block, sums, masks, upcoming, types.int64, types.int64), emit

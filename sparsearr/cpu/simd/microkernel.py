@@ -18,6 +18,7 @@ from llvmlite import ir
 from llvmlite.ir import Value
 from numba.core import cgutils
 
+from ..runtime.jit import inline
 from ..runtime.target import target
 from .emitter import I64, Emitter
 from .loops import keep_rolled, rolled_loop
@@ -116,9 +117,9 @@ def emit_step(e: Emitter, tile: list[Sums], a: list[Value], block_row: Value, pa
 
 
 def emit_run(
-    e: Emitter, run: list[Sums], block: Any, masks: list[Value], rows: list[Value], step: Value
+    e: Emitter, run: list[Sums], block: Any, start: Value, masks: list[Value], rows: list[Value], step: Value
 ) -> None:
-    """`a[r][d]` is at `rows[r] + d * step`. The flat `block` has rows as wide as the run.
+    """`a[r][d]` is at `rows[r] + d * step`. From `block.flat[start]` on lie rows as wide as the run.
 
     A row whose mask ends early multiplies by the block's row of zeros.
     """
@@ -129,7 +130,8 @@ def emit_run(
     def go_on() -> ir.Instruction:
         return b.cbranch(b.icmp_unsigned("!=", b.or_(b.load(left[0]), b.load(left[-1])), I64(0)), body, end)
 
-    e.check_bounds((FIRST, b.mul(I64(MASK_BITS + 1), run[0].width), block.nitems))
+    e.check_bounds((start, b.mul(I64(MASK_BITS + 1), run[0].width), block.nitems))
+    corner = b.gep(block.data, [start])
     go_on()
     b.position_at_end(body)
     for sums, mask, row in zip(run, left, rows, strict=True):
@@ -137,12 +139,18 @@ def emit_run(
         d = b.cttz(bits, ir.IntType(1)(alone))
         place = d if alone else b.and_(d, I64(MASK_BITS - 1))
         value = _broadcast(e, b.gep(row, [b.mul(place, step)]))
-        factors = b.gep(block.data, [b.mul(d, sums.width)])
+        factors = b.gep(corner, [b.mul(d, sums.width)])
         for v in range(sums.vectors):
             sums.multiply_add(v, value, e.load(factors, v))
         b.store(b.and_(bits, b.sub(bits, I64(1))), mask)
     keep_rolled(go_on(), hot=True)
     b.position_at_end(end)
+
+
+@inline
+def run_start(width: int, widest: int) -> int:
+    """Where a run's rows start in a block with room for the `widest`, so that all share its row of zeros."""
+    return MASK_BITS * (widest - width)
 
 
 def prefetch_values(e: Emitter, address: Value, count: int) -> None:
