@@ -101,7 +101,8 @@ def backpropagate(
     def step(node: Node, backward: Callable[..., Sequence[Any]]) -> None:
         asked = [parent in needed for parent in node.parents]
         adds = isinstance(backward, Adding) and node.parents[0] in grads
-        gradients = backward(grads.pop(node), asked, *[grads.pop(node.parents[0])] if adds else ())
+        addend = [grads.pop(node.parents[0])] if adds else []
+        gradients = backward(grads.pop(node), asked, *addend)
         for parent, grad, used in zip(node.parents, gradients, asked, strict=True):
             if used and grad is not None:
                 _accumulate(grads, parent, _checked(grad, parent, node.name))

@@ -106,7 +106,7 @@ class Convolution(NamedTuple):
         )
 
     def forward(self, rulebook: Rulebook, up: bool, rows: int, epilogue: Epilogue = NO_EPILOGUE) -> Array:
-        """The result's rows. `backward` knows nothing of an epilogue, so one is for inference."""
+        """The result's rows. `backward` does not differentiate an epilogue."""
         backend, x, weight, bias, groups, tf32, dtype = self
         shape = rows, weight.shape[-1]
         if epilogue is not NO_EPILOGUE:

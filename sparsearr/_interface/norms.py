@@ -10,7 +10,7 @@ from .types import Array, Segments
 
 
 class NormTerms(NamedTuple):
-    """A batch norm in training: the `(1, C)` moments of its input, and its `(C,)` parameters, in float64."""
+    """A norm's `(entries, C)` statistics and `(C,)` parameters. `norm_relu` takes one entry's, in float64."""
 
     mean: Array
     var: Array

@@ -64,7 +64,7 @@ def _backward(
         d_weight[c] = d_bias[c] = 0
         for e in range(len(result)):
             count, total, inverse = starts[e + 1] - starts[e], sums[e, 0, c], 1 / math.sqrt(var[e, c] + eps)
-            scale, rounding = weight[c] * inverse, _put(result[e], X_CENTRE, c, mean[e, c], 1.0)
+            scale, rounding = weight[c] * inverse, np.float64(result.dtype.type(mean[e, c])) - mean[e, c]
             product = (sums[e, 1, c] + rounding * total) * inverse if count else 0.0
             offset = _put(result[e], X_CENTRE, c, mean[e, c], -scale * inverse * product / count)
             result[e, OFFSET, c] = offset + _put(result[e], GRAD_CENTRE, c, total / count, scale)

@@ -37,7 +37,7 @@ def moments(x: np.ndarray, entries: Segments | None = None) -> tuple[np.ndarray,
     parallel(_block_moments, len(partial), *entries, x, partial, ns=x.size / 3)
     mean, var = full(shape, 0, np.float64), full(shape, 0, np.float64)
     if not _join_moments(entries.starts, partial, mean, var) and x.itemsize < 8:
-        overflowed = ~np.isfinite(var)  # or so a block's sums may have
+        overflowed = ~np.isfinite(var)  # perhaps only in a block's float32 sums
         for first, again in zip((mean, var), moments(astype(x, np.float64), entries), strict=True):
             np.copyto(first, again, where=overflowed)
     return mean, var
@@ -257,7 +257,7 @@ def _block_sums(
     channels, prefetch_rows = x.shape[1], rows_ahead(x)
     for block in range(start, stop):
         (e, first, last), sums = _block(starts, block), partial[block]
-        gate = forward[e]
+        terms = forward[e]
         for k in range(2):
             for c in range(0, channels, lanes(x)):
                 store(sums, k, c, channels, splat(x, 0))
@@ -269,11 +269,11 @@ def _block_sums(
                 g, value = load(grad, i, c, channels), load(x, i, c, channels)
                 if len(residual):
                     prefetch(residual, ahead * channels + c)
-                    g = where_positive(_scaled(value, gate, c, channels) + load(residual, i, c, channels), g)
+                    g = where_positive(_scaled(value, terms, c, channels) + load(residual, i, c, channels), g)
                     write(passed, i, c, g, ahead)
                 elif gated:
-                    g = where_positive(_scaled(value, gate, c, channels), g)
-                offset = value - load(gate, X_CENTRE, c, channels)
+                    g = where_positive(_scaled(value, terms, c, channels), g)
+                offset = value - load(terms, X_CENTRE, c, channels)
                 store(sums, 0, c, channels, load(sums, 0, c, channels) + g)
                 store(sums, 1, c, channels, fma(g, offset, load(sums, 1, c, channels)))
     flush()

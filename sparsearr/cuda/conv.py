@@ -60,7 +60,8 @@ def forward(
     out: Array | None = None,
     epilogue: Epilogue = NO_EPILOGUE,
 ) -> Array:
-    if pairs.merge is not None:  # only an input gradient, so there is no bias, `out` or epilogue
+    if pairs.merge is not None:  # the input gradient through a caller's table
+        assert bias is None and out is None and epilogue is NO_EPILOGUE
         parts = forward(
             pairs._replace(merge=None), astype(x, wide(x.dtype)), weight, None, groups, transposed, tf32
         )
