@@ -31,9 +31,9 @@ def startup(options: Options) -> Iterator[Row]:
     arguments = scan.coords, scan.features, SHAPE, weight
     expected = fresh.first_conv(*arguments)
     with tempfile.TemporaryDirectory() as cache:
-        seconds = []
+        seconds, variables = [], {"NUMBA_CACHE_DIR": cache, "PYTHONDONTWRITEBYTECODE": ""}
         for _ in range(1 + options.rounds):
-            elapsed, sums = fresh.call(fresh.first_conv, *arguments, NUMBA_CACHE_DIR=cache)
+            elapsed, sums = fresh.call(fresh.first_conv, *arguments, **variables)
             check("the first convolution", sums, expected, 0)
             seconds.append(elapsed)
     yield Row("First conv, cold cache", 1, seconds[0], "budget", 15.0, 1.0, "s")
