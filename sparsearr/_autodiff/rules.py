@@ -23,6 +23,7 @@ R_co = TypeVar("R_co", covariant=True)
 
 Backward = Callable[[Array, frozenset[str]], Sequence[Any]]
 """From the result's gradient and the names wanted, to one gradient for each differentiable argument."""
+_Backward = Callable[..., Any]  # one that may be `Adding`
 
 
 class Pullback(Protocol):
@@ -84,20 +85,25 @@ def differentiable(*names: str) -> Callable[[Callable[P, tuple[R, Backward]]], D
         @functools.wraps(rule)
         def function(*args: P.args, **options: P.kwargs) -> R:
             if _any_traced(args, options):
-                return _traced_call(rule.__name__, plain_vjp, names, positional, variadic, args, options)
+                return _traced_call(rule.__name__, checked_rule, names, positional, variadic, args, options)
             return rule(*args, **options)[0]
 
         def vjp(*args: P.args, **options: P.kwargs) -> tuple[R, Pullback]:
             if _any_traced(args, options):
                 raise TypeError(NO_SECOND_DERIVATIVES)
-            return plain_vjp(*args, **options)
+            result, backward = checked_rule(*args, **options)
 
-        def plain_vjp(*args: P.args, **options: P.kwargs) -> tuple[R, _Pullback]:
+            def pullback(grad: Any = None, wrt: Collection[str] | None = None) -> tuple[Any, ...]:
+                return backward(grad, checks.wrt_names(wrt, names))
+
+            return result, pullback
+
+        def checked_rule(*args: P.args, **options: P.kwargs) -> tuple[R, _Backward]:
             result, backward = rule(*args, **options)
             lengths = {
                 name: max(0, len(args) - kinds.index(inspect.Parameter.VAR_POSITIONAL)) for name in variadic
             }
-            return result, _Pullback(result, backward, names, lengths)
+            return result, _checked(result, backward, names, lengths)
 
         vjp.__module__, vjp.__qualname__ = rule.__module__, f"{rule.__qualname__}.vjp"
         vjp.__doc__ = f"`{rule.__name__}`'s result, and a pullback to the gradients of {', '.join(names)}."
@@ -135,29 +141,29 @@ def _all_plain(*types: type) -> bool:
 
 def _traced_call(
     title: str,
-    vjp: Callable[..., tuple[Any, "_Pullback"]],
+    rule: Callable[..., tuple[Any, _Backward]],
     names: tuple[str, ...],
     positional: list[str],
     variadic: list[str],
     args: tuple[Any, ...],
     options: dict[str, Any],
 ) -> Any:
-    """Run a `.vjp` on the plain values, and record its pullback."""
+    """Run a rule on the plain values, and record its `_checked` backward."""
     given, rest = dict(zip(positional, args, strict=False)) | options, args[len(positional) :]
     others = {name: value for name, value in given.items() if type(value) not in PLAIN and name not in names}
     calls.require_constants(others if variadic or not rest else others | {"*args": rest}, title)
     entries = [(name, value) for name in names for value in (rest if name in variadic else [given.get(name)])]
     inputs, masks = calls.traced_parts([value for _, value in entries])
-    result, pullback = vjp(*map(untraced, args), **{name: untraced(v) for name, v in options.items()})
+    result, checked = rule(*map(untraced, args), **{name: untraced(v) for name, v in options.items()})
     if not inputs:
         return result
     owners = [name for (name, _), mask in zip(entries, masks, strict=True) for _ in range(calls.count(mask))]
 
     def backward(grad: Array, asked: Sequence[bool], *addend: Array) -> list[Any]:
-        gradients = pullback._gradients(grad, frozenset(itertools.compress(owners, asked)), *addend)
+        gradients = checked(grad, frozenset(itertools.compress(owners, asked)), *addend)
         return [part for pair in zip(masks, gradients, strict=True) for part in calls.gradients_of(*pair)]
 
-    adds = isinstance(pullback._backward, Adding) and masks[0] is True
+    adds = isinstance(checked, Adding) and masks[0] is True
     return calls.record_first(title, result, inputs, Adding(backward) if adds else backward)
 
 
@@ -167,23 +173,14 @@ def result_array(result: Any) -> Array:
     return result.features if isinstance(result, SparseTensor) else result
 
 
-class _Pullback:
+def _checked(result: Any, backward: _Backward, names: tuple[str, ...], variadic: dict[str, int]) -> _Backward:
     """It remembers the result's shape, type and device, but not the result, which the caller may free."""
+    rows = result_array(result)
+    backend = backends.of(result=rows)
+    rows = rows if hasattr(rows, "dtype") else checks.host(rows, "the result")
+    shape, dtype = rows.shape, rows.dtype if dtypes.is_float(rows.dtype) else dtypes.FLOAT64
 
-    __slots__ = "_backend", "_backward", "_dtype", "_names", "_shape", "_variadic"
-
-    def __init__(self, result: Any, backward: Any, names: tuple[str, ...], variadic: dict[str, int]) -> None:
-        rows = result_array(result)
-        self._backend = backends.of(result=rows)
-        rows = rows if hasattr(rows, "dtype") else checks.host(rows, "the result")
-        self._shape, self._dtype = rows.shape, rows.dtype if dtypes.is_float(rows.dtype) else dtypes.FLOAT64
-        self._backward, self._names, self._variadic = backward, names, variadic
-
-    def __call__(self, grad: Any = None, wrt: Collection[str] | None = None) -> tuple[Any, ...]:
-        return self._gradients(grad, checks.wrt_names(wrt, self._names))
-
-    def _gradients(self, grad: Any, chosen: frozenset[str], *addend: Array) -> tuple[Any, ...]:
-        backend, shape, names = self._backend, self._shape, self._names
+    def checked(grad: Any, chosen: frozenset[str], *addend: Array) -> tuple[Any, ...]:
         if grad is None and shape:
             raise TypeError(f"the pullback needs grad, an array of the result's shape {shape}")
         if isinstance(grad, SparseTensor):
@@ -191,13 +188,15 @@ class _Pullback:
         if not backend.owns(grad):
             backends.of(result=backend, grad=grad)
         grad = checks.shaped(1.0 if grad is None else grad, "grad", backend, shape)
-        gradients = self._backward(backend.arrays.astype(grad, self._dtype), chosen, *addend)
+        gradients = backward(backend.arrays.astype(grad, dtype), chosen, *addend)
         if not isinstance(gradients, tuple | list) or len(gradients) != len(names):
             raise TypeError(f"backward must return a tuple with one gradient for each of {names}")
         flat: list[Any] = []
         for name, gradient in zip(names, gradients, strict=True):
-            if name in self._variadic:
-                flat += gradient if name in chosen else [None] * self._variadic[name]
+            if name in variadic:
+                flat += gradient if name in chosen else [None] * variadic[name]
             else:
                 flat.append(gradient if name in chosen else None)
         return tuple(flat)
+
+    return Adding(checked) if isinstance(backward, Adding) else checked

@@ -2,6 +2,7 @@
 
 import collections
 import concurrent.futures
+import copy
 import inspect
 import math
 import pickle
@@ -286,6 +287,13 @@ def test_a_convolution_adds_the_gradients_of_its_inputs_other_uses(device, dtype
 def test_a_convolution_of_a_constant_leaves_its_weights_other_gradients():
     weight = np.ones((1, 2, 2))
     assert_equal(grad(lambda w: np.sum(sa.conv(X, w)) + np.sum(w), weight), [[[5, 5], [7, 7]]])
+
+
+def test_what_holds_a_pullback_can_be_copied():
+    layer = sa.nn.ReLU()
+    layer.kept = pullback = sa.conv.vjp(X, np.ones((1, 2, 2)))[1]
+    assert weakref.ref(pullback)() is pullback
+    assert_equal(copy.deepcopy(layer).kept(np.ones((2, 2)))[1], [[[4, 4], [6, 6]]])
 
 
 def test_values_are_freed_as_soon_as_they_can_be():
