@@ -149,7 +149,9 @@ class Convolution(NamedTuple):
             pairs, grad, self.weight, None, self.groups, True, self.tf32, None, epilogue
         )
         d_x = arrays.astype(d_x, dtype)
-        return d_x if addend is None else arrays.apply(np.add, addend, d_x)
+        if addend is None:
+            return d_x
+        return arrays.add(addend, d_x) if addend.dtype == dtype else arrays.apply(np.add, addend, d_x)
 
     def bias_gradient(self, grad: Array, like: np.dtype) -> Array:
         sums = self.backend.norms.column_sums(grad)
