@@ -125,11 +125,6 @@ def _times(row: int, width: int) -> Any:
 
 
 @inline
-def _whole(block: Out) -> tuple[Out, int, int]:
-    return block, 0, block.shape[1]
-
-
-@inline
 def _rows(array: In, offsets: In, left: int, packed: bool, copy: In, its_offsets: In) -> tuple[In, In, int]:
     """A chunk's rows as the inner loop takes them: where they lie, or in their packed copy."""
     return copy if packed else array, its_offsets if packed else offsets, 0 if packed else left
@@ -206,7 +201,9 @@ def _accumulate(
                             fit = pack(grad, offsets[side ^ 3], channel, count, panels[k, WIDTH], target)
                         if packs_x and group != panels[k, GROUP]:
                             group = panels[k, GROUP]
-                            fit &= pack(x, offsets[side ^ 2], left, count, depth, _whole(inputs))
+                            fit &= pack(
+                                x, offsets[side ^ 2], left, count, depth, (inputs, 0, inputs.shape[1])
+                            )
                             if not across:
                                 mark_columns(inputs, count, depth, masks)
                         sums = partial[s], row, panels[k, COLUMN], depth, fresh, block

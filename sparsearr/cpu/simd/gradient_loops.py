@@ -44,10 +44,6 @@ class _Rows:
         e.check_bounds((i, I64(1), self._offsets.nitems), (b.add(offset, column), count, self._array.nitems))
         return b.gep(b.gep(self._array.data, [column]), [offset])
 
-    def addresses(self, first: Value, rows: int, column: Value, count: Value) -> Iterator[Value]:
-        """The same for so many rows. Each is found only when it is asked for, which spares registers."""
-        return (self.address(i, column, count) for i in following(self._e.builder, first, rows))
-
 
 class _Channels:
     """The rows of a weight's gradient, from a tuple `(sums, top, left, channels, fresh, zeros)`.
